@@ -1,0 +1,88 @@
+"""The benchmarks: each job says how to time ckpt, and how to time PyTorch doing the same."""
+
+import json
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from measure import Timing, run
+
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+
+
+@dataclass(frozen=True)
+class Setup:
+    ckpt: Path
+    python: Path  # one that has PyTorch
+    baselines: Path
+    inputs: Path
+    scratch: Path  # empty before each run, and on the same disk as the inputs
+
+
+Runner = Callable[[Setup], Timing]
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    ours: Runner
+    pytorch: Runner
+    floor: Runner | None = None  # what the machine needs for the I/O alone
+
+
+def run_baseline(setup: Setup, script: str, *args: str | Path) -> tuple[Timing, str]:
+    return run(setup.python, "-B", setup.baselines / script, *args)
+
+
+def pytorch_file_job(setup: Setup, *args: str | Path) -> Timing:
+    timing, output = run_baseline(setup, "file_jobs.py", *args)
+    return replace(timing, work_s=json.loads(output)["s"])
+
+
+def inspect(file: str) -> Job:
+    return Job(
+        f"inspect {file}",
+        ours=lambda s: run(s.ckpt, "inspect", s.inputs / file)[0],
+        pytorch=lambda s: pytorch_file_job(s, "inspect", s.inputs / file),
+    )
+
+
+def migrate(file: str) -> Job:
+    def ours(s: Setup) -> Timing:
+        return run(s.ckpt, "migrate", s.inputs / file, "--steps-to-cpu", "-o", s.scratch / file)[0]
+
+    def durable_copy(s: Setup) -> Timing:
+        files = f"if={s.inputs / file}", f"of={s.scratch / file}"
+        return run("dd", *files, "bs=8M", "oflag=direct", "conv=fsync", "status=none")[0]
+
+    return Job(
+        f"migrate {file}",
+        ours,
+        pytorch=lambda s: pytorch_file_job(s, "migrate", s.inputs / file, s.scratch / file),
+        floor=durable_copy,
+    )
+
+
+def training_step(workload: str, steps: int) -> Job:
+    def ours(s: Setup) -> Timing:
+        config = EXAMPLES / f"{workload}.json"
+        timing, _ = run(s.ckpt, "train", config, "--out", s.scratch, "--stop-at", str(steps))
+        lines = map(json.loads, (s.scratch / "log.jsonl").read_text().splitlines())
+        step_ms = statistics.median(line["step_ms"] for line in lines if "step_ms" in line)
+        return replace(timing, work_s=step_ms / 1e3, process_s=None)
+
+    def pytorch(s: Setup) -> Timing:
+        timing, output = run_baseline(s, "train_step.py", workload)
+        return replace(timing, work_s=json.loads(output)["step_ms"] / 1e3, process_s=None)
+
+    return Job(f"{workload} step", ours, pytorch)
+
+
+JOBS = [
+    inspect("large.pth"),
+    inspect("many.pth"),
+    migrate("large.pth"),
+    migrate("many.pth"),
+    training_step("mlp", steps=2000),
+]
