@@ -21,6 +21,7 @@ add_project_arguments(
 )
 
 cjson_dep = dependency('libcjson')
+isal_dep = dependency('libisal')
 math_dep = cc.find_library('m')
 threads_dep = dependency('threads')
 utf8proc_dep = dependency('libutf8proc')

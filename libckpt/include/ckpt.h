@@ -110,6 +110,8 @@ typedef enum {
 const char *ckpt_dtype_name(ckpt_dtype dtype);
 /* Bytes in one element. */
 size_t ckpt_dtype_size(ckpt_dtype dtype);
+/* Whether an element is one real number: not complex, packed or raw bits. */
+bool ckpt_dtype_is_real(ckpt_dtype dtype);
 
 /* ---- Documents ------------------------------------------------------------------------------- */
 
@@ -247,7 +249,7 @@ typedef struct {
 } ckpt_tensor_info;
 
 /* Returns false if the value is not a tensor. */
-bool ckpt_tensor_describe(ckpt_tensor_info *out, const ckpt_value *tensor);
+bool ckpt_tensor_describe(ckpt_tensor_info *out, const ckpt_value *value);
 
 /* A row-major block of the caller's memory. */
 typedef struct {
@@ -264,7 +266,7 @@ ckpt_value *ckpt_tensor_new(ckpt_doc *doc, const ckpt_array *array);
 
 /* Copies `count` elements from element `first` on, in row-major order, and verifies the checksum of
  * their storage. `dtype` is the tensor's own, or CKPT_FLOAT32 or CKPT_FLOAT64 for any real type. */
-ckpt_status ckpt_tensor_read(void *out, ckpt_dtype dtype, const ckpt_value *tensor, uint64_t first,
+ckpt_status ckpt_tensor_read(void *out, ckpt_dtype dtype, const ckpt_value *value, uint64_t first,
                              uint64_t count, ckpt_error *err);
 
 #define CKPT_HISTOGRAM_BINS 16
@@ -336,7 +338,8 @@ typedef struct {
 typedef struct {
     const char *algorithm; /* as far as the file tells, such as "Adam or AdamW"; or NULL */
     ckpt_value *groups;    /* a list of maps of settings */
-    const ckpt_optimizer_entry *entries; /* a parameter each, in the groups' order */
+    /* A parameter each, in the groups' order; then state that no group lists, as one more group. */
+    const ckpt_optimizer_entry *entries;
     size_t entry_count;
     size_t number_steps, host_steps, device_steps; /* plain numbers; tensors, by their tag */
     int64_t min_step, max_step;                    /* -1 without steps */
@@ -349,10 +352,10 @@ typedef struct {
     const char *path;   /* as ckpt_path_format writes it */
     const char *remark; /* something surprising about where it sits, or NULL */
     ckpt_value *value;
-    ckpt_value *tensors;             /* weights, EMA: a flat map from name to tensor */
+    ckpt_value *tensors; /* weights, EMA: a flat map from name, or else position, to tensor */
     uint64_t parameters, buffers;    /* weights, EMA: elements, with tied tensors counted once */
     int64_t updates;                 /* EMA, scheduler: its own counter, or -1 */
-    const ckpt_optimizer *optimizer; /* optimizers only */
+    const ckpt_optimizer *optimizer; /* an optimizer, or the one that an EMA sits in */
     uint64_t bytes;                  /* in storages that no earlier role has counted */
 } ckpt_role;
 

@@ -1,0 +1,31 @@
+/* Memory that is handed out in small pieces and freed all at once. */
+#ifndef CKPT_ARENA_H
+#define CKPT_ARENA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Zero is a valid, empty arena. */
+typedef struct {
+    struct ckpt_arena_block *blocks;
+    uint8_t *next;
+    size_t room;
+    uint64_t reserved; /* bytes taken from the system */
+    uint64_t limit;    /* on `reserved`; 0 for none */
+    bool failed;       /* some request was refused; stays set */
+    bool over_limit;   /* ...because of the limit */
+} ckpt_arena;
+
+/* Zeroed memory, aligned for pointers and doubles, or NULL. */
+void *ckpt_arena_alloc(ckpt_arena *arena, size_t count, size_t size);
+/* A copy with a NUL after it. */
+char *ckpt_arena_copy(ckpt_arena *arena, const void *data, size_t size);
+char *ckpt_arena_print(ckpt_arena *arena, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+/* Returns `array`, or a larger copy, with room for one element after the first `count`. The array
+ * must have been grown by this call alone, one element at a time. */
+void *ckpt_arena_grow(ckpt_arena *arena, void *array, size_t count, size_t size);
+void ckpt_arena_free(ckpt_arena *arena);
+
+#endif

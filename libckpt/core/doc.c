@@ -1,0 +1,76 @@
+/* The life of a document. */
+#include "core/doc.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+
+const char *ckpt_version(void)
+{
+    return CKPT_VERSION;
+}
+
+ckpt_doc *ckpt_doc_new(void)
+{
+    ckpt_doc *doc = calloc(1, sizeof *doc);
+    if (doc) {
+        doc->info.pickle_protocol = -1;
+        doc->borrowed.arena = &doc->arena;
+    }
+    return doc;
+}
+
+void ckpt_doc_close(ckpt_doc *doc)
+{
+    if (!doc)
+        return;
+    ckpt_reader_free(&doc->reader);
+    ckpt_source_close(doc->source);
+    ckpt_arena_free(&doc->arena);
+    free(doc);
+}
+
+const ckpt_doc_info *ckpt_doc_describe(const ckpt_doc *doc)
+{
+    return &doc->info;
+}
+
+ckpt_value *ckpt_doc_root(const ckpt_doc *doc)
+{
+    return doc->root;
+}
+
+void ckpt_doc_set_root(ckpt_doc *doc, ckpt_value *root)
+{
+    doc->root = root;
+}
+
+void ckpt_doc_set_exhausted(const ckpt_doc *doc, ckpt_error *err)
+{
+    if (doc->arena.over_limit)
+        ckpt_error_set(err, CKPT_LIMIT, doc->info.path,
+                       "its structure expands far beyond its size, as no real checkpoint does; do "
+                       "not load it");
+    else
+        (void)CKPT_FAIL_MEMORY(err, doc->info.path);
+}
+
+ckpt_status ckpt_doc_check_whole(const ckpt_doc *doc, ckpt_error *err)
+{
+    if (doc->has_bad_array)
+        return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
+                         "an array has an invalid type, rank, shape or address; correct it");
+    return doc->arena.failed ? ckpt_doc_exhausted(doc, err) : CKPT_OK;
+}
+
+void ckpt_doc_add_leftover(ckpt_doc *doc, const char *what)
+{
+    if (doc->leftover_count > 0 && doc->leftovers[doc->leftover_count - 1] == what)
+        return;
+    const char **list =
+        ckpt_arena_grow(&doc->arena, doc->leftovers, doc->leftover_count, sizeof *list);
+    if (list && what) {
+        doc->leftovers = list;
+        list[doc->leftover_count++] = what;
+    }
+}

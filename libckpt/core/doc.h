@@ -1,0 +1,47 @@
+/* A document: one value graph, the memory that holds it, and the file behind its storages. */
+#ifndef CKPT_DOC_H
+#define CKPT_DOC_H
+
+#include "core/arena.h"
+#include "core/table.h"
+#include "core/tensor.h"
+#include "io/reader.h"
+
+struct ckpt_doc {
+    ckpt_arena arena;
+    ckpt_doc_info info;
+    ckpt_value *root;
+    ckpt_source *source; /* NULL for a document made in memory */
+    ckpt_reader reader;  /* for the thread that owns the document */
+
+    ckpt_storage **storages;
+    uint32_t storage_count, value_count;
+    ckpt_table borrowed; /* storages on the caller's memory */
+    bool has_bad_array;  /* ckpt_tensor_new was given one */
+
+    ckpt_extent *records; /* every part of the file that can have a checksum */
+    size_t record_count;
+    struct ckpt_torch_archive *archive; /* the ZIP that it came from, or NULL */
+    ckpt_value *discarded_calls; /* a list of those that a pickle makes for their effect alone */
+    const char **leftovers;      /* what the file has that no format we write can hold */
+    size_t leftover_count;
+    int nesting; /* of pickles and calls being read inside others */
+
+    ckpt_value *none, *bools[2], *small_ints[1025];
+};
+
+/* The error for a constructor that returned NULL. */
+void ckpt_doc_set_exhausted(const ckpt_doc *doc, ckpt_error *err);
+
+static inline ckpt_status ckpt_doc_exhausted(const ckpt_doc *doc, ckpt_error *err)
+{
+    ckpt_doc_set_exhausted(doc, err);
+    return doc->arena.over_limit ? CKPT_LIMIT : CKPT_NO_MEMORY;
+}
+
+/* Fails if any constructor has. */
+ckpt_status ckpt_doc_check_whole(const ckpt_doc *doc, ckpt_error *err);
+/* Records something that a rewrite would drop. `what` lasts as long as the document. */
+void ckpt_doc_add_leftover(ckpt_doc *doc, const char *what);
+
+#endif

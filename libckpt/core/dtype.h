@@ -1,0 +1,42 @@
+/* Element types: their names in each format, and their values. */
+#ifndef CKPT_DTYPE_H
+#define CKPT_DTYPE_H
+
+#include "ckpt.h"
+
+/* Compiles a loop for several instruction sets, of which the loader picks one. */
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+#define CKPT_VECTORIZED                                                                            \
+    __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#else
+#define CKPT_VECTORIZED
+#endif
+
+typedef enum {
+    CKPT_CLASS_FLOAT,
+    CKPT_CLASS_COMPLEX,
+    CKPT_CLASS_SIGNED,
+    CKPT_CLASS_UNSIGNED,
+    CKPT_CLASS_OPAQUE, /* packed or raw bits */
+} ckpt_dtype_class;
+
+typedef enum {
+    CKPT_SPELLING_TORCH,       /* float32 */
+    CKPT_SPELLING_STORAGE,     /* FloatStorage */
+    CKPT_SPELLING_SAFETENSORS, /* F32 */
+    CKPT_SPELLING_NUMPY,       /* f4 */
+    CKPT_SPELLING_COUNT
+} ckpt_spelling;
+
+ckpt_dtype_class ckpt_dtype_classify(ckpt_dtype dtype);
+/* NULL if the type has no name there. */
+const char *ckpt_dtype_spell(ckpt_dtype dtype, ckpt_spelling spelling);
+bool ckpt_dtype_parse(ckpt_dtype *out, const char *name, ckpt_spelling spelling);
+/* The type of each half of a complex number; any other type is its own. */
+ckpt_dtype ckpt_dtype_component(ckpt_dtype dtype);
+/* Reverses the bytes of each number of `unit` bytes. */
+void ckpt_swap_bytes(void *numbers, size_t size, size_t unit);
+/* Converts aligned elements of a float or integer type. */
+void ckpt_dtype_decode(double *out, ckpt_dtype dtype, const void *elements, size_t count);
+
+#endif

@@ -1,0 +1,65 @@
+/* The wording that all errors share. */
+#include "core/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+ckpt_status ckpt_fail(ckpt_error *err, ckpt_status status, const char *format, ...)
+{
+    char raw[sizeof err->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(raw, sizeof raw, format, arguments);
+    va_end(arguments);
+    ckpt_text_escape(err->message, sizeof err->message, raw, strlen(raw));
+    err->status = status;
+    return status;
+}
+
+void ckpt_error_set(ckpt_error *err, ckpt_status status, const char *path, const char *format, ...)
+{
+    char cause[sizeof err->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+
+    const char *verdict = status == CKPT_TRUNCATED ? "the file is cut short: "
+                          : status == CKPT_DAMAGED ? "the file is damaged: "
+                                                   : "";
+    const char *advice = *verdict ? "; fetch it again, or use an earlier save" : "";
+    ckpt_fail(err, status, "%s: %s%s%s", path ? path : "(in memory)", verdict, cause, advice);
+}
+
+static const char *advice_for(int code)
+{
+    switch (code) {
+    case ENOENT:
+    case ENOTDIR:
+    case ENAMETOOLONG:
+    case ELOOP:
+    case EISDIR:
+        return "check the path";
+    case EACCES:
+    case EPERM:
+        return "check the permissions of the file and its folder";
+    case EROFS:
+        return "write to another folder";
+    case ENOSPC:
+    case EDQUOT:
+        return "free some space, or write to another disk";
+    case EFBIG:
+        return "raise the file size limit, or write to another disk";
+    default:
+        return "check the disk and try again";
+    }
+}
+
+void ckpt_error_set_errno(ckpt_error *err, const char *path, const char *action, int code)
+{
+    char reason[128];
+    ckpt_error_set(err, CKPT_IO, path, "cannot %s: %s; %s", action,
+                   strerror_r(code, reason, sizeof reason), advice_for(code));
+}

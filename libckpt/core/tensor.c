@@ -1,0 +1,195 @@
+/* Making tensors and storages, and what can be known of them without reading their bytes. */
+#include "core/tensor.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/doc.h"
+#include "core/dtype.h"
+#include "core/error.h"
+
+ckpt_storage *ckpt_storage_new(ckpt_doc *doc, ckpt_extent *extent, uint64_t size,
+                               const char *device)
+{
+    ckpt_storage *storage = ckpt_arena_alloc(&doc->arena, 1, sizeof *storage);
+    ckpt_storage **list =
+        ckpt_arena_grow(&doc->arena, doc->storages, doc->storage_count, sizeof(ckpt_storage *));
+    if (!storage || !list || !extent)
+        return NULL;
+    *storage = (ckpt_storage){
+        .doc = doc, .extent = extent, .size = size, .device = device, .index = doc->storage_count};
+    doc->storages = list;
+    list[doc->storage_count++] = storage;
+    return storage;
+}
+
+ckpt_storage *ckpt_storage_in_memory(ckpt_doc *doc, const void *data, uint64_t size)
+{
+    ckpt_source *source = ckpt_source_in_memory(&doc->arena, doc->info.path, data, size);
+    return source
+               ? ckpt_storage_new(doc, ckpt_extent_new(&doc->arena, source, 0, size), size, "cpu")
+               : NULL;
+}
+
+ckpt_value *ckpt_storage_value(ckpt_storage *storage, ckpt_dtype dtype, bool untyped)
+{
+    static const int64_t unit_stride = 1;
+    ckpt_value *value = ckpt_value_new(storage->doc, CKPT_TENSOR);
+    ckpt_tensor *tensor = ckpt_arena_alloc(&storage->doc->arena, 1, sizeof *tensor);
+    if (!value || !tensor)
+        return NULL;
+    *tensor = (ckpt_tensor){.form = CKPT_TENSOR_STORAGE,
+                            .storage = storage,
+                            .dtype = dtype,
+                            .untyped = untyped,
+                            .count = storage->size / ckpt_dtype_size(dtype),
+                            .rank = 1,
+                            .shape = (const int64_t *)&tensor->count,
+                            .strides = &unit_stride};
+    value->tensor = tensor;
+    storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(dtype));
+    return value;
+}
+
+/* Sets the count, and row-major strides. False if a size is negative or the bytes overflow. */
+static bool measure(ckpt_tensor *tensor, int64_t *row_major)
+{
+    int64_t count = 1, bytes;
+    bool empty = false;
+    for (int i = tensor->rank - 1; i >= 0; i--) {
+        row_major[i] = count;
+        empty |= tensor->shape[i] == 0;
+        if (tensor->shape[i] < 0 ||
+            (tensor->shape[i] > 0 && __builtin_mul_overflow(count, tensor->shape[i], &count)))
+            return false;
+    }
+    tensor->count = empty ? 0 : (uint64_t)count;
+    return !__builtin_mul_overflow(count, (int64_t)ckpt_dtype_size(tensor->dtype), &bytes);
+}
+
+static bool lies_inside_storage(const ckpt_tensor *tensor)
+{
+    int64_t last = tensor->offset, reach;
+    if (last < 0)
+        return false;
+    for (int i = 0; i < tensor->rank && tensor->count > 0; i++)
+        if (tensor->strides[i] < 0 ||
+            __builtin_mul_overflow(tensor->shape[i] - 1, tensor->strides[i], &reach) ||
+            __builtin_add_overflow(last, reach, &last))
+            return false;
+    return tensor->count == 0 ||
+           (uint64_t)last < tensor->storage->size / ckpt_dtype_size(tensor->dtype);
+}
+
+ckpt_status ckpt_tensor_init(ckpt_doc *doc, ckpt_value *value, const ckpt_tensor *view,
+                             ckpt_error *err)
+{
+    size_t rank = view->rank;
+    ckpt_tensor *tensor = ckpt_arena_alloc(&doc->arena, 1, sizeof *tensor);
+    int64_t *sizes = ckpt_arena_alloc(&doc->arena, 2 * rank, sizeof *sizes);
+    if (!value || !tensor || !sizes)
+        return ckpt_doc_exhausted(doc, err);
+    *tensor = *view;
+    for (size_t i = 0; i < rank; i++)
+        sizes[i] = view->shape[i];
+    tensor->shape = sizes;
+    tensor->strides = sizes + rank;
+    if (!measure(tensor, sizes + rank))
+        return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path, "a tensor has an impossible shape");
+    for (size_t i = 0; i < rank && view->strides; i++)
+        sizes[rank + i] = view->strides[i];
+    if (tensor->storage && !lies_inside_storage(tensor))
+        return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path,
+                         "a tensor of %" PRIu64 " elements reaches outside its storage of %" PRIu64
+                         " bytes",
+                         tensor->count, tensor->storage->size);
+    value->kind = CKPT_TENSOR;
+    value->tensor = tensor;
+    return CKPT_OK;
+}
+
+ckpt_tensor_extras *ckpt_tensor_need_extras(ckpt_doc *doc, ckpt_tensor *tensor)
+{
+    if (!tensor->extras)
+        tensor->extras = ckpt_arena_alloc(&doc->arena, 1, sizeof *tensor->extras);
+    return tensor->extras;
+}
+
+static ckpt_storage *borrowed_storage(ckpt_doc *doc, const ckpt_array *array, uint64_t size)
+{
+    const uint64_t identity[] = {(uintptr_t)array->data, size, array->dtype};
+    const char *key = ckpt_arena_copy(&doc->arena, identity, sizeof identity);
+    void **known = key ? ckpt_table_at(&doc->borrowed, key, sizeof identity) : NULL;
+    if (known && !*known)
+        *known = ckpt_storage_in_memory(doc, array->data, size);
+    return known ? *known : NULL;
+}
+
+ckpt_value *ckpt_tensor_new(ckpt_doc *doc, const ckpt_array *array)
+{
+    ckpt_error ignored;
+    ckpt_value *value = ckpt_value_new(doc, CKPT_NONE);
+    ckpt_tensor view = {.dtype = array->dtype, .rank = (uint8_t)array->rank, .shape = array->shape};
+    bool valid = array->rank >= 0 && array->rank <= CKPT_MAX_RANK &&
+                 array->dtype < CKPT_DTYPE_COUNT &&
+                 ckpt_tensor_init(doc, value, &view, &ignored) == CKPT_OK &&
+                 (array->data || value->tensor->count == 0);
+    if (!valid) {
+        doc->has_bad_array = !doc->arena.failed;
+        return NULL;
+    }
+    value->tensor->storage =
+        borrowed_storage(doc, array, value->tensor->count * ckpt_dtype_size(array->dtype));
+    return value->tensor->storage ? value : NULL;
+}
+
+const char *ckpt_tensor_device(const ckpt_tensor *tensor)
+{
+    if (tensor->extras && tensor->extras->device)
+        return tensor->extras->device;
+    if (tensor->form == CKPT_TENSOR_SPARSE) {
+        const ckpt_value *parts = tensor->extras->parts;
+        return ckpt_tensor_device(ckpt_value_item(parts, ckpt_value_count(parts) - 1)->tensor);
+    }
+    return tensor->storage ? tensor->storage->device : "meta";
+}
+
+bool ckpt_tensor_has_data(const ckpt_tensor *tensor)
+{
+    return tensor->form != CKPT_TENSOR_META && tensor->form != CKPT_TENSOR_WRAPPER;
+}
+
+bool ckpt_tensor_has_shape(const ckpt_tensor *tensor, int rank, const int64_t *shape)
+{
+    return tensor->rank == rank &&
+           (rank == 0 || memcmp(tensor->shape, shape, (size_t)rank * sizeof *shape) == 0);
+}
+
+bool ckpt_tensor_same_view(const ckpt_tensor *a, const ckpt_tensor *b)
+{
+    return a == b || (a->storage && a->storage == b->storage && a->offset == b->offset &&
+                      a->dtype == b->dtype && ckpt_tensor_has_shape(a, b->rank, b->shape) &&
+                      memcmp(a->strides, b->strides, a->rank * sizeof *a->strides) == 0);
+}
+
+bool ckpt_tensor_describe(ckpt_tensor_info *out, const ckpt_value *value)
+{
+    const ckpt_tensor *tensor = ckpt_value_tensor(value);
+    if (!tensor)
+        return false;
+    const ckpt_storage *storage = tensor->storage;
+    *out = (ckpt_tensor_info){
+        .form = tensor->form,
+        .dtype = tensor->dtype,
+        .rank = tensor->rank,
+        .shape = tensor->shape,
+        .strides = storage ? tensor->strides : NULL,
+        .offset = tensor->offset,
+        .count = tensor->count,
+        .device = ckpt_tensor_device(tensor),
+        .storage = storage ? (int64_t)storage->index : -1,
+        .storage_size = storage ? storage->size : 0,
+        .parameter = tensor->parameter,
+    };
+    return true;
+}

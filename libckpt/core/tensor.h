@@ -1,0 +1,75 @@
+/* Tensors are views on storages; storages are bytes that stay where they are until read. */
+#ifndef CKPT_TENSOR_H
+#define CKPT_TENSOR_H
+
+#include "core/value.h"
+#include "io/source.h"
+
+typedef struct ckpt_storage {
+    ckpt_doc *doc;
+    ckpt_extent *extent; /* at least `size` bytes */
+    uint64_t size;
+    const char *device;
+    /* Old files can cut a storage out of another. Tensors on it are moved to the base. */
+    struct ckpt_storage *base;
+    uint64_t base_offset;
+    uint32_t index;      /* in the document's list */
+    uint8_t number_size; /* the unit that byte order applies to */
+    bool big_endian;
+    bool host_only; /* its loader needs it on the CPU, or does not tag it at all */
+} ckpt_storage;
+
+typedef enum { CKPT_SPARSE_COO, CKPT_SPARSE_BY_ROW, CKPT_SPARSE_BY_COLUMN } ckpt_sparse_layout;
+
+/* What few tensors have. Copies of a tensor share it. */
+typedef struct {
+    /* A tuple of the tensors that it is made of. Sparse: indices, then values. */
+    ckpt_value *parts;
+    ckpt_sparse_layout layout;
+    /* A device that its recipe names, in place of the storage's tag, and where it does. */
+    const char *device;
+    ckpt_value **device_slot;
+    const struct ckpt_tensor *packed; /* the bytes of a quantized type narrower than a byte */
+    bool conjugate, negate;           /* still to be applied to the stored numbers */
+} ckpt_tensor_extras;
+
+typedef struct ckpt_tensor {
+    ckpt_storage *storage; /* NULL for sparse, meta and wrapper tensors */
+    const int64_t *shape, *strides;
+    int64_t offset;
+    uint64_t count;
+    ckpt_value *attributes; /* Python state attached to it, or NULL */
+    ckpt_tensor_extras *extras;
+    uint8_t form;  /* ckpt_tensor_form */
+    uint8_t dtype; /* ckpt_dtype */
+    uint8_t rank;
+    bool parameter;
+    bool untyped; /* a storage that counts bytes */
+} ckpt_tensor;
+
+ckpt_storage *ckpt_storage_new(ckpt_doc *doc, ckpt_extent *extent, uint64_t size,
+                               const char *device);
+/* A host storage that borrows `data`. */
+ckpt_storage *ckpt_storage_in_memory(ckpt_doc *doc, const void *data, uint64_t size);
+/* The storage as a value, such as a pickle's persistent id stands for. */
+ckpt_value *ckpt_storage_value(ckpt_storage *storage, ckpt_dtype dtype, bool untyped);
+
+/* Turns `value` into a tensor like `view`, copying the shape and strides; NULL strides mean
+ * row-major. Fails if the view is too large or reaches outside its storage. */
+ckpt_status ckpt_tensor_init(ckpt_doc *doc, ckpt_value *value, const ckpt_tensor *view,
+                             ckpt_error *err);
+/* Creates them on first use. */
+ckpt_tensor_extras *ckpt_tensor_need_extras(ckpt_doc *doc, ckpt_tensor *tensor);
+
+static inline ckpt_tensor *ckpt_value_tensor(const ckpt_value *value)
+{
+    return ckpt_value_is(value, CKPT_TENSOR) ? value->tensor : NULL;
+}
+
+const char *ckpt_tensor_device(const ckpt_tensor *tensor);
+bool ckpt_tensor_has_data(const ckpt_tensor *tensor);
+bool ckpt_tensor_has_shape(const ckpt_tensor *tensor, int rank, const int64_t *shape);
+/* Whether the two show the same elements of the same memory, as tied weights do. */
+bool ckpt_tensor_same_view(const ckpt_tensor *a, const ckpt_tensor *b);
+
+#endif

@@ -1,0 +1,30 @@
+/* One line of safe text, built in a fixed buffer. What does not fit is replaced by "...". */
+#ifndef CKPT_TEXT_H
+#define CKPT_TEXT_H
+
+#include "ckpt.h"
+
+typedef struct {
+    char *data;
+    size_t capacity, size;
+    bool cut;
+} ckpt_line;
+
+/* `capacity` is at least 1. */
+ckpt_line ckpt_line_start(char *buffer, size_t capacity);
+/* Adds text from any source, escaped. */
+void ckpt_line_add(ckpt_line *line, const char *text, size_t size);
+void ckpt_line_print(ckpt_line *line, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+void ckpt_line_add_value(ckpt_line *line, const ckpt_value *value);
+
+/* Whether `word`, in lower case, is one of the name's words. Words end at anything that is not a
+ * letter and where the case changes, so "netG_ema" and "ModelEMA" have "ema" and "schema" has not.
+ */
+bool ckpt_name_has_word(const char *name, const char *word);
+bool ckpt_name_starts(const char *name, const char *prefix);
+bool ckpt_name_ends(const char *name, const char *suffix);
+/* `names` ends with NULL. */
+bool ckpt_name_among(const char *name, const char *const *names);
+
+#endif

@@ -1,0 +1,157 @@
+/* A value as one line of text, in Python's notation. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/tensor.h"
+#include "core/text.h"
+
+enum { SHOWN_DEPTH = 8, SHOWN_BIGINT_BYTES = 16 };
+
+static void add_value(ckpt_line *line, const ckpt_value *value, int depth);
+
+/* The shortest digits that read back as the same number. */
+static void add_float(ckpt_line *line, double value)
+{
+    char text[32];
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, isnan(value) ? fabs(value) : value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    ckpt_line_print(line, "%s%s", text, strpbrk(text, ".,en") ? "" : ".0");
+}
+
+static void add_bigint(ckpt_line *line, const ckpt_value *value)
+{
+    size_t size = value->text.size;
+    if (size > SHOWN_BIGINT_BYTES) {
+        ckpt_line_print(line, "<integer of %zu bytes>", size);
+        return;
+    }
+    bool negative = (value->text.data[size - 1] & 0x80) != 0;
+    unsigned __int128 magnitude = negative ? ~(unsigned __int128)0 : 0;
+    memcpy(&magnitude, value->text.data, size);
+    char digits[48], *first = digits + sizeof digits;
+    for (magnitude = negative ? -magnitude : magnitude; magnitude; magnitude /= 10)
+        *--first = (char)('0' + magnitude % 10);
+    if (negative)
+        *--first = '-';
+    ckpt_line_add(line, first, (size_t)(digits + sizeof digits - first));
+}
+
+static void add_items(ckpt_line *line, const ckpt_value *value, const char *brackets, int depth)
+{
+    size_t count = ckpt_value_count(value);
+    ckpt_line_add(line, brackets, 1);
+    for (size_t i = 0; i < count && !line->cut; i++) {
+        if (i > 0)
+            ckpt_line_print(line, ", ");
+        if (value->kind == CKPT_MAP) {
+            add_value(line, ckpt_value_key(value, i), depth + 1);
+            ckpt_line_print(line, ": ");
+        }
+        add_value(line, ckpt_value_item(value, i), depth + 1);
+    }
+    ckpt_line_add(line, brackets + 1, 1);
+}
+
+static void add_tensor(ckpt_line *line, const ckpt_tensor *tensor)
+{
+    ckpt_line_print(line, "%s[", ckpt_dtype_name(tensor->dtype));
+    for (int i = 0; i < tensor->rank; i++)
+        ckpt_line_print(line, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
+    ckpt_line_print(line, "]");
+}
+
+static void add_value(ckpt_line *line, const ckpt_value *value, int depth)
+{
+    if (depth > SHOWN_DEPTH) {
+        ckpt_line_print(line, "...");
+        return;
+    }
+    switch (ckpt_value_kind(value)) {
+    case CKPT_NONE:
+        ckpt_line_print(line, "None");
+        break;
+    case CKPT_BOOL:
+        ckpt_line_print(line, "%s", value->integer ? "True" : "False");
+        break;
+    case CKPT_INT:
+        ckpt_line_print(line, "%" PRId64, value->integer);
+        break;
+    case CKPT_BIGINT:
+        add_bigint(line, value);
+        break;
+    case CKPT_FLOAT:
+        add_float(line, value->real);
+        break;
+    case CKPT_STRING:
+    case CKPT_BYTES:
+        ckpt_line_print(line, "%s'", value->kind == CKPT_BYTES ? "b" : "");
+        ckpt_line_add(line, value->text.data, value->text.size);
+        ckpt_line_print(line, "'");
+        break;
+    case CKPT_LIST:
+        add_items(line, value, "[]", depth);
+        break;
+    case CKPT_TUPLE:
+        add_items(line, value, "()", depth);
+        break;
+    case CKPT_SET:
+    case CKPT_MAP:
+        add_items(line, value, "{}", depth);
+        break;
+    case CKPT_TENSOR:
+        add_tensor(line, value->tensor);
+        break;
+    case CKPT_GLOBAL:
+        ckpt_line_print(line, "%s", value->global->name);
+        break;
+    case CKPT_OBJECT:
+        add_value(line, value->recipe->callable, depth + 1);
+        add_items(line, value->recipe->args, "()", depth);
+        break;
+    }
+}
+
+void ckpt_line_add_value(ckpt_line *line, const ckpt_value *value)
+{
+    add_value(line, value, 0);
+}
+
+size_t ckpt_value_format(char *out, size_t capacity, const ckpt_value *value)
+{
+    ckpt_line line = ckpt_line_start(out, capacity);
+    ckpt_line_add_value(&line, value);
+    return line.size;
+}
+
+static void add_step(ckpt_line *line, const ckpt_path *path)
+{
+    if (path->parent) {
+        add_step(line, path->parent);
+        ckpt_line_add(line, "/", 1);
+    }
+    ckpt_kind kind = ckpt_value_kind(path->key);
+    if (path->part)
+        ckpt_line_add(line, path->part, strlen(path->part));
+    else if (!path->key)
+        ckpt_line_print(line, "%zu", path->index);
+    else if (kind == CKPT_STRING)
+        ckpt_line_add(line, path->key->text.data, path->key->text.size);
+    else if (kind == CKPT_TENSOR || kind == CKPT_OBJECT)
+        ckpt_line_print(line, "#%zu", path->index); /* their text would not tell keys apart */
+    else
+        ckpt_line_add_value(line, path->key);
+}
+
+size_t ckpt_path_format(char *out, size_t capacity, const ckpt_path *path)
+{
+    ckpt_line line = ckpt_line_start(out, capacity);
+    if (path)
+        add_step(&line, path);
+    return line.size;
+}

@@ -1,0 +1,143 @@
+/* Depth-first traversal of the value graph, bounded in depth and in steps. */
+#include "core/walk.h"
+
+#include <stdlib.h>
+
+#include "core/doc.h"
+#include "core/error.h"
+
+enum { SEEN = 1, OPEN = 2 };
+
+typedef struct {
+    ckpt_visitor visit;
+    void *context;
+    unsigned flags;
+    uint8_t *marks; /* by value id */
+    uint64_t steps_left;
+    int depth;
+    const char *refusal; /* the limit that was passed */
+} walker;
+
+/* Each returns false to end the walk. */
+static bool walk_value(walker *w, ckpt_value *value, const ckpt_path *path);
+
+static bool walk_part(walker *w, ckpt_value *value, const ckpt_path *parent, const char *part)
+{
+    ckpt_path path = {.parent = parent, .part = part};
+    return !value || walk_value(w, value, &path);
+}
+
+static bool may_hold_tensors(const ckpt_value *value)
+{
+    return value->kind >= CKPT_LIST && value->kind != CKPT_GLOBAL;
+}
+
+static bool walk_items(walker *w, const ckpt_value *container, const ckpt_path *parent, bool plain)
+{
+    for (size_t i = 0, count = ckpt_value_count(container); i < count; i++) {
+        ckpt_value *key = ckpt_value_key(container, i);
+        bool plain_step =
+            key ? key->kind == CKPT_STRING || key->kind == CKPT_INT : container->kind != CKPT_SET;
+        ckpt_path path = {.parent = parent, .key = key, .index = i, .plain = plain && plain_step};
+        if (key && may_hold_tensors(key) && !walk_part(w, key, &path, "(key)"))
+            return false;
+        if (!walk_value(w, ckpt_value_item(container, i), &path))
+            return false;
+    }
+    return true;
+}
+
+/* Attributes hang directly below their object, as they do in Python. */
+static bool walk_state(walker *w, ckpt_value *state, const ckpt_path *path)
+{
+    if (ckpt_value_is(state, CKPT_MAP) && !state->recipe)
+        return walk_items(w, state, path, false);
+    return walk_part(w, state, path, "(state)");
+}
+
+static bool walk_tensor(walker *w, const ckpt_tensor *tensor, const ckpt_path *path)
+{
+    if ((w->flags & CKPT_WALK_PARTS) && tensor->extras &&
+        !walk_part(w, tensor->extras->parts, path, "(parts)"))
+        return false;
+    return walk_state(w, tensor->attributes, path);
+}
+
+static bool walk_children(walker *w, ckpt_value *value, const ckpt_path *path)
+{
+    if (value->kind == CKPT_TENSOR)
+        return walk_tensor(w, value->tensor, path);
+    if (!walk_items(w, value, path, !path || path->plain))
+        return false;
+    const ckpt_recipe *recipe = value->recipe;
+    if (!recipe)
+        return true;
+    return (recipe->callable->kind == CKPT_GLOBAL ||
+            walk_part(w, recipe->callable, path, "(callable)")) &&
+           (ckpt_value_count(recipe->args) == 0 || walk_part(w, recipe->args, path, "(args)")) &&
+           walk_part(w, recipe->keywords, path, "(keywords)") && walk_state(w, recipe->state, path);
+}
+
+static bool walk_value(walker *w, ckpt_value *value, const ckpt_path *path)
+{
+    if (w->steps_left-- == 0) {
+        w->refusal = "its shared values expand to far more paths than any real checkpoint has";
+        return false;
+    }
+    if (!may_hold_tensors(value))
+        return w->visit(w->context, value, path) != CKPT_WALK_STOP;
+
+    uint8_t *mark = &w->marks[value->id];
+    bool repeats = path && path->plain && !(w->flags & CKPT_WALK_ONCE);
+    bool hollow = ckpt_value_has_items(value) && !value->recipe && value->items.used == 0;
+    if (*mark & (repeats || hollow ? OPEN : SEEN))
+        return true;
+    *mark |= SEEN;
+    ckpt_walk_step step = w->visit(w->context, value, path);
+    if (step != CKPT_WALK_INTO)
+        return step == CKPT_WALK_PAST;
+    if (w->depth == CKPT_MAX_DEPTH) {
+        w->refusal = "its values nest more than 2000 deep";
+        return false;
+    }
+    w->depth++;
+    *mark |= OPEN;
+    bool going = walk_children(w, value, path);
+    *mark = SEEN;
+    w->depth--;
+    return going;
+}
+
+ckpt_status ckpt_walk(ckpt_doc *doc, ckpt_value *start, unsigned flags, ckpt_visitor visit,
+                      void *context, ckpt_error *err)
+{
+    if (!start)
+        return CKPT_OK;
+    /* An item takes 8 bytes or more, so this allows everything to be shared several times over. */
+    walker w = {visit, context, flags, calloc(doc->value_count, 1), (1 << 20) + doc->arena.reserved,
+                0,     NULL};
+    if (!w.marks)
+        return CKPT_FAIL_MEMORY(err, doc->info.path);
+    walk_value(&w, start, NULL);
+    free(w.marks);
+    if (w.refusal)
+        return CKPT_FAIL(err, CKPT_LIMIT, doc->info.path, "%s; do not load it", w.refusal);
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_doc_walk(ckpt_doc *doc, ckpt_visitor visit, void *context, ckpt_error *err)
+{
+    return ckpt_walk(doc, doc->root, 0, visit, context, err);
+}
+
+const char *ckpt_path_name(const ckpt_path *path)
+{
+    const char *name = path ? ckpt_value_string(path->key) : NULL;
+    return name ? name : "";
+}
+
+const char *ckpt_path_copy(ckpt_doc *doc, const ckpt_path *path)
+{
+    char text[1024];
+    return ckpt_arena_copy(&doc->arena, text, ckpt_path_format(text, sizeof text, path));
+}

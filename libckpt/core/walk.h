@@ -1,0 +1,20 @@
+/* Walking from any value, for the library's own passes. */
+#ifndef CKPT_WALK_H
+#define CKPT_WALK_H
+
+#include "ckpt.h"
+
+enum {
+    CKPT_WALK_PARTS = 1, /* also the tensors that sparse, nested and quantized ones are made of */
+    CKPT_WALK_ONCE = 2,  /* each container and tensor once, however many paths lead to it */
+};
+
+ckpt_status ckpt_walk(ckpt_doc *doc, ckpt_value *start, unsigned flags, ckpt_visitor visit,
+                      void *context, ckpt_error *err);
+
+/* The last step if it is a string key, else "". */
+const char *ckpt_path_name(const ckpt_path *path);
+/* ckpt_path_format into the document's arena. */
+const char *ckpt_path_copy(ckpt_doc *doc, const ckpt_path *path);
+
+#endif

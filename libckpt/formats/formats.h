@@ -1,0 +1,51 @@
+/* The formats: bytes to a value graph, and back. Each has a line in formats.c. */
+#ifndef CKPT_FORMATS_H
+#define CKPT_FORMATS_H
+
+#include "core/doc.h"
+#include "io/draft.h"
+#include "io/output.h"
+
+/* The start of a file, with zeros after its end. */
+typedef struct {
+    uint8_t bytes[512];
+    size_t size;
+} ckpt_head;
+
+/* A reader sets the root from `doc->source`. */
+bool ckpt_safetensors_matches(const ckpt_head *head);
+ckpt_status ckpt_safetensors_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_torch_zip_matches(const ckpt_head *head);
+ckpt_status ckpt_torch_zip_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_legacy_matches(const ckpt_head *head);
+ckpt_status ckpt_legacy_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_tar_matches(const ckpt_head *head);
+ckpt_status ckpt_tar_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_bare_pickle_matches(const ckpt_head *head);
+ckpt_status ckpt_bare_pickle_read(ckpt_doc *doc, ckpt_error *err);
+
+/* Says what a file that no format claims really is. Returns CKPT_FOREIGN. */
+ckpt_status ckpt_explain_foreign(const ckpt_doc *doc, ckpt_error *err);
+
+/* A writer may return early, with CKPT_OK, once the output has failed. */
+ckpt_status ckpt_torch_zip_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+ckpt_status ckpt_torchscript_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+ckpt_status ckpt_safetensors_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+
+/* Bits in one safetensors element, which is less than a byte for 4- and 6-bit floats. */
+static inline int64_t ckpt_safetensors_bits(ckpt_dtype dtype)
+{
+    if (dtype == CKPT_FLOAT6_E2M3_BYTES || dtype == CKPT_FLOAT6_E3M2_BYTES)
+        return 6;
+    return dtype == CKPT_FLOAT4_E2M1FN_X2 ? 4 : 8 * (int64_t)ckpt_dtype_size(dtype);
+}
+
+/* The library's own limit. */
+#define CKPT_SAFETENSORS_MAX_HEADER 100000000
+
+bool ckpt_format_is_writable(ckpt_format format);
+/* Writes and publishes a draft. `backup` may be NULL; it gets the backup's path, or NULL. */
+ckpt_status ckpt_doc_write(const char **backup, ckpt_doc *doc, ckpt_format format,
+                           const ckpt_destination *to, ckpt_error *err);
+
+#endif

@@ -1,0 +1,68 @@
+/* Looking up and applying meanings. */
+#include "formats/meanings.h"
+
+#include <string.h>
+
+enum { MAX_NESTING = 8 };
+
+void ckpt_meaning_find(ckpt_global *global)
+{
+    const ckpt_meaning *tables[] = {ckpt_torch_meanings, ckpt_python_meanings, ckpt_numpy_meanings};
+    for (size_t i = 0; i < CKPT_COUNT_OF(tables); i++)
+        for (const ckpt_meaning *meaning = tables[i]; meaning->name; meaning++)
+            if (strcmp(meaning->name, global->name) == 0) {
+                global->meaning = meaning;
+                return;
+            }
+    ckpt_torch_family_find(global);
+}
+
+static const ckpt_meaning *meaning_of(const ckpt_value *object)
+{
+    const ckpt_value *callable = object->recipe->callable;
+    return callable->kind == CKPT_GLOBAL ? callable->global->meaning : NULL;
+}
+
+ckpt_status ckpt_meaning_of_call(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
+{
+    const ckpt_meaning *meaning = meaning_of(object);
+    return meaning && meaning->on_call ? meaning->on_call(doc, object, err) : CKPT_OK;
+}
+
+ckpt_status ckpt_meaning_of_state(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
+{
+    const ckpt_meaning *meaning = meaning_of(object);
+    if (meaning && meaning->on_state && object->kind == CKPT_OBJECT)
+        return meaning->on_state(doc, object, err);
+    if (object->kind == CKPT_TENSOR && !object->tensor->attributes)
+        object->tensor->attributes = object->recipe->state;
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_meaning_nested(ckpt_interpreter interpret, ckpt_doc *doc, ckpt_value *object,
+                                ckpt_error *err)
+{
+    if (doc->nesting == MAX_NESTING)
+        return CKPT_FAIL(err, CKPT_LIMIT, doc->info.path,
+                         "its pickles or tensor classes nest more than %d deep; do not load it",
+                         MAX_NESTING);
+    doc->nesting++;
+    ckpt_status status = interpret(doc, object, err);
+    doc->nesting--;
+    return status;
+}
+
+bool ckpt_read_sizes(int64_t *out, uint8_t *rank, const ckpt_value *sizes)
+{
+    if (ckpt_value_is(sizes, CKPT_OBJECT) && strcmp(ckpt_value_class(sizes), "torch.Size") == 0)
+        sizes = ckpt_argument(sizes, 0);
+    if (!ckpt_value_is_sequence(sizes) || sizes->items.used > CKPT_MAX_RANK)
+        return false;
+    *rank = (uint8_t)sizes->items.used;
+    for (size_t i = 0; i < *rank; i++) {
+        if (sizes->items.slots[i]->kind != CKPT_INT)
+            return false;
+        out[i] = sizes->items.slots[i]->integer;
+    }
+    return true;
+}

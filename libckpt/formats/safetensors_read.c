@@ -1,0 +1,192 @@
+/* safetensors: an 8-byte length, that much JSON, then the tensors end to end. */
+#include <cjson/cJSON.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/bytes.h"
+#include "core/dtype.h"
+#include "core/error.h"
+#include "formats/formats.h"
+
+enum { LENGTH_SIZE = 8 };
+
+typedef struct {
+    ckpt_doc *doc;
+    ckpt_error *err;
+    uint64_t data_offset;
+    ckpt_table names;
+} header;
+
+bool ckpt_safetensors_matches(const ckpt_head *head)
+{
+    const uint8_t *json = head->bytes + LENGTH_SIZE;
+    while (json < head->bytes + sizeof head->bytes - 1 && *json && strchr(" \t\r\n", *json))
+        json++;
+    return *json == '{' && ckpt_load_le(head->bytes, LENGTH_SIZE) <= UINT32_MAX;
+}
+
+static ckpt_status bad_entry(const header *h, const cJSON *entry, const char *problem)
+{
+    return CKPT_FAIL(h->err, CKPT_DAMAGED, h->doc->info.path, "entry '%s' of its header %s",
+                     entry->string, problem);
+}
+
+/* Numbers come as doubles, which are exact only below 2^53. */
+static bool read_naturals(int64_t *out, uint8_t *count, size_t most, const cJSON *array)
+{
+    *count = 0;
+    for (const cJSON *item = cJSON_IsArray(array) ? array->child : NULL; item; item = item->next) {
+        double value = cJSON_GetNumberValue(item);
+        if (*count == most || !(value >= 0 && value < 0x1p53) || value != floor(value))
+            return false;
+        out[(*count)++] = (int64_t)value;
+    }
+    return cJSON_IsArray(array);
+}
+
+static ckpt_status read_tensor(header *h, const cJSON *entry)
+{
+    ckpt_doc *doc = h->doc;
+    int64_t shape[CKPT_MAX_RANK], range[2];
+    uint8_t range_count;
+    ckpt_dtype dtype;
+    ckpt_tensor view = {.shape = shape};
+    const char *type = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(entry, "dtype"));
+    if (!type ||
+        !read_naturals(shape, &view.rank, CKPT_MAX_RANK,
+                       cJSON_GetObjectItemCaseSensitive(entry, "shape")) ||
+        !read_naturals(range, &range_count, 2,
+                       cJSON_GetObjectItemCaseSensitive(entry, "data_offsets")) ||
+        range_count != 2 || range[0] > range[1])
+        return bad_entry(h, entry, "is not a tensor's type, shape and place");
+    if (!ckpt_dtype_parse(&dtype, type, CKPT_SPELLING_SAFETENSORS))
+        return CKPT_FAIL(h->err, CKPT_UNSUPPORTED, doc->info.path,
+                         "tensor '%s' has the unknown type %s; a newer ckpt may know it",
+                         entry->string, type);
+    view.dtype = dtype;
+    int64_t bits = ckpt_safetensors_bits(dtype);
+    if (bits < 8) {
+        if (view.rank == 0 || shape[view.rank - 1] * bits % 8 != 0)
+            return CKPT_FAIL(h->err, CKPT_UNSUPPORTED, doc->info.path,
+                             "the rows of tensor '%s' are not whole bytes, which PyTorch cannot "
+                             "hold either; pad them",
+                             entry->string);
+        shape[view.rank - 1] = shape[view.rank - 1] * bits / 8;
+    }
+    ckpt_value *tensor = ckpt_value_new(doc, CKPT_NONE);
+    CKPT_TRY(ckpt_tensor_init(doc, tensor, &view, h->err));
+    uint64_t size = (uint64_t)(range[1] - range[0]);
+    if (tensor->tensor->count * ckpt_dtype_size(dtype) != size)
+        return bad_entry(h, entry, "has a shape that does not fit its bytes");
+    ckpt_extent *extent =
+        ckpt_extent_new(&doc->arena, doc->source, h->data_offset + (uint64_t)range[0], size);
+    tensor->tensor->storage = ckpt_storage_new(doc, extent, size, "cpu");
+    ckpt_map_add(doc, doc->root, ckpt_string_new(doc, entry->string), tensor);
+    return ckpt_doc_check_whole(doc, h->err);
+}
+
+static ckpt_status read_metadata(header *h, const cJSON *entry)
+{
+    if (cJSON_IsNull(entry))
+        return CKPT_OK;
+    if (!cJSON_IsObject(entry))
+        return bad_entry(h, entry, "is not a map");
+    h->doc->info.metadata = ckpt_map_new(h->doc);
+    for (const cJSON *item = entry->child; item; item = item->next) {
+        if (!cJSON_IsString(item))
+            return bad_entry(h, entry, "holds something other than text");
+        ckpt_map_add(h->doc, h->doc->info.metadata, ckpt_string_new(h->doc, item->string),
+                     ckpt_string_new(h->doc, item->valuestring));
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status read_entries(header *h, const cJSON *json)
+{
+    h->doc->root = ckpt_map_new(h->doc);
+    for (cJSON *entry = json->child; entry; entry = entry->next) {
+        void **seen = ckpt_table_at(&h->names, entry->string, strlen(entry->string));
+        if (!seen)
+            return ckpt_doc_exhausted(h->doc, h->err);
+        if (*seen)
+            return bad_entry(h, entry, "appears twice");
+        *seen = entry;
+        CKPT_TRY(strcmp(entry->string, "__metadata__") == 0 ? read_metadata(h, entry)
+                                                            : read_tensor(h, entry));
+    }
+    return CKPT_OK;
+}
+
+/* cJSON would silently cut a string there. */
+static bool has_escaped_nul(const char *text)
+{
+    for (const char *at = strchr(text, '\\'); at && at[1]; at = strchr(at + 2, '\\'))
+        if (strncmp(at + 1, "u0000", strlen("u0000")) == 0)
+            return true;
+    return false;
+}
+
+static ckpt_status parse_header(header *h, char *text, size_t size)
+{
+    const char *path = h->doc->info.path;
+    CKPT_TRY(ckpt_source_read(text, h->doc->source, LENGTH_SIZE, size, h->err));
+    text[size] = '\0';
+    if (has_escaped_nul(text))
+        return CKPT_FAIL(
+            h->err, CKPT_UNSUPPORTED, path,
+            "a name or a metadata value holds the character U+0000; save it again without");
+    cJSON *json = strlen(text) == size ? cJSON_ParseWithOpts(text, NULL, true) : NULL;
+    ckpt_status status =
+        cJSON_IsObject(json)
+            ? read_entries(h, json)
+            : CKPT_FAIL(h->err, CKPT_DAMAGED, path, "its safetensors header is not valid JSON");
+    cJSON_Delete(json);
+    return status;
+}
+
+static int by_place(const void *left, const void *right)
+{
+    const ckpt_extent *a = (*(ckpt_storage *const *)left)->extent,
+                      *b = (*(ckpt_storage *const *)right)->extent;
+    return a->offset != b->offset ? (a->offset > b->offset) - (a->offset < b->offset)
+                                  : (a->size > b->size) - (a->size < b->size);
+}
+
+/* The tensors must cover the data exactly, as the safetensors library demands. */
+static ckpt_status check_coverage(const header *h)
+{
+    ckpt_doc *doc = h->doc;
+    if (doc->storage_count > 0)
+        qsort(doc->storages, doc->storage_count, sizeof(ckpt_storage *), by_place);
+    uint64_t end = h->data_offset, size = doc->source->size;
+    for (uint32_t i = 0; i < doc->storage_count; i++) {
+        if (doc->storages[i]->extent->offset != end)
+            return CKPT_FAIL(h->err, CKPT_DAMAGED, doc->info.path,
+                             "its tensors overlap or leave a hole at byte %" PRIu64, end);
+        doc->storages[i]->index = i;
+        end += doc->storages[i]->size;
+    }
+    if (end == size)
+        return CKPT_OK;
+    return CKPT_FAIL(h->err, (end > size ? CKPT_TRUNCATED : CKPT_DAMAGED), doc->info.path,
+                     "it has %" PRIu64 " bytes, and its header describes %" PRIu64, size, end);
+}
+
+ckpt_status ckpt_safetensors_read(ckpt_doc *doc, ckpt_error *err)
+{
+    uint64_t size;
+    CKPT_TRY(ckpt_source_read(&size, doc->source, 0, LENGTH_SIZE, err));
+    if (size > CKPT_SAFETENSORS_MAX_HEADER)
+        return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path,
+                         "its header is longer than the 100 MB that safetensors allows");
+    if (size > doc->source->size - LENGTH_SIZE)
+        return CKPT_FAIL(err, CKPT_TRUNCATED, doc->info.path,
+                         "it ends inside its safetensors header");
+    header h = {doc, err, LENGTH_SIZE + size, {.arena = &doc->arena}};
+    char *text = malloc(size + 1);
+    ckpt_status status =
+        text ? parse_header(&h, text, size) : CKPT_FAIL_MEMORY(err, doc->info.path);
+    free(text);
+    return status == CKPT_OK ? check_coverage(&h) : status;
+}

@@ -1,0 +1,46 @@
+/* What PyTorch's three containers share. */
+#ifndef CKPT_TORCH_H
+#define CKPT_TORCH_H
+
+#include "core/doc.h"
+#include "io/zip.h"
+
+/* The persistent id ("storage", class, key, device, count, ...). */
+typedef struct {
+    const ckpt_global *class;
+    const ckpt_value *key;
+    const char *device;
+    uint64_t size; /* in bytes */
+} ckpt_storage_id;
+
+ckpt_status ckpt_storage_id_read(ckpt_storage_id *out, const ckpt_doc *doc, const ckpt_value *id,
+                                 ckpt_error *err);
+/* The bytes in `count` elements of a storage class; false if either is impossible. */
+bool ckpt_storage_size(uint64_t *out, const ckpt_value *class, int64_t count);
+/* The value for an id. `known` is the value already made for its key, or NULL to make one on
+ * `extent`. */
+ckpt_status ckpt_storage_id_resolve(ckpt_value **out, ckpt_doc *doc, const ckpt_storage_id *id,
+                                    ckpt_value **known, ckpt_extent *extent, ckpt_error *err);
+/* A storage cut out of another, by offset and count in elements. Its extent is a copy of the
+ * base's, narrowed, so the base's place in the file must be final before it is read. */
+ckpt_status ckpt_storage_cut(ckpt_value **out, ckpt_doc *doc, const ckpt_value *base,
+                             const ckpt_value *offset, const ckpt_value *count, ckpt_error *err);
+/* The old containers save the source of each module class beside its name. */
+void ckpt_note_module_source(ckpt_doc *doc);
+
+ckpt_status ckpt_legacy_read_source(ckpt_value **out, ckpt_doc *doc, const ckpt_source *source,
+                                    ckpt_error *err);
+
+typedef struct ckpt_torch_archive {
+    ckpt_zip zip;
+    const char *prefix;    /* the folder that holds data.pkl, with its slash; may be empty */
+    ckpt_value **storages; /* for each record, the storage that a pickle made of it, or NULL */
+    bool big_endian;
+    size_t alignment; /* 0 if the archive does not say */
+} ckpt_torch_archive;
+
+/* The record named prefix + folder + name, or NULL. */
+ckpt_extent *ckpt_archive_find(const ckpt_torch_archive *archive, const char *folder,
+                               const char *name);
+
+#endif

@@ -1,0 +1,129 @@
+/* torch.save's format before 1.6: five pickles in a row (a magic number, a version, facts about the
+ * machine, the object, the storage keys), then each storage's element count and bytes. */
+#include <inttypes.h>
+
+#include "formats/formats.h"
+#include "formats/pickle.h"
+#include "formats/torch.h"
+
+static const char magic[] = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+static const char magic_as_text[] = "L119547037146038801333356L";
+enum { FORMAT_VERSION = 1001 };
+
+typedef struct {
+    ckpt_doc *doc;
+    const ckpt_source *source;
+    ckpt_table storages; /* key -> value */
+} legacy;
+
+bool ckpt_legacy_matches(const ckpt_head *head)
+{
+    return (head->bytes[0] == OP_PROTO && memmem(head->bytes, 32, magic, strlen(magic))) ||
+           memcmp(head->bytes, magic_as_text, strlen(magic_as_text)) == 0;
+}
+
+static ckpt_status damaged(const legacy *l, const char *problem, ckpt_error *err)
+{
+    return CKPT_FAIL(err, CKPT_DAMAGED, l->doc->info.path, "%s", problem);
+}
+
+/* A storage id has a sixth item: None, or the (key, offset, count) of a view. */
+static ckpt_status resolve(ckpt_value **out, void *context, ckpt_value *id, ckpt_error *err)
+{
+    legacy *l = context;
+    if (ckpt_value_equals(ckpt_value_item(id, 0), "module") && ckpt_value_count(id) >= 2) {
+        ckpt_note_module_source(l->doc);
+        *out = ckpt_value_item(id, 1);
+        return CKPT_OK;
+    }
+    ckpt_storage_id storage;
+    CKPT_TRY(ckpt_storage_id_read(&storage, l->doc, id, err));
+    void **slot = ckpt_table_at(&l->storages, storage.key->text.data, storage.key->text.size);
+    if (!slot)
+        return ckpt_doc_exhausted(l->doc, err);
+    ckpt_value *known = *slot;
+    /* Offset 0 marks a storage whose bytes have not been found yet. */
+    ckpt_extent *extent =
+        known ? NULL : ckpt_extent_new(&l->doc->arena, l->source, 0, storage.size);
+    CKPT_TRY(ckpt_storage_id_resolve(out, l->doc, &storage, &known, extent, err));
+    *slot = known;
+    const ckpt_value *view = ckpt_value_item(id, 5);
+    if (ckpt_value_kind(view) == CKPT_NONE)
+        return CKPT_OK;
+    return ckpt_storage_cut(out, l->doc, *out, ckpt_value_item(view, 1), ckpt_value_item(view, 2),
+                            err);
+}
+
+static ckpt_status read_preamble(legacy *l, ckpt_cursor *cursor)
+{
+    ckpt_value *number, *version, *machine;
+    CKPT_TRY(ckpt_unpickle(&number, l->doc, cursor, NULL));
+    CKPT_TRY(ckpt_unpickle(&version, l->doc, cursor, NULL));
+    if (number->kind != CKPT_BIGINT || number->text.size != strlen(magic) ||
+        memcmp(number->text.data, magic, strlen(magic)) != 0 || version->kind != CKPT_INT ||
+        version->integer != FORMAT_VERSION)
+        return damaged(l, "its magic number or format version is wrong", cursor->err);
+    return ckpt_unpickle(&machine, l->doc, cursor, NULL);
+}
+
+static ckpt_status place_storages(legacy *l, ckpt_cursor *cursor, const ckpt_value *keys)
+{
+    ckpt_extent *whole = cursor->extent;
+    uint64_t offset = ckpt_cursor_position(cursor), count;
+    for (size_t i = 0; i < ckpt_value_count(keys); i++) {
+        size_t key_size;
+        const char *key = ckpt_value_text(ckpt_value_item(keys, i), &key_size);
+        const ckpt_tensor *storage =
+            key ? ckpt_value_tensor(ckpt_table_find(&l->storages, key, key_size)) : NULL;
+        if (!storage)
+            return damaged(l, "it lists a storage that its pickle does not have", cursor->err);
+        uint64_t size = storage->storage->size;
+        CKPT_TRY(ckpt_cursor_skip(cursor, sizeof count + size));
+        CKPT_TRY(
+            ckpt_reader_read(&count, cursor->reader, whole, offset, sizeof count, cursor->err));
+        if (count != storage->count)
+            return damaged(l, "a storage's length disagrees with its pickle", cursor->err);
+        storage->storage->extent->offset = offset + sizeof count;
+        offset += sizeof count + size;
+    }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_legacy_read_source(ckpt_value **out, ckpt_doc *doc, const ckpt_source *source,
+                                    ckpt_error *err)
+{
+    legacy l = {doc, source, {.arena = &doc->arena}};
+    uint32_t first_storage = doc->storage_count;
+    ckpt_extent *whole = ckpt_extent_new(&doc->arena, source, 0, source->size);
+    if (!whole)
+        return ckpt_doc_exhausted(doc, err);
+    ckpt_cursor cursor;
+    ckpt_value *keys;
+    ckpt_cursor_start(&cursor, &doc->reader, whole, "its pickle", err);
+    CKPT_TRY(read_preamble(&l, &cursor));
+    CKPT_TRY(ckpt_unpickle(out, doc, &cursor, &(ckpt_resolver){resolve, &l}));
+    CKPT_TRY(ckpt_unpickle(&keys, doc, &cursor, NULL));
+    cursor.what = "its tensor data";
+    CKPT_TRY(place_storages(&l, &cursor, keys));
+
+    for (uint32_t i = first_storage; i < doc->storage_count; i++) {
+        const ckpt_storage *storage = doc->storages[i];
+        if (storage->extent->source != source)
+            continue;
+        if (storage->base)
+            storage->extent->offset = storage->base->extent->offset + storage->base_offset;
+        else if (storage->extent->offset == 0 && storage->size > 0)
+            return damaged(&l, "it has no bytes for one of its storages", err);
+    }
+    if (ckpt_cursor_left(&cursor) > 0)
+        ckpt_doc_add_leftover(doc, ckpt_arena_print(&doc->arena,
+                                                    "%" PRIu64
+                                                    " bytes after its end, perhaps a second save",
+                                                    ckpt_cursor_left(&cursor)));
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_legacy_read(ckpt_doc *doc, ckpt_error *err)
+{
+    return ckpt_legacy_read_source(&doc->root, doc, doc->source, err);
+}

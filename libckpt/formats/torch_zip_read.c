@@ -1,0 +1,169 @@
+/* torch.save's ZIP, and TorchScript's: one folder with data.pkl and a record for each storage. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/text.h"
+#include "formats/formats.h"
+#include "formats/pickle.h"
+#include "formats/torch.h"
+
+enum { MAX_ALIGNMENT = 32768 };
+
+typedef struct {
+    ckpt_doc *doc;
+    const char *folder; /* of the pickle's storages */
+} pickle_place;
+
+bool ckpt_torch_zip_matches(const ckpt_head *head)
+{
+    uint64_t signature = ckpt_load_le(head->bytes, 4);
+    return signature == CKPT_ZIP_LOCAL || signature == CKPT_ZIP_END || signature == CKPT_ZIP_END64;
+}
+
+ckpt_extent *ckpt_archive_find(const ckpt_torch_archive *archive, const char *folder,
+                               const char *name)
+{
+    char full[8192];
+    if (strlen(archive->prefix) + strlen(folder) + strlen(name) >= sizeof full)
+        return NULL;
+    const char *end = stpcpy(stpcpy(stpcpy(full, archive->prefix), folder), name);
+    return ckpt_table_find(&archive->zip.by_name, full, (size_t)(end - full));
+}
+
+static ckpt_status explain_other_zip(const ckpt_doc *doc, ckpt_error *err)
+{
+    const ckpt_zip *zip = &doc->archive->zip;
+    const char *path = doc->info.path;
+    for (size_t i = 0; i < zip->count; i++) {
+        const char *name = zip->records[i].record;
+        if (ckpt_name_ends(name, "/archive_format") || ckpt_name_ends(name, "/extern_modules"))
+            return CKPT_FAIL(err, CKPT_UNSUPPORTED, path,
+                             "this is a torch.export or torch.package archive, which ckpt does not "
+                             "read; save a state dict with torch.save");
+        if (ckpt_name_ends(name, ".npy"))
+            return CKPT_FAIL(
+                err, CKPT_FOREIGN, path,
+                "this is a NumPy archive, which ckpt does not read; open it with numpy.load");
+    }
+    bool ours = zip->count > 0;
+    for (size_t i = 0; i < zip->count; i++)
+        ours &= ckpt_name_ends(zip->records[i].record, "version") ||
+                ckpt_name_ends(zip->records[i].record, "/serialization_id") ||
+                ckpt_name_ends(zip->records[i].record, "/byteorder");
+    if (ours)
+        return CKPT_FAIL(err, CKPT_DAMAGED, path,
+                         "it has no data.pkl, as when torch.save fails while pickling");
+    return CKPT_FAIL(
+        err, CKPT_FOREIGN, path,
+        "this is a ZIP archive of other files; unpack it, and name a checkpoint in it");
+}
+
+/* PyTorch takes the first record's folder. A file zipped again by hand may have none, or several.
+ */
+static ckpt_status find_prefix(ckpt_doc *doc, ckpt_error *err)
+{
+    ckpt_torch_archive *archive = doc->archive;
+    size_t candidates = 0;
+    for (size_t i = 0; i < archive->zip.count; i++) {
+        const char *name = archive->zip.records[i].record, *slash = strrchr(name, '/');
+        size_t size = slash ? (size_t)(slash + 1 - name) : 0;
+        if (strcmp(name + size, "data.pkl") != 0)
+            continue;
+        if (!(archive->prefix = ckpt_arena_copy(&doc->arena, name, size)))
+            return ckpt_doc_exhausted(doc, err);
+        if (slash == strchr(name, '/') && strncmp(archive->zip.records[0].record, name, size) == 0)
+            return CKPT_OK;
+        candidates++;
+    }
+    return candidates == 1 ? CKPT_OK : explain_other_zip(doc, err);
+}
+
+/* A record of a few characters; empty if absent. */
+static ckpt_status read_setting(char *out, size_t capacity, ckpt_doc *doc, const char *name,
+                                ckpt_error *err)
+{
+    ckpt_extent *record = ckpt_archive_find(doc->archive, "", name);
+    memset(out, 0, capacity);
+    if (!record)
+        return CKPT_OK;
+    CKPT_TRY(
+        ckpt_reader_read(out, &doc->reader, record, 0, ckpt_min(capacity - 1, record->size), err));
+    return ckpt_reader_verify(&doc->reader, record, err);
+}
+
+static ckpt_status read_settings(ckpt_doc *doc, ckpt_error *err)
+{
+    char text[16];
+    CKPT_TRY(read_setting(text, sizeof text, doc, "byteorder", err));
+    doc->archive->big_endian = strcmp(text, "big") == 0;
+    if (!doc->archive->big_endian && *text && strcmp(text, "little") != 0)
+        return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path, "its byte order is '%s'", text);
+    CKPT_TRY(read_setting(text, sizeof text, doc, ".storage_alignment", err));
+    unsigned long alignment = strtoul(text, NULL, 10);
+    doc->archive->alignment = alignment <= MAX_ALIGNMENT ? alignment : 0;
+    return CKPT_OK;
+}
+
+static ckpt_status resolve(ckpt_value **out, void *context, ckpt_value *id, ckpt_error *err)
+{
+    const pickle_place *place = context;
+    ckpt_doc *doc = place->doc;
+    ckpt_storage_id storage;
+    CKPT_TRY(ckpt_storage_id_read(&storage, doc, id, err));
+    ckpt_extent *record = ckpt_archive_find(doc->archive, place->folder, storage.key->text.data);
+    if (!record)
+        return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path, "record %s%s%s is missing",
+                         doc->archive->prefix, place->folder, storage.key->text.data);
+    if (record->size < storage.size)
+        return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path,
+                         "record %s has %" PRIu64 " bytes of the %" PRIu64 " that its tensors need",
+                         record->record, record->size, storage.size);
+    CKPT_TRY(ckpt_storage_id_resolve(out, doc, &storage,
+                                     &doc->archive->storages[record - doc->archive->zip.records],
+                                     record, err));
+    (*out)->tensor->storage->big_endian = doc->archive->big_endian;
+    doc->info.deflated |= record->deflated;
+    return CKPT_OK;
+}
+
+static ckpt_status read_pickle(ckpt_value **out, ckpt_doc *doc, ckpt_extent *record,
+                               const char *folder, ckpt_error *err)
+{
+    ckpt_cursor cursor;
+    pickle_place place = {doc, folder};
+    ckpt_cursor_start(&cursor, &doc->reader, record, record->record, err);
+    ckpt_status status = ckpt_unpickle(out, doc, &cursor, &(ckpt_resolver){resolve, &place});
+    /* A wrong checksum explains a failure better than the parser can. */
+    CKPT_TRY(ckpt_reader_verify(&doc->reader, record, err));
+    return status;
+}
+
+ckpt_status ckpt_torch_zip_read(ckpt_doc *doc, ckpt_error *err)
+{
+    ckpt_torch_archive *archive = doc->archive = ckpt_arena_alloc(&doc->arena, 1, sizeof *archive);
+    if (!archive)
+        return ckpt_doc_exhausted(doc, err);
+    CKPT_TRY(ckpt_zip_read(&archive->zip, &doc->arena, &doc->reader, doc->source, err));
+    doc->records = archive->zip.records;
+    doc->record_count = archive->zip.count;
+    doc->info.has_checksums = archive->zip.has_checksums;
+    if (!(archive->storages =
+              ckpt_arena_alloc(&doc->arena, archive->zip.count, sizeof(ckpt_value *))))
+        return ckpt_doc_exhausted(doc, err);
+    CKPT_TRY(find_prefix(doc, err));
+    CKPT_TRY(read_settings(doc, err));
+    for (size_t i = 0; i < archive->zip.count; i++)
+        if (!ckpt_name_starts(archive->zip.records[i].record, archive->prefix))
+            ckpt_doc_add_leftover(
+                doc, ckpt_arena_print(
+                         &doc->arena,
+                         "record %s, outside the checkpoint's folder, where PyTorch refuses it",
+                         archive->zip.records[i].record));
+
+    ckpt_extent *constants = ckpt_archive_find(archive, "", "constants.pkl");
+    if (constants) {
+        doc->info.format = CKPT_FORMAT_TORCHSCRIPT;
+        CKPT_TRY(read_pickle(&doc->info.constants, doc, constants, "constants/", err));
+    }
+    return read_pickle(&doc->root, doc, ckpt_archive_find(archive, "", "data.pkl"), "data/", err);
+}

@@ -1,0 +1,68 @@
+/* Threads that live for one call and take indexes from a shared counter. */
+#include "io/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "core/bytes.h"
+
+/* More would only wait for the disk, and each holds buffers. */
+enum { MAX_THREADS = 16 };
+
+typedef struct {
+    ckpt_job job;
+    void *context;
+    size_t count, batch;
+    atomic_size_t next;
+    atomic_bool failed;
+} queue;
+
+typedef struct {
+    queue *queue;
+    pthread_t thread;
+    ckpt_worker worker;
+    size_t failed_at;
+} member;
+
+static void *work(void *argument)
+{
+    member *self = argument;
+    queue *q = self->queue;
+    for (size_t first; !q->failed && (first = atomic_fetch_add(&q->next, q->batch)) < q->count;)
+        for (size_t i = first;
+             i < ckpt_min(first + q->batch, q->count) && self->failed_at == SIZE_MAX; i++)
+            if (q->job(q->context, i, &self->worker) != CKPT_OK) {
+                self->failed_at = i;
+                q->failed = true;
+            }
+    ckpt_reader_free(&self->worker.reader);
+    return NULL;
+}
+
+ckpt_status ckpt_pool_run(size_t count, ckpt_job job, void *context, ckpt_error *err)
+{
+    cpu_set_t cores;
+    size_t wanted =
+        sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : MAX_THREADS;
+    wanted = ckpt_min(ckpt_min(wanted, MAX_THREADS), count);
+    /* Neighbours go to one thread when there are many, so that its read-ahead serves them. */
+    queue q = {.job = job, .context = context, .count = count, .batch = 1 + count / 1024};
+    member members[MAX_THREADS] = {{.queue = &q, .failed_at = SIZE_MAX}};
+    size_t started = 1;
+    for (; started < wanted; started++) {
+        members[started] = members[0];
+        if (pthread_create(&members[started].thread, NULL, work, &members[started]) != 0)
+            break;
+    }
+    work(&members[0]);
+    const member *first = &members[0];
+    for (size_t i = 1; i < started; i++) {
+        pthread_join(members[i].thread, NULL);
+        if (members[i].failed_at < first->failed_at)
+            first = &members[i];
+    }
+    if (first->failed_at == SIZE_MAX)
+        return CKPT_OK;
+    *err = first->worker.err;
+    return err->status;
+}

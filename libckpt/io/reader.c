@@ -1,0 +1,190 @@
+/* Reading extents: read-ahead, inflation and checksums. */
+#include "io/reader.h"
+
+#include <isa-l/crc.h>
+#include <stdlib.h>
+#include <zlib.h>
+
+#include "core/bytes.h"
+#include "core/error.h"
+#include "io/zip.h"
+
+enum { WINDOW_SIZE = 32 << 10, SMALL_READ = 4 << 10 };
+
+/* Spares a system call for each of many small neighbours. */
+struct ckpt_window {
+    const ckpt_source *source;
+    uint64_t offset, size;
+    uint8_t bytes[WINDOW_SIZE];
+};
+
+struct ckpt_inflater {
+    z_stream stream;
+    const ckpt_extent *extent;
+    uint8_t input[WINDOW_SIZE];
+};
+
+uint32_t ckpt_crc32(uint32_t crc, const void *data, size_t size)
+{
+    return crc32_gzip_refl(crc, data, size);
+}
+
+static ckpt_status read_source(void *out, ckpt_reader *reader, const ckpt_source *source,
+                               uint64_t offset, size_t size, ckpt_error *err)
+{
+    if (size > SMALL_READ || source->fd < 0 || offset > source->size ||
+        size > source->size - offset)
+        return ckpt_source_read(out, source, offset, size, err);
+    if (!reader->window && !(reader->window = calloc(1, sizeof *reader->window)))
+        return CKPT_FAIL_MEMORY(err, source->path);
+    struct ckpt_window *window = reader->window;
+    if (window->source != source || offset < window->offset ||
+        offset + size > window->offset + window->size) {
+        /* Read far ahead only while the reads move forward in small steps. */
+        bool onward =
+            window->source == source && offset - window->offset < window->size + SMALL_READ;
+        window->source = NULL;
+        window->offset = offset;
+        window->size = ckpt_min(onward ? WINDOW_SIZE : SMALL_READ, source->size - offset);
+        CKPT_TRY(ckpt_source_read(window->bytes, source, offset, window->size, err));
+        window->source = source;
+    }
+    memcpy(out, window->bytes + (offset - window->offset), size);
+    return CKPT_OK;
+}
+
+static ckpt_status select_extent(ckpt_reader *reader, ckpt_extent *extent, ckpt_error *err)
+{
+    if (reader->extent == extent)
+        return CKPT_OK;
+    reader->extent = NULL;
+    reader->data_offset = extent->offset;
+    if (extent->record) {
+        uint8_t header[CKPT_ZIP_LOCAL_SIZE];
+        CKPT_TRY(read_source(header, reader, extent->source, extent->offset, sizeof header, err));
+        CKPT_TRY(ckpt_zip_locate(&reader->data_offset, extent, header, err));
+    }
+    reader->extent = extent;
+    reader->summed = reader->crc = 0;
+    return CKPT_OK;
+}
+
+static ckpt_status need_scratch(ckpt_reader *reader, const ckpt_extent *extent, ckpt_error *err)
+{
+    if (!reader->scratch && !(reader->scratch = malloc(CKPT_PIECE)))
+        return CKPT_FAIL_MEMORY(err, extent->source->path);
+    return CKPT_OK;
+}
+
+/* Takes bytes into the checksum if they continue what it covers. */
+static void sum(ckpt_reader *reader, const uint8_t *bytes, uint64_t offset, size_t size)
+{
+    ckpt_extent *extent = reader->extent;
+    if (extent->crc_state != CKPT_CRC_UNCHECKED || offset > reader->summed ||
+        offset + size < reader->summed)
+        return;
+    size_t known = reader->summed - offset;
+    reader->crc = ckpt_crc32(reader->crc, bytes + known, size - known);
+    reader->summed = offset + size;
+    if (reader->summed == extent->size)
+        extent->crc_state = reader->crc == extent->crc ? CKPT_CRC_SOUND : CKPT_CRC_WRONG;
+}
+
+/* `size` is at most CKPT_PIECE. */
+static ckpt_status inflate_next(uint8_t *out, ckpt_reader *reader, size_t size, ckpt_error *err)
+{
+    const ckpt_extent *extent = reader->extent;
+    z_stream *stream = &reader->inflater->stream;
+    uint64_t offset = stream->total_out;
+    stream->next_out = out;
+    stream->avail_out = (uInt)size;
+    while (stream->avail_out > 0) {
+        if (stream->avail_in == 0) {
+            size_t more = ckpt_min(WINDOW_SIZE, extent->stored_size - stream->total_in);
+            CKPT_TRY(read_source(reader->inflater->input, reader, extent->source,
+                                 reader->data_offset + stream->total_in, more, err));
+            stream->next_in = reader->inflater->input;
+            stream->avail_in = (uInt)more;
+        }
+        int result = inflate(stream, Z_NO_FLUSH);
+        if (result == Z_MEM_ERROR)
+            return CKPT_FAIL_MEMORY(err, extent->source->path);
+        if (result != Z_OK && !(result == Z_STREAM_END && stream->avail_out == 0))
+            return CKPT_FAIL(err, CKPT_DAMAGED, extent->source->path,
+                             "record %s cannot be decompressed", extent->record);
+    }
+    sum(reader, out, offset, size);
+    return CKPT_OK;
+}
+
+static ckpt_status inflate_up_to(ckpt_reader *reader, uint64_t offset, ckpt_error *err)
+{
+    if (!reader->inflater) {
+        struct ckpt_inflater *fresh = calloc(1, sizeof *fresh);
+        if (!fresh || inflateInit2(&fresh->stream, -MAX_WBITS) != Z_OK) {
+            free(fresh);
+            return CKPT_FAIL_MEMORY(err, reader->extent->source->path);
+        }
+        reader->inflater = fresh;
+    }
+    z_stream *stream = &reader->inflater->stream;
+    if (reader->inflater->extent != reader->extent || stream->total_out > offset) {
+        inflateReset(stream);
+        stream->avail_in = 0;
+        reader->inflater->extent = reader->extent;
+    }
+    while (stream->total_out < offset) {
+        CKPT_TRY(need_scratch(reader, reader->extent, err));
+        CKPT_TRY(inflate_next(reader->scratch, reader,
+                              ckpt_min(CKPT_PIECE, offset - stream->total_out), err));
+    }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_reader_read(void *out, ckpt_reader *reader, ckpt_extent *extent, uint64_t offset,
+                             size_t size, ckpt_error *err)
+{
+    if (extent->source->fd < 0) /* leaves the reader's place in a file as it is */
+        return ckpt_source_read(out, extent->source, extent->offset + offset, size, err);
+    CKPT_TRY(select_extent(reader, extent, err));
+    if (extent->deflated)
+        CKPT_TRY(inflate_up_to(reader, offset, err));
+    for (size_t done = 0; done < size; done += CKPT_PIECE) {
+        uint8_t *piece = (uint8_t *)out + done;
+        size_t length = ckpt_min(CKPT_PIECE, size - done);
+        if (extent->deflated) {
+            CKPT_TRY(inflate_next(piece, reader, length, err));
+        } else {
+            CKPT_TRY(read_source(piece, reader, extent->source, reader->data_offset + offset + done,
+                                 length, err));
+            sum(reader, piece, offset + done, length);
+        }
+    }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_reader_verify(ckpt_reader *reader, ckpt_extent *extent, ckpt_error *err)
+{
+    while (extent->crc_state == CKPT_CRC_UNCHECKED) {
+        CKPT_TRY(select_extent(reader, extent, err));
+        CKPT_TRY(need_scratch(reader, extent, err));
+        if (extent->size == 0)
+            extent->crc_state = extent->crc == 0 ? CKPT_CRC_SOUND : CKPT_CRC_WRONG;
+        CKPT_TRY(ckpt_reader_read(reader->scratch, reader, extent, reader->summed,
+                                  ckpt_min(CKPT_PIECE, extent->size - reader->summed), err));
+    }
+    if (extent->crc_state == CKPT_CRC_WRONG)
+        return CKPT_FAIL(err, CKPT_DAMAGED, extent->source->path,
+                         "record %s does not match its checksum", extent->record);
+    return CKPT_OK;
+}
+
+void ckpt_reader_free(ckpt_reader *reader)
+{
+    if (reader->inflater)
+        inflateEnd(&reader->inflater->stream);
+    free(reader->inflater);
+    free(reader->window);
+    free(reader->scratch);
+    *reader = (ckpt_reader){0};
+}

@@ -1,0 +1,32 @@
+/* Reads extents at any offset, inflating them and checking their CRC-32 as the bytes pass. Each
+ * thread needs its own reader. */
+#ifndef CKPT_READER_H
+#define CKPT_READER_H
+
+#include "io/source.h"
+
+/* Bytes to handle at a time, so that they are still in cache for the next stage. */
+#define CKPT_PIECE ((size_t)256 << 10)
+
+/* Zero is a valid, idle reader. */
+typedef struct {
+    ckpt_extent *extent;  /* the one last read */
+    uint64_t data_offset; /* where its bytes start */
+    uint64_t summed;      /* how many of them `crc` covers */
+    uint32_t crc;
+    struct ckpt_window *window;
+    struct ckpt_inflater *inflater;
+    uint8_t *scratch;
+} ckpt_reader;
+
+/* A wrong checksum does not fail the read; ckpt_reader_verify reports it. Going backwards in a
+ * deflated extent starts it over. */
+ckpt_status ckpt_reader_read(void *out, ckpt_reader *reader, ckpt_extent *extent, uint64_t offset,
+                             size_t size, ckpt_error *err);
+/* Reads whatever has not passed through yet. An extent without a checksum passes. */
+ckpt_status ckpt_reader_verify(ckpt_reader *reader, ckpt_extent *extent, ckpt_error *err);
+void ckpt_reader_free(ckpt_reader *reader);
+
+uint32_t ckpt_crc32(uint32_t crc, const void *data, size_t size);
+
+#endif

@@ -1,0 +1,47 @@
+/* Where bytes come from: a file opened for reading, or memory. Files are read with pread and never
+ * mapped, so one that shrinks under us gives an error instead of a signal. */
+#ifndef CKPT_SOURCE_H
+#define CKPT_SOURCE_H
+
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+#include "ckpt.h"
+#include "core/arena.h"
+
+typedef struct {
+    const char *path;
+    uint64_t size;
+    const uint8_t *memory;
+    int fd;                   /* -1 for memory */
+    const struct stat *found; /* the file as it was when opened */
+} ckpt_source;
+
+typedef enum { CKPT_CRC_ABSENT, CKPT_CRC_UNCHECKED, CKPT_CRC_SOUND, CKPT_CRC_WRONG } ckpt_crc_state;
+
+/* A run of bytes in a source. */
+typedef struct {
+    const ckpt_source *source;
+    const char *record; /* its name if it is a ZIP record; `offset` is then the local header's */
+    uint64_t offset, stored_size;
+    uint64_t size; /* after inflating */
+    uint32_t crc;
+    _Atomic uint8_t crc_state;
+    bool deflated;
+} ckpt_extent;
+
+ckpt_status ckpt_source_open(ckpt_source **out, ckpt_arena *arena, const char *path,
+                             ckpt_error *err);
+ckpt_source *ckpt_source_in_memory(ckpt_arena *arena, const char *path, const void *data,
+                                   uint64_t size);
+void ckpt_source_close(ckpt_source *source);
+ckpt_status ckpt_source_read(void *out, const ckpt_source *source, uint64_t offset, size_t size,
+                             ckpt_error *err);
+/* Fails if the open file has been written to, or with `by_name`, if its path now names another. */
+ckpt_status ckpt_source_check_unchanged(const ckpt_source *source, bool by_name, ckpt_error *err);
+
+/* Plain bytes without a checksum. */
+ckpt_extent *ckpt_extent_new(ckpt_arena *arena, const ckpt_source *source, uint64_t offset,
+                             uint64_t size);
+
+#endif

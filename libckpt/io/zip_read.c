@@ -1,0 +1,189 @@
+/* Reading a ZIP's central directory. Offsets within headers follow PKWARE's APPNOTE, section 4.3.
+ */
+#include <stdlib.h>
+
+#include "core/text.h"
+#include "io/cursor.h"
+#include "io/zip.h"
+
+enum {
+    TAIL_SIZE = UINT16_MAX + CKPT_ZIP_END_SIZE, /* the end record and its longest comment */
+    FLAG_ENCRYPTED = 1,
+    METHOD_DEFLATE = 8,
+    ATTRIBUTE_FOLDER = 0x10,
+    MAX_NAME_SIZE = 4096,
+    MAX_DEFLATE_RATIO = 1032,
+};
+
+typedef struct {
+    uint64_t offset, size, count;
+} directory;
+
+static ckpt_status find_end(uint64_t *out, const ckpt_source *source, ckpt_error *err)
+{
+    /* Nearly always it is the last thing in the file, so look at a little first. */
+    const size_t lengths[] = {CKPT_ZIP_END_SIZE, TAIL_SIZE};
+    uint8_t *tail = malloc(TAIL_SIZE);
+    ckpt_status status = tail ? CKPT_OK : CKPT_FAIL_MEMORY(err, source->path);
+    *out = UINT64_MAX;
+    for (size_t i = 0; i < CKPT_COUNT_OF(lengths) && status == CKPT_OK && *out == UINT64_MAX; i++) {
+        size_t size = ckpt_min(lengths[i], source->size);
+        status = ckpt_source_read(tail, source, source->size - size, size, err);
+        for (size_t back = CKPT_ZIP_END_SIZE;
+             status == CKPT_OK && back <= size && *out == UINT64_MAX; back++)
+            if (ckpt_load_le(tail + size - back, 4) == CKPT_ZIP_END)
+                *out = source->size - back;
+    }
+    free(tail);
+    if (status == CKPT_OK && *out == UINT64_MAX)
+        return CKPT_FAIL(err, CKPT_TRUNCATED, source->path,
+                         "the ZIP directory that should end it is missing");
+    return status;
+}
+
+static ckpt_status find_directory(directory *out, const ckpt_source *source, ckpt_error *err)
+{
+    uint64_t end;
+    uint8_t record[CKPT_ZIP_END64_SIZE];
+    CKPT_TRY(find_end(&end, source, err));
+    CKPT_TRY(ckpt_source_read(record, source, end, CKPT_ZIP_END_SIZE, err));
+    *out = (directory){ckpt_load_le(record + 16, 4), ckpt_load_le(record + 12, 4),
+                       ckpt_load_le(record + 10, 2)};
+
+    if (end >= CKPT_ZIP_LOCATOR_SIZE + CKPT_ZIP_END64_SIZE) {
+        CKPT_TRY(ckpt_source_read(record, source, end - CKPT_ZIP_LOCATOR_SIZE,
+                                  CKPT_ZIP_LOCATOR_SIZE, err));
+        uint64_t end64 = ckpt_load_le(record + 8, 8);
+        if (ckpt_load_le(record, 4) == CKPT_ZIP_LOCATOR && end64 <= end - CKPT_ZIP_END64_SIZE) {
+            CKPT_TRY(ckpt_source_read(record, source, end64, sizeof record, err));
+            if (ckpt_load_le(record, 4) == CKPT_ZIP_END64)
+                *out = (directory){ckpt_load_le(record + 48, 8), ckpt_load_le(record + 40, 8),
+                                   ckpt_load_le(record + 32, 8)};
+        }
+    }
+    if (out->offset > end || out->size > end - out->offset ||
+        out->count > out->size / CKPT_ZIP_CENTRAL_SIZE)
+        return CKPT_FAIL(err, CKPT_DAMAGED, source->path, "its ZIP directory lies outside it");
+    return CKPT_OK;
+}
+
+/* Replaces each 32-bit field that is all ones by its 64-bit value. */
+static ckpt_status read_extra_fields(ckpt_extent *record, ckpt_cursor *cursor, uint64_t left)
+{
+    while (left >= 4) {
+        uint64_t id, size;
+        CKPT_TRY(ckpt_cursor_integer(&id, cursor, 2));
+        CKPT_TRY(ckpt_cursor_integer(&size, cursor, 2));
+        size = ckpt_min(size, left - 4);
+        left -= 4 + size;
+        uint64_t *wide[] = {&record->size, &record->stored_size, &record->offset};
+        for (size_t i = 0; i < CKPT_COUNT_OF(wide) && id == CKPT_ZIP_FIELD64; i++)
+            if (*wide[i] == UINT32_MAX && size >= 8) {
+                CKPT_TRY(ckpt_cursor_integer(wide[i], cursor, 8));
+                size -= 8;
+            }
+        CKPT_TRY(ckpt_cursor_skip(cursor, size));
+    }
+    return ckpt_cursor_skip(cursor, left);
+}
+
+static ckpt_status check_entry(const ckpt_extent *record, const uint8_t *entry, uint64_t data_end,
+                               ckpt_error *err)
+{
+    const char *path = record->source->path;
+    uint64_t method = ckpt_load_le(entry + 10, 2);
+    if ((ckpt_load_le(entry + 8, 2) & FLAG_ENCRYPTED) || (method != 0 && method != METHOD_DEFLATE))
+        return CKPT_FAIL(err, CKPT_UNSUPPORTED, path,
+                         "record %s is encrypted, or compressed in a way that PyTorch cannot read; "
+                         "unpack the archive, and pack it again with `zip -0 -r`",
+                         record->record);
+    if (ckpt_load_le(entry + 38, 4) & ATTRIBUTE_FOLDER)
+        return CKPT_FAIL(err, CKPT_DAMAGED, path,
+                         "record %s is marked as a folder, so PyTorch would not read its bytes",
+                         record->record);
+    if (record->offset > data_end || record->stored_size > data_end - record->offset)
+        return CKPT_FAIL(err, CKPT_DAMAGED, path, "record %s lies outside the archive",
+                         record->record);
+    if (record->deflated ? record->size / MAX_DEFLATE_RATIO > record->stored_size
+                         : record->size != record->stored_size)
+        return CKPT_FAIL(err, CKPT_DAMAGED, path, "the two sizes of record %s disagree",
+                         record->record);
+    return CKPT_OK;
+}
+
+static ckpt_status read_entry(ckpt_zip *zip, ckpt_arena *arena, ckpt_cursor *cursor)
+{
+    const ckpt_source *source = cursor->extent->source;
+    uint8_t entry[CKPT_ZIP_CENTRAL_SIZE];
+    CKPT_TRY(ckpt_cursor_read(entry, cursor, sizeof entry));
+    if (ckpt_load_le(entry, 4) != CKPT_ZIP_CENTRAL)
+        return CKPT_FAIL(cursor->err, CKPT_DAMAGED, source->path, "its ZIP directory is garbled");
+    char *name;
+    size_t name_size = ckpt_load_le(entry + 28, 2);
+    CKPT_TRY(ckpt_cursor_copy(&name, cursor, arena, name_size));
+    if (!name)
+        return CKPT_FAIL_MEMORY(cursor->err, source->path);
+
+    ckpt_extent *record = &zip->records[zip->count];
+    *record = (ckpt_extent){
+        .source = source,
+        .record = name,
+        .deflated = ckpt_load_le(entry + 10, 2) == METHOD_DEFLATE,
+        .crc = (uint32_t)ckpt_load_le(entry + 16, 4),
+        .stored_size = ckpt_load_le(entry + 20, 4),
+        .size = ckpt_load_le(entry + 24, 4),
+        .offset = ckpt_load_le(entry + 42, 4),
+    };
+    CKPT_TRY(read_extra_fields(record, cursor, ckpt_load_le(entry + 30, 2)));
+    CKPT_TRY(ckpt_cursor_skip(cursor, ckpt_load_le(entry + 32, 2)));
+    if (record->size == 0 && ckpt_name_ends(name, "/"))
+        return CKPT_OK;
+    CKPT_TRY(check_entry(record, entry, cursor->extent->offset, cursor->err));
+
+    void **known = ckpt_table_at(&zip->by_name, name, name_size);
+    if (!known)
+        return CKPT_FAIL_MEMORY(cursor->err, source->path);
+    if (*known || strlen(name) != name_size || name_size > MAX_NAME_SIZE)
+        return CKPT_FAIL(cursor->err, CKPT_DAMAGED, source->path,
+                         "the name of record %s is garbled or used twice", name);
+    *known = record;
+    zip->count++;
+    /* torch.serialization.set_crc32_options(False) writes zero for every record. */
+    zip->has_checksums |= record->crc != 0;
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_zip_read(ckpt_zip *out, ckpt_arena *arena, ckpt_reader *reader,
+                          const ckpt_source *source, ckpt_error *err)
+{
+    directory place;
+    CKPT_TRY(find_directory(&place, source, err));
+    *out = (ckpt_zip){.records = ckpt_arena_alloc(arena, place.count, sizeof *out->records),
+                      .by_name = {.arena = arena}};
+    ckpt_extent *extent = ckpt_extent_new(arena, source, place.offset, place.size);
+    if (!out->records || !extent || !ckpt_table_reserve(&out->by_name, place.count))
+        return CKPT_FAIL_MEMORY(err, source->path);
+
+    ckpt_cursor cursor;
+    ckpt_cursor_start(&cursor, reader, extent, "its ZIP directory", err);
+    for (uint64_t i = 0; i < place.count; i++)
+        CKPT_TRY(read_entry(out, arena, &cursor));
+    if (ckpt_cursor_left(&cursor) >= CKPT_ZIP_CENTRAL_SIZE)
+        return CKPT_FAIL(err, CKPT_DAMAGED, source->path,
+                         "its ZIP directory has more entries than it declares");
+    for (size_t i = 0; i < out->count && out->has_checksums; i++)
+        atomic_init(&out->records[i].crc_state, CKPT_CRC_UNCHECKED);
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_zip_locate(uint64_t *out, const ckpt_extent *record, const uint8_t *header,
+                            ckpt_error *err)
+{
+    *out = record->offset + CKPT_ZIP_LOCAL_SIZE + ckpt_load_le(header + 26, 2) +
+           ckpt_load_le(header + 28, 2);
+    if (ckpt_load_le(header, 4) != CKPT_ZIP_LOCAL ||
+        *out + record->stored_size > record->source->size)
+        return CKPT_FAIL(err, CKPT_DAMAGED, record->source->path,
+                         "the header of record %s is garbled", record->record);
+    return CKPT_OK;
+}

@@ -1,0 +1,114 @@
+/* Optimizer steps as plain integers. torch 1.12.0 asserts that steps are not on a GPU, and a tag of
+ * "cpu" does not keep them off it, since `map_location` overrides every tag. Every release turns an
+ * integer into the tensor that it needs. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "rules/plan.h"
+#include "scan/elements.h"
+#include "scan/verify.h"
+#include "state/roles.h"
+
+static bool is_tensor_step(const ckpt_optimizer_entry *entry)
+{
+    return ckpt_value_is(entry->step, CKPT_TENSOR) &&
+           entry->step->tensor->form != CKPT_TENSOR_NUMPY;
+}
+
+static const char *step_path(ckpt_plan *plan, const ckpt_role *role, size_t index)
+{
+    char key[400];
+    ckpt_path_format(key, sizeof key,
+                     &(ckpt_path){.key = role->optimizer->entries[index].key, .index = index});
+    return ckpt_arena_print(&plan->doc->arena, "%s%sstate/%s/step", role->path,
+                            *role->path ? "/" : "", key);
+}
+
+/* Releases up to 2.1 look at the first step only and treat the rest alike, so it is all or none. */
+static ckpt_status check_convertible(bool *out, ckpt_plan *plan, const ckpt_role *role,
+                                     ckpt_error *err)
+{
+    const ckpt_optimizer *optimizer = role->optimizer;
+    const char *name = *role->path ? role->path : "the optimizer";
+    *out = false;
+    if (optimizer->device_step_groups > 0) {
+        bool mixed = optimizer->device_step_groups < ckpt_value_count(optimizer->groups);
+        ckpt_plan_remark(
+            plan, mixed,
+            mixed
+                ? "%s is left alone: its capturable or fused groups need their steps on the "
+                  "device, and PyTorch cannot load a mix of tensors and integers"
+                : "%s is left alone: it is capturable or fused, so its steps belong on the device",
+            name);
+        return CKPT_OK;
+    }
+    for (size_t i = 0; i < optimizer->entry_count; i++) {
+        const ckpt_optimizer_entry *entry = &optimizer->entries[i];
+        int64_t step;
+        if (!is_tensor_step(entry) ||
+            (ckpt_value_int(&step, entry->step) && ckpt_map_slot(entry->slots, "step")))
+            continue;
+        if (ckpt_tensor_verify(entry->step->tensor, &plan->doc->reader, err) != CKPT_OK)
+            return ckpt_name_damage(plan->doc, err);
+        const char *path = step_path(plan, role, i);
+        ckpt_plan_remark(plan, true, "%s is left alone: %s is not one whole number", name,
+                         path ? path : "a step");
+        return CKPT_OK;
+    }
+    *out = true;
+    return CKPT_OK;
+}
+
+static ckpt_status convert(ckpt_plan *plan, const ckpt_role *role, ckpt_error *err)
+{
+    ckpt_change change = {0};
+    for (size_t i = 0; i < role->optimizer->entry_count; i++) {
+        const ckpt_optimizer_entry *entry = &role->optimizer->entries[i];
+        int64_t step;
+        char text[200];
+        if (!is_tensor_step(entry))
+            continue;
+        if (!ckpt_value_int(&step, entry->step))
+            return CKPT_FAIL(
+                err, CKPT_IO, plan->doc->info.path,
+                "a step could be read once but not twice; check the disk and try again");
+        ckpt_plan_edit(plan, (ckpt_edit){.slot = ckpt_map_slot(entry->slots, "step"),
+                                         .value = ckpt_int_new(plan->doc, step)});
+        change.path = step_path(plan, role, i);
+        snprintf(text, sizeof text, "%s tensor on %s", ckpt_dtype_name(entry->step->tensor->dtype),
+                 ckpt_tensor_device(entry->step->tensor));
+        change.before = ckpt_plan_text(plan, text, change.before);
+        snprintf(text, sizeof text, "integer %" PRId64, step);
+        change.after = ckpt_plan_text(plan, text, change.after);
+        ckpt_plan_list(plan, change);
+    }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_plan_steps_to_cpu(ckpt_plan *plan, ckpt_error *err)
+{
+    const ckpt_roles *roles;
+    CKPT_TRY(ckpt_plan_roles(&roles, plan, err));
+    size_t optimizers = 0, earlier_changes = plan->change_count;
+    for (const ckpt_role *role = roles->roles; role < roles->roles + roles->count; role++) {
+        bool convertible = false;
+        optimizers += role->kind == CKPT_ROLE_OPTIMIZER;
+        if (role->kind == CKPT_ROLE_OPTIMIZER &&
+            role->optimizer->host_steps + role->optimizer->device_steps > 0)
+            CKPT_TRY(check_convertible(&convertible, plan, role, err));
+        if (convertible)
+            CKPT_TRY(convert(plan, role, err));
+    }
+    if (optimizers == 0)
+        ckpt_plan_remark(plan, false, "it holds no optimizer state");
+    bool old_lightning = strcmp(roles->layout, ckpt_layout_lightning.id) == 0 && roles->version &&
+                         ckpt_name_starts(roles->version, "1.");
+    if (old_lightning && plan->change_count > earlier_changes)
+        ckpt_plan_remark(plan, false,
+                         "Lightning 1 moves steps to the GPU after loading, whatever the file "
+                         "holds; if torch 1.12.0 still asserts, upgrade it to 1.12.1");
+    return ckpt_doc_check_whole(plan->doc, err);
+}

@@ -1,0 +1,33 @@
+/* A tensor's logical elements as a stream: row-major, little-endian, with lazy flags applied and
+ * sparse tensors made dense. Memory stays within a few megabytes, except that a sparse tensor's
+ * parts and a strided view of deflated data are read whole. */
+#ifndef CKPT_ELEMENTS_H
+#define CKPT_ELEMENTS_H
+
+#include "core/doc.h"
+
+/* Takes whole, aligned elements; `size` is in bytes. */
+typedef struct {
+    ckpt_status (*take)(void *context, const void *elements, size_t size, ckpt_error *err);
+    void *context;
+} ckpt_sink;
+
+/* The tensor whose elements are streamed: itself, or its packed bytes. */
+const ckpt_tensor *ckpt_tensor_payload(const ckpt_tensor *tensor);
+/* The tensor has data. */
+ckpt_doc *ckpt_tensor_doc(const ckpt_tensor *tensor);
+/* Whether ckpt_tensor_read can give its elements as `dtype`. */
+bool ckpt_tensor_reads_as(const ckpt_tensor *tensor, ckpt_dtype dtype);
+
+/* The tensor has data, and the range lies within its payload. Checksums are not enforced. */
+ckpt_status ckpt_elements_stream(const ckpt_tensor *tensor, uint64_t first, uint64_t count,
+                                 ckpt_reader *reader, const ckpt_sink *sink, ckpt_error *err);
+ckpt_status ckpt_elements_copy(void *out, const ckpt_tensor *tensor, uint64_t first, uint64_t count,
+                               ckpt_reader *reader, ckpt_error *err);
+ckpt_status ckpt_sparse_stream(const ckpt_tensor *tensor, uint64_t first, uint64_t count,
+                               ckpt_reader *reader, const ckpt_sink *sink, ckpt_error *err);
+
+/* Verifies the storages behind its elements. Costs nothing right after streaming all of them. */
+ckpt_status ckpt_tensor_verify(const ckpt_tensor *tensor, ckpt_reader *reader, ckpt_error *err);
+
+#endif

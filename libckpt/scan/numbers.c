@@ -1,0 +1,98 @@
+/* Reading tensors into the caller's memory, and values as numbers. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/bytes.h"
+#include "core/dtype.h"
+#include "core/error.h"
+#include "scan/elements.h"
+
+typedef struct {
+    ckpt_dtype from, to;
+    void *next;
+} conversion;
+
+static ckpt_status convert(void *context, const void *elements, size_t size, ckpt_error *err)
+{
+    (void)err;
+    conversion *c = context;
+    double wide[1024];
+    size_t unit = ckpt_dtype_size(c->from);
+    for (size_t done = 0, count; done < size; done += count * unit) {
+        count = ckpt_min(CKPT_COUNT_OF(wide), (size - done) / unit);
+        ckpt_dtype_decode(c->to == CKPT_FLOAT64 ? c->next : wide, c->from,
+                          (const uint8_t *)elements + done, count);
+        for (size_t i = 0; i < count && c->to == CKPT_FLOAT32; i++)
+            ((float *)c->next)[i] = (float)wide[i];
+        c->next = (uint8_t *)c->next + count * ckpt_dtype_size(c->to);
+    }
+    return CKPT_OK;
+}
+
+bool ckpt_tensor_reads_as(const ckpt_tensor *tensor, ckpt_dtype dtype)
+{
+    bool real = ckpt_dtype_is_real(tensor->dtype);
+    return ckpt_tensor_has_data(tensor) &&
+           (dtype == tensor->dtype || (real && (dtype == CKPT_FLOAT32 || dtype == CKPT_FLOAT64)));
+}
+
+ckpt_status ckpt_tensor_read(void *out, ckpt_dtype dtype, const ckpt_value *value, uint64_t first,
+                             uint64_t count, ckpt_error *err)
+{
+    const ckpt_tensor *tensor = ckpt_value_tensor(value);
+    if (!tensor || !ckpt_tensor_has_data(tensor))
+        return ckpt_fail(err, CKPT_INVALID,
+                         "the value is not a tensor with data; check its kind and form first");
+    ckpt_doc *doc = ckpt_tensor_doc(tensor);
+    if (!ckpt_tensor_reads_as(tensor, dtype))
+        return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
+                         "a %s tensor cannot be read as %s; read it as its own type",
+                         ckpt_dtype_name(tensor->dtype), ckpt_dtype_name(dtype));
+    uint64_t available = ckpt_tensor_payload(tensor)->count;
+    if (first > available || count > available - first)
+        return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
+                         "a tensor has only %" PRIu64 " elements; ask for no more", available);
+    conversion c = {tensor->dtype, dtype, out};
+    CKPT_TRY(dtype == tensor->dtype
+                 ? ckpt_elements_copy(out, tensor, first, count, &doc->reader, err)
+                 : ckpt_elements_stream(tensor, first, count, &doc->reader,
+                                        &(ckpt_sink){convert, &c}, err));
+    return ckpt_tensor_verify(tensor, &doc->reader, err);
+}
+
+static bool read_single(void *out, ckpt_dtype dtype, const ckpt_value *value)
+{
+    const ckpt_tensor *tensor = ckpt_value_tensor(value);
+    ckpt_error ignored;
+    return tensor && tensor->count == 1 && tensor->form != CKPT_TENSOR_QUANTIZED &&
+           ckpt_tensor_reads_as(tensor, dtype) &&
+           ckpt_tensor_read(out, dtype, value, 0, 1, &ignored) == CKPT_OK;
+}
+
+bool ckpt_value_float(double *out, const ckpt_value *value)
+{
+    double number;
+    if (ckpt_value_is(value, CKPT_FLOAT))
+        number = value->real;
+    else if (ckpt_value_is(value, CKPT_INT))
+        number = (double)value->integer;
+    else if (!read_single(&number, CKPT_FLOAT64, value))
+        return false;
+    *out = number;
+    return true;
+}
+
+bool ckpt_value_int(int64_t *out, const ckpt_value *value)
+{
+    int64_t integer;
+    double real;
+    if (ckpt_value_is(value, CKPT_INT))
+        *out = value->integer;
+    else if (read_single(&integer, CKPT_INT64, value))
+        *out = integer;
+    else if (ckpt_value_float(&real, value) && real == floor(real) && fabs(real) < 0x1p63)
+        *out = (int64_t)real;
+    else
+        return false;
+    return true;
+}

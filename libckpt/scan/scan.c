@@ -1,0 +1,75 @@
+/* Hashes and statistics of many tensors at once. */
+#include <nettle/sha2.h>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "io/pool.h"
+#include "scan/elements.h"
+#include "scan/stats.h"
+
+/* A sparse or broadcast tensor can stand for far more bytes than it stores. */
+#define MAX_EXPANSION ((uint64_t)1 << 30)
+
+typedef struct {
+    ckpt_scan *scans;
+    unsigned what;
+} request;
+
+typedef struct {
+    struct sha256_ctx *hash;
+    ckpt_tally *tally;
+} consumers;
+
+static ckpt_status consume(void *context, const void *elements, size_t size, ckpt_error *err)
+{
+    (void)err;
+    const consumers *c = context;
+    if (c->hash)
+        sha256_update(c->hash, size, elements);
+    if (c->tally)
+        ckpt_tally_add(c->tally, elements, size);
+    return CKPT_OK;
+}
+
+static bool is_scannable(const ckpt_tensor *tensor)
+{
+    if (!tensor || !ckpt_tensor_has_data(tensor))
+        return false;
+    uint64_t stored = tensor->storage ? tensor->storage->size : 0;
+    return ckpt_tensor_payload(tensor)->count * ckpt_dtype_size(tensor->dtype) <=
+           stored + MAX_EXPANSION;
+}
+
+static ckpt_status scan_one(void *context, size_t index, ckpt_worker *worker)
+{
+    const request *r = context;
+    ckpt_scan *scan = &r->scans[index];
+    const ckpt_tensor *tensor = ckpt_value_tensor(scan->tensor);
+    *scan = (ckpt_scan){.tensor = scan->tensor};
+    if (!is_scannable(tensor))
+        return CKPT_OK;
+    scan->has_hash = r->what & CKPT_SCAN_HASH;
+    scan->has_stats =
+        (r->what & CKPT_SCAN_STATS) && ckpt_dtype_classify(tensor->dtype) != CKPT_CLASS_OPAQUE;
+
+    struct sha256_ctx hash;
+    sha256_init(&hash);
+    ckpt_tally tally = ckpt_tally_start(&scan->stats, ckpt_dtype_component(tensor->dtype));
+    consumers c = {scan->has_hash ? &hash : NULL, scan->has_stats ? &tally : NULL};
+    do {
+        CKPT_TRY(ckpt_elements_stream(tensor, 0, ckpt_tensor_payload(tensor)->count,
+                                      &worker->reader, &(ckpt_sink){consume, &c}, &worker->err));
+        c.hash = NULL;
+    } while (c.tally && ckpt_tally_end_pass(&tally));
+    if (scan->has_hash)
+        sha256_digest(&hash, sizeof scan->sha256, scan->sha256);
+
+    ckpt_status verdict = ckpt_tensor_verify(tensor, &worker->reader, &worker->err);
+    scan->damaged = verdict == CKPT_DAMAGED;
+    return scan->damaged ? CKPT_OK : verdict;
+}
+
+ckpt_status ckpt_tensors_scan(ckpt_scan *scans, size_t count, unsigned what, ckpt_error *err)
+{
+    return ckpt_pool_run(count, scan_one, &(request){scans, what}, err);
+}

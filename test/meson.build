@@ -1,0 +1,3 @@
+if get_option('trainer')
+  subdir('trainer')
+endif

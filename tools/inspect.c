@@ -1,0 +1,63 @@
+/* ckpt inspect: what is in a checkpoint. */
+#include "inspect.h"
+
+static ckpt_status print_views(inspection *in, const char *key, bool tree, bool json)
+{
+    if (key)
+        return print_value(in, key, json);
+    ckpt_status status = json || in->scan ? collect_tensors(in) : CKPT_OK;
+    if (status != CKPT_OK || json)
+        return status == CKPT_OK ? print_json(in) : status;
+    if (tree || (in->filters.count > 0 && !in->scan))
+        status = print_tree(in, NULL);
+    else if (in->filters.count == 0)
+        status = print_summary(in);
+    return status == CKPT_OK && in->scan ? print_tensor_table(in) : status;
+}
+
+static int run(int argc, char **argv)
+{
+    ckpt_error err;
+    inspection in = {.err = &err};
+    const char *key = NULL;
+    bool tree = false, stats = false, hash = false, json = false;
+    const option options[] = {
+        {"tree", .flag = &tree, .help = "show every key, with repeated layers folded"},
+        {"filter", "PATTERN", .list = &in.filters,
+         .help = "only keys that contain PATTERN, or match it as a glob; may be repeated"},
+        {"value", "KEY", .text = &key, .help = "show one value or tensor, such as model/fc.weight"},
+        {"stats", .flag = &stats,
+         .help = "range, mean, deviation, NaN, Inf and a histogram of each tensor"},
+        {"hash", .flag = &hash, .help = "SHA-256 of each tensor's elements"},
+        {"all", .flag = &in.all, .help = "fold and shorten nothing"},
+        {"json", .flag = &json, .help = "print JSON"},
+        {0},
+    };
+    const char *path = parse_options(&inspect_command, options, 1, 1, argc, argv).items[0];
+    in.scan = (stats ? CKPT_SCAN_STATS : 0) | (hash ? CKPT_SCAN_HASH : 0);
+
+    ckpt_status status = ckpt_doc_open(&in.doc, path, &err);
+    if (status == CKPT_OK)
+        status = print_views(&in, key, tree, json);
+    ckpt_doc_close(in.doc);
+    if (status != CKPT_OK)
+        return report(&err);
+    size_t damaged = 0;
+    for (size_t i = 0; i < in.tensor_count; i++)
+        damaged += in.tensors[i].damaged;
+    if (damaged == 0)
+        return EXIT_FINE;
+    complain("%s: the file is damaged: %zu of these tensors failed their checksum; fetch it again, "
+             "or use an earlier save",
+             path, damaged);
+    return EXIT_FINDINGS;
+}
+
+const command inspect_command = {
+    "inspect",
+    "FILE",
+    "Show what is in a checkpoint",
+    "Reads the structure only, so it is quick at any size. --stats, --hash and --value also read\n"
+    "tensor data, and verify its checksums.\n",
+    run,
+};

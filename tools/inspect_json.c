@@ -1,0 +1,239 @@
+/* inspect --json. */
+#include <string.h>
+
+#include "inspect.h"
+#include "json.h"
+#include "selection.h"
+#include "terminal.h"
+
+typedef struct ancestor {
+    const struct ancestor *parent;
+    const ckpt_value *value;
+    int depth;
+} ancestor;
+
+enum { MAX_JSON_DEPTH = 100, MAX_JSON_CONTAINERS = 1 << 20 };
+
+static bool is_within(const ancestor *chain, const ckpt_value *value)
+{
+    while (chain && chain->value != value)
+        chain = chain->parent;
+    return chain != NULL;
+}
+
+static void json_nested(const char *key, const ckpt_value *value, const ancestor *above,
+                        size_t *budget)
+{
+    ckpt_kind kind = ckpt_value_kind(value);
+    ancestor here = {above, value, above ? above->depth + 1 : 0};
+    bool flag, container = kind >= CKPT_LIST && kind <= CKPT_MAP;
+    int64_t integer;
+    double number;
+    size_t size;
+    const char *text = ckpt_value_text(value, &size);
+    if (kind == CKPT_NONE) {
+        json_string(key, NULL);
+    } else if (ckpt_value_bool(&flag, value)) {
+        json_bool(key, flag);
+    } else if (kind == CKPT_INT && ckpt_value_int(&integer, value)) {
+        json_integer(key, integer);
+    } else if (ckpt_value_float(&number, value)) {
+        json_number(key, number);
+    } else if (kind == CKPT_STRING) {
+        json_text(key, text, size);
+    } else if (!container || is_within(above, value) || here.depth > MAX_JSON_DEPTH ||
+               *budget == 0) {
+        json_string(key, container ? "..." : formatted(value).text);
+    } else {
+        --*budget;
+        json_open(key, kind == CKPT_MAP ? '{' : '[');
+        for (size_t i = 0; i < ckpt_value_count(value); i++) {
+            const ckpt_value *name = ckpt_value_key(value, i);
+            snippet other = name ? formatted(name) : (snippet){{0}};
+            text = ckpt_value_text(name, &size);
+            if (name)
+                json_key(text ? text : other.text, text ? size : strlen(other.text));
+            json_nested(NULL, ckpt_value_item(value, i), &here, budget);
+        }
+        json_close(kind == CKPT_MAP ? '}' : ']');
+    }
+}
+
+void json_value(const char *key, const ckpt_value *value)
+{
+    size_t budget = MAX_JSON_CONTAINERS;
+    json_nested(key, value, NULL, &budget);
+}
+
+static void json_sizes(const char *key, const int64_t *sizes, int rank)
+{
+    json_open(key, '[');
+    for (int i = 0; i < rank; i++)
+        json_integer(NULL, sizes[i]);
+    json_close(']');
+}
+
+static void json_stats(const ckpt_stats *stats)
+{
+    json_open("stats", '{');
+    if (stats->finite > 0) {
+        json_number("min", stats->min);
+        json_number("max", stats->max);
+        json_number("mean", stats->mean);
+        json_number("std", stats->deviation);
+    }
+    json_integer("zeros", (int64_t)stats->zeros);
+    json_integer("nan", (int64_t)stats->nan);
+    json_integer("inf", (int64_t)stats->inf);
+    json_sizes("histogram", (const int64_t *)stats->histogram, CKPT_HISTOGRAM_BINS);
+    json_close('}');
+}
+
+void json_tensor_members(const inspection *in, const ckpt_scan *scan)
+{
+    ckpt_tensor_info info;
+    ckpt_tensor_describe(&info, scan->tensor);
+    json_string("dtype", ckpt_dtype_name(info.dtype));
+    json_sizes("shape", info.shape, info.rank);
+    json_string("device", info.device);
+    if (info.form != CKPT_TENSOR_DENSE)
+        json_string("form", form_name(info.form));
+    if (info.storage >= 0 && info.form != CKPT_TENSOR_NUMPY) {
+        json_sizes("stride", info.strides, info.rank);
+        json_integer("offset", info.offset);
+        json_integer("storage", info.storage);
+    }
+    if (info.parameter)
+        json_bool("parameter", true);
+    if (in->scan & CKPT_SCAN_HASH) {
+        char hash[2 * sizeof scan->sha256 + 1];
+        print_hex(hash, scan->sha256, sizeof scan->sha256);
+        json_string("sha256", scan->has_hash ? hash : NULL);
+    }
+    if (scan->has_stats)
+        json_stats(&scan->stats);
+    if (scan->damaged)
+        json_bool("damaged", true);
+}
+
+static void json_steps(const ckpt_path *path)
+{
+    if (!path)
+        return;
+    json_steps(path->parent);
+    if (path->key)
+        json_value(NULL, path->key);
+    else
+        json_integer(NULL, (int64_t)path->index);
+}
+
+typedef struct {
+    const inspection *in;
+    bool arrays; /* list NumPy values rather than tensors */
+    bool saw_others;
+} listing;
+
+static void list_tensor(void *context, const ckpt_scan *scan, const ckpt_path *path)
+{
+    listing *l = context;
+    ckpt_tensor_info info;
+    ckpt_tensor_describe(&info, scan->tensor);
+    if ((info.form == CKPT_TENSOR_NUMPY) != l->arrays) {
+        l->saw_others = true;
+        return;
+    }
+    json_open(NULL, '{');
+    if (!path || path->plain) {
+        json_open("path", '[');
+        json_steps(path);
+        json_close(']');
+    } else {
+        char hint[PATH_TEXT_SIZE];
+        json_text("hint", hint, ckpt_path_format(hint, sizeof hint, path));
+    }
+    json_tensor_members(l->in, scan);
+    json_close('}');
+}
+
+static void json_optimizer_members(const ckpt_optimizer *optimizer)
+{
+    json_string("algorithm", optimizer->algorithm);
+    json_open("lr", '[');
+    for (size_t i = 0; i < ckpt_value_count(optimizer->groups); i++)
+        json_value(NULL, ckpt_value_get(ckpt_value_item(optimizer->groups, i), "lr"));
+    json_close(']');
+    json_integer("entries", (int64_t)optimizer->entry_count);
+    json_open("steps", '{');
+    json_count("min", optimizer->min_step);
+    json_count("max", optimizer->max_step);
+    json_integer("numbers", (int64_t)optimizer->number_steps);
+    json_integer("host_tensors", (int64_t)optimizer->host_steps);
+    json_integer("device_tensors", (int64_t)optimizer->device_steps);
+    json_close('}');
+    json_integer("capturable_or_fused_groups", (int64_t)optimizer->device_step_groups);
+}
+
+static void json_role(const ckpt_role *role)
+{
+    json_open(NULL, '{');
+    json_string("role", ckpt_role_name(role->kind));
+    json_string("name", role->name);
+    json_string("path", role->path);
+    json_integer("bytes", (int64_t)role->bytes);
+    if (role->tensors) {
+        json_integer("tensors", (int64_t)ckpt_value_count(role->tensors));
+        json_integer("parameters", (int64_t)role->parameters);
+        json_integer("buffers", (int64_t)role->buffers);
+    }
+    if (role->updates >= 0)
+        json_integer("updates", role->updates);
+    if (role->kind == CKPT_ROLE_OPTIMIZER)
+        json_optimizer_members(role->optimizer);
+    if (role->remark)
+        json_string("remark", role->remark);
+    json_close('}');
+}
+
+static void json_overview(const ckpt_doc_info *info, const ckpt_roles *roles)
+{
+    uint64_t parameters = 0;
+    for (size_t i = 0; i < roles->count; i++)
+        parameters += roles->roles[i].kind == CKPT_ROLE_WEIGHTS ? roles->roles[i].parameters : 0;
+    json_string("file", info->path);
+    json_integer("size", (int64_t)info->file_size);
+    json_string("format", ckpt_format_name(info->format));
+    json_count("pickle_protocol", info->pickle_protocol);
+    json_bool("checksums", info->has_checksums);
+    json_string("layout", roles->layout);
+    json_string("version", roles->version);
+    json_count("epoch", roles->epoch);
+    json_count("step", roles->step);
+    json_integer("parameters", (int64_t)parameters);
+    if (info->metadata)
+        json_value("metadata", info->metadata);
+    json_open("roles", '[');
+    for (size_t i = 0; i < roles->count; i++)
+        json_role(&roles->roles[i]);
+    json_close(']');
+}
+
+ckpt_status print_json(const inspection *in)
+{
+    const ckpt_roles *roles;
+    ckpt_status status = ckpt_roles_find(&roles, in->doc, in->err);
+    if (status != CKPT_OK)
+        return status;
+    json_open(NULL, '{');
+    json_overview(ckpt_doc_describe(in->doc), roles);
+    listing l = {.in = in};
+    json_open("tensors", '[');
+    status = each_tensor(in, list_tensor, &l);
+    json_close(']');
+    l.arrays = true;
+    json_open("arrays", '[');
+    if (status == CKPT_OK && l.saw_others)
+        status = each_tensor(in, list_tensor, &l);
+    json_close(']');
+    json_close('}');
+    return status;
+}

@@ -1,0 +1,173 @@
+/* inspect --tree: every key, with alike neighbours folded into one line. */
+#include <stdio.h>
+#include <string.h>
+
+#include "fold.h"
+#include "inspect.h"
+#include "selection.h"
+#include "terminal.h"
+
+enum { WIDEST_NAME = 56, LONGEST_LIST = 12 };
+
+typedef struct node {
+    struct node *parent, *first, *last, *next;
+    const char *name, *description;
+    size_t children;
+    int depth;
+    uint64_t signature; /* of what is shown of it and below it */
+    bool shown;
+} node;
+
+typedef struct {
+    const inspection *in;
+    const ckpt_value *wanted;
+    node *top, *current;
+} builder;
+
+static bool is_scalar(const ckpt_value *value)
+{
+    return ckpt_value_kind(value) < CKPT_LIST || ckpt_value_kind(value) == CKPT_GLOBAL;
+}
+
+/* Lists of numbers and the like read better on one line. */
+static bool fits_one_line(const ckpt_value *value, bool all)
+{
+    if (ckpt_value_kind(value) == CKPT_MAP || ckpt_value_kind(value) > CKPT_MAP ||
+        ckpt_value_class(value))
+        return false;
+    for (size_t i = 0; i < ckpt_value_count(value); i++)
+        if (!is_scalar(ckpt_value_item(value, i)))
+            return false;
+    return !all || ckpt_value_count(value) <= LONGEST_LIST / 3;
+}
+
+static const char *describe(const ckpt_value *value, bool one_line)
+{
+    char text[600] = "";
+    ckpt_tensor_info info;
+    double number;
+    size_t count = ckpt_value_count(value);
+    if (ckpt_tensor_describe(&info, value) && info.rank == 0 && ckpt_value_float(&number, value))
+        snprintf(text, sizeof text, "%s = %.*g", tensor_line(value).text,
+                 info.dtype == CKPT_INT64 ? 19 : 7, number);
+    else if (ckpt_value_kind(value) == CKPT_TENSOR)
+        snprintf(text, sizeof text, "%s", tensor_line(value).text);
+    else if (one_line && count > LONGEST_LIST)
+        snprintf(text, sizeof text, "%s (%s)", formatted(value).text, counted(count, "item").text);
+    else if (ckpt_value_class(value))
+        snprintf(text, sizeof text, "%s", escaped(ckpt_value_class(value)).text);
+    else if (one_line || count == 0)
+        snprintf(text, sizeof text, "%s", formatted(value).text);
+    return duplicate(text);
+}
+
+/* Module versions, and the empty tables of hooks that every pickled module has. */
+static bool is_clutter(const ckpt_value *value, const ckpt_path *path)
+{
+    const char *name = path && !path->plain ? ckpt_value_text(path->key, NULL) : NULL;
+    bool empty = ckpt_value_kind(value) == CKPT_NONE ||
+                 (ckpt_value_kind(value) >= CKPT_SET && ckpt_value_kind(value) <= CKPT_MAP &&
+                  ckpt_value_count(value) == 0);
+    return name && (strcmp(name, "_metadata") == 0 || (*name == '_' && empty));
+}
+
+static void attach(builder *b, node *child)
+{
+    node *parent = b->current;
+    while (parent && parent->depth >= child->depth)
+        parent = parent->parent;
+    b->current = child;
+    if (!parent)
+        return;
+    child->parent = parent;
+    *(parent->last ? &parent->last->next : &parent->first) = child;
+    parent->last = child;
+    parent->children++;
+}
+
+static ckpt_walk_step add_node(void *context, ckpt_value *value, const ckpt_path *path)
+{
+    builder *b = context;
+    int depth = 0;
+    for (const ckpt_path *step = path; step; step = step->parent)
+        depth++;
+    if (!b->top && b->wanted && value != b->wanted)
+        return CKPT_WALK_INTO;
+    if (b->top && depth <= b->top->depth)
+        return CKPT_WALK_STOP;
+    if (b->top && !b->in->all && is_clutter(value, path))
+        return CKPT_WALK_PAST;
+
+    char name[PATH_TEXT_SIZE] = "";
+    if (path)
+        ckpt_path_format(name, sizeof name,
+                         &(ckpt_path){.key = path->key, .part = path->part, .index = path->index});
+    bool one_line = fits_one_line(value, b->in->all || value == b->wanted);
+    node *child = allocate(1, sizeof *child);
+    *child =
+        (node){.name = duplicate(name), .description = describe(value, one_line), .depth = depth};
+    attach(b, child);
+    if (!b->top)
+        b->top = child;
+    for (node *n = is_selected(path, &b->in->filters) ? child : NULL; n && !n->shown; n = n->parent)
+        n->shown = true;
+    return one_line ? CKPT_WALK_PAST : CKPT_WALK_INTO;
+}
+
+static void sign(node *n)
+{
+    n->signature = signature_add(0, n->description, strlen(n->description));
+    for (node *child = n->first; child; child = child->next) {
+        if (!child->shown)
+            continue;
+        sign(child);
+        n->signature = signature_add(n->signature, child->name, strlen(child->name));
+        n->signature = signature_add(n->signature, &child->signature, sizeof child->signature);
+    }
+}
+
+static void print_children(const node *parent, int indent, bool all)
+{
+    fold_item *items = allocate(parent->children, sizeof *items);
+    size_t count = 0, width = 0;
+    for (const node *child = parent->first; child; child = child->next)
+        if (child->shown)
+            items[count++] = (fold_item){child->name, child->signature, 1};
+    if (!all)
+        fold(items, count);
+    for (size_t i = 0; i < count; i++) {
+        size_t used = items[i].count ? display_width(items[i].name) : 0;
+        width = used > width && used <= WIDEST_NAME ? used : width;
+    }
+    const fold_item *item = items;
+    for (const node *child = parent->first; child; child = child->next) {
+        if (!child->shown || item++->count == 0)
+            continue;
+        bool more = *child->description || item[-1].count > 1;
+        printf("%*s%s", indent, "", paint(child->first ? STYLE_BOLD : STYLE_KEY));
+        print_padded(item[-1].name, more ? width : 0);
+        printf("%s%s%s", paint(STYLE_PLAIN), *child->description ? "  " : "", child->description);
+        if (item[-1].count > 1)
+            printf("  %sx%s%s", paint(STYLE_DIM), grouped(item[-1].count).text, paint(STYLE_PLAIN));
+        printf("\n");
+        if (child->first)
+            print_children(child, indent + 2, all);
+    }
+}
+
+ckpt_status print_tree(const inspection *in, const ckpt_value *top)
+{
+    builder b = {.in = in, .wanted = top};
+    ckpt_status status = ckpt_doc_walk(in->doc, add_node, &b, in->err);
+    if (status != CKPT_OK)
+        return status;
+    if (!b.top || !b.top->shown)
+        return ckpt_fail(in->err, CKPT_INVALID,
+                         "%s: no key matches the filter; --tree alone lists them all",
+                         ckpt_doc_describe(in->doc)->path);
+    sign(b.top);
+    if (*b.top->description)
+        printf("%s\n", b.top->description);
+    print_children(b.top, *b.top->description ? 2 : 0, in->all);
+    return CKPT_OK;
+}

@@ -1,0 +1,151 @@
+/* JSON output, in ASCII, so that it is as safe on a terminal as in a pipe. */
+#include "json.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+enum { LINED_DEPTH = 2, REPLACEMENT_CHARACTER = 0xFFFD };
+
+static int depth;
+static bool follows_item, follows_key;
+
+static void put(const char *text)
+{
+    while (*text)
+        putchar_unlocked(*text++);
+}
+
+static void put_quoted(const char *text, size_t size)
+{
+    put("\"");
+    for (size_t at = 0; at < size;) {
+        if (text[at] >= ' ' && text[at] <= '~') {
+            if (text[at] == '"' || text[at] == '\\')
+                put("\\");
+            putchar_unlocked(text[at++]);
+            continue;
+        }
+        utf8proc_int32_t code;
+        utf8proc_ssize_t length =
+            utf8proc_iterate((const uint8_t *)text + at, (utf8proc_ssize_t)(size - at), &code);
+        at += length > 0 ? (size_t)length : 1;
+        if (length > 0 && code > 0xFFFF)
+            printf("\\u%04x\\u%04x", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF));
+        else if (code == '\n')
+            put("\\n");
+        else
+            printf("\\u%04x", length > 0 ? code : REPLACEMENT_CHARACTER);
+    }
+    put("\"");
+}
+
+static void put_line_break(void)
+{
+    put("\n");
+    for (int i = 0; i < depth; i++)
+        put("  ");
+}
+
+static void begin(const char *key)
+{
+    if (follows_key) {
+        follows_key = false;
+        return;
+    }
+    if (follows_item)
+        put(depth > LINED_DEPTH ? ", " : ",");
+    if (depth > 0 && depth <= LINED_DEPTH)
+        put_line_break();
+    follows_item = true;
+    if (key) {
+        put_quoted(key, strlen(key));
+        put(": ");
+    }
+}
+
+void json_key(const char *text, size_t size)
+{
+    json_text(NULL, text, size);
+    put(": ");
+    follows_key = true;
+}
+
+void json_open(const char *key, char bracket)
+{
+    begin(key);
+    putchar_unlocked(bracket);
+    depth++;
+    follows_item = false;
+}
+
+void json_close(char bracket)
+{
+    if (--depth < LINED_DEPTH && follows_item)
+        put_line_break();
+    putchar_unlocked(bracket);
+    follows_item = depth > 0;
+    if (depth == 0)
+        put("\n");
+}
+
+void json_raw(const char *key, const char *text)
+{
+    begin(key);
+    put(text);
+}
+
+void json_text(const char *key, const char *text, size_t size)
+{
+    begin(key);
+    put_quoted(text, size);
+}
+
+void json_string(const char *key, const char *text)
+{
+    if (text)
+        json_text(key, text, strlen(text));
+    else
+        json_raw(key, "null");
+}
+
+/* Shapes make this the commonest call, and printf would take most of its time. */
+void json_integer(const char *key, int64_t value)
+{
+    char digits[24] = {0}, *first = digits + sizeof digits - 1;
+    uint64_t rest = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    do
+        *--first = (char)('0' + rest % 10);
+    while (rest /= 10);
+    if (value < 0)
+        *--first = '-';
+    json_raw(key, first);
+}
+
+void json_count(const char *key, int64_t value)
+{
+    if (value < 0)
+        json_raw(key, "null");
+    else
+        json_integer(key, value);
+}
+
+void json_number(const char *key, double value)
+{
+    char text[32];
+    if (!isfinite(value)) {
+        json_string(key, isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+        return;
+    }
+    snprintf(text, sizeof text, "%.15g", value);
+    if (strtod(text, NULL) != value)
+        snprintf(text, sizeof text, "%.17g", value);
+    json_raw(key, text);
+}
+
+void json_bool(const char *key, bool value)
+{
+    json_raw(key, value ? "true" : "false");
+}

@@ -1,0 +1,59 @@
+/* The ckpt command: picks a subcommand, and makes sure that its output arrived. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "command.h"
+
+static const command *const commands[] = {&inspect_command, &migrate_command, &redevice_command,
+                                          &train_command};
+
+static void print_help(FILE *stream)
+{
+    fputs("usage: ckpt COMMAND [ARGUMENTS]\n\n"
+          "Inspects and mends training checkpoints, without Python and without running their "
+          "code.\n\n",
+          stream);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(stream, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+    fputs("\n`ckpt COMMAND --help` lists a command's options.\n"
+          "Exit status: 0 fine, 1 findings, 2 could not do the job.\n",
+          stream);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_FAILED;
+    }
+    const char *word = argv[1];
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
+        print_help(stdout);
+        return EXIT_FINE;
+    }
+    if (strcmp(word, "--version") == 0) {
+        printf("ckpt %s\n", ckpt_version());
+        return EXIT_FINE;
+    }
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(word, commands[i]->name) == 0) {
+            name_errors(word);
+            return commands[i]->run(argc - 1, argv + 1);
+        }
+    return complain("there is no command '%s'; `ckpt --help` lists them", word);
+}
+
+int main(int argc, char **argv)
+{
+    static char buffer[64 << 10];
+    setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
+    /* A file size limit should be an error that we can clean up after. */
+    signal(SIGXFSZ, SIG_IGN);
+    int status = dispatch(argc, argv);
+    release_all();
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return complain("cannot write to standard output: %s", strerror(errno));
+    return status;
+}

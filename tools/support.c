@@ -1,0 +1,78 @@
+/* Errors and memory for a process that does one job and ends. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+
+#define obstack_chunk_alloc malloc
+#define obstack_chunk_free free
+#include <obstack.h>
+
+static const char *speaker;
+static struct obstack memory;
+static bool memory_started;
+
+void name_errors(const char *command_name)
+{
+    speaker = command_name;
+}
+
+int report(const ckpt_error *err)
+{
+    fflush(stdout);
+    fprintf(stderr, "ckpt%s%s: %s\n", speaker ? " " : "", speaker ? speaker : "", err->message);
+    return EXIT_FAILED;
+}
+
+int complain(const char *format, ...)
+{
+    ckpt_error err;
+    char text[sizeof err.message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    ckpt_fail(&err, CKPT_INVALID, "%s", text);
+    return report(&err);
+}
+
+static _Noreturn void out_of_memory(void)
+{
+    exit(complain("out of memory; free some and try again"));
+}
+
+void *allocate(size_t count, size_t size)
+{
+    int bytes; /* as obstack counts */
+    if (__builtin_mul_overflow(count, size, &bytes))
+        out_of_memory();
+    if (!memory_started) {
+        obstack_alloc_failed_handler = out_of_memory;
+        obstack_begin(&memory, 64 << 10);
+        memory_started = true;
+    }
+    return memset(obstack_alloc(&memory, bytes), 0, (size_t)bytes);
+}
+
+void *grow(void *array, size_t count, size_t size)
+{
+    if (count & (count - 1))
+        return array;
+    void *larger = allocate(count ? 2 * count : 1, size);
+    return count ? memcpy(larger, array, count * size) : larger;
+}
+
+char *duplicate(const char *text)
+{
+    size_t size = strlen(text) + 1;
+    return memcpy(allocate(size, 1), text, size);
+}
+
+void release_all(void)
+{
+    if (memory_started)
+        obstack_free(&memory, NULL);
+    memory_started = false;
+}

@@ -1,0 +1,35 @@
+/* ckpt train: hands over to the trainer, which is a program of its own so that the other commands
+ * start without loading oneDNN. */
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "command.h"
+
+static int run(int argc, char **argv)
+{
+    (void)argc;
+    static const char *const places[] = {"ckpt-train" /* installed */,
+                                         "../trainer/ckpt-train" /* built */};
+    char folder[PATH_MAX], program[2 * PATH_MAX];
+    if (!realpath("/proc/self/exe", folder))
+        return complain("cannot find the folder of this program: %s; run ckpt-train directly",
+                        strerror(errno));
+    *strrchr(folder, '/') = '\0';
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        snprintf(program, sizeof program, "%s/%s", folder, places[i]);
+        argv[0] = program;
+        execv(program, argv);
+        argv[0] = NULL;
+        if (errno != ENOENT)
+            return complain("%s: cannot start the trainer: %s; build it again", program,
+                            strerror(errno));
+    }
+    return complain("the trainer is not in %s; install oneDNN, and build with -Dtrainer=true",
+                    folder);
+}
+
+const command train_command = {"train", "CONFIG", "Train a model, or resume a run", "", run};

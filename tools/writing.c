@@ -1,0 +1,113 @@
+/* Running a plan and reporting its outcome. */
+#include "writing.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "fold.h"
+#include "json.h"
+#include "terminal.h"
+
+enum { SHOWN_LINES = 40, WIDEST_PATH = 56 };
+
+static void print_changes(const ckpt_outcome *outcome, bool all)
+{
+    size_t count = outcome->change_count, width = 0, lines = 0, hidden = 0;
+    fold_item *items = allocate(count, sizeof *items);
+    for (size_t i = 0; i < count; i++) {
+        const ckpt_change *change = &outcome->changes[i];
+        uint64_t signature = signature_add(signature_add(0, change->before, strlen(change->before)),
+                                           change->after, strlen(change->after));
+        items[i] = (fold_item){*change->path ? change->path : "(top level)", signature, 1};
+    }
+    if (!all)
+        fold(items, count);
+    for (size_t i = 0; i < count; i++) {
+        size_t used = items[i].count ? display_width(items[i].name) : 0;
+        width = used > width && used <= WIDEST_PATH ? used : width;
+    }
+    for (size_t i = 0; i < count; i++) {
+        const ckpt_change *change = &outcome->changes[i];
+        if (items[i].count == 0)
+            continue;
+        if (lines++ >= SHOWN_LINES && !all && !change->lossy &&
+            strcmp(change->path, "(file)") != 0) {
+            hidden += items[i].count;
+            continue;
+        }
+        printf("%s", paint(STYLE_KEY));
+        print_padded(items[i].name, width);
+        printf("%s  %s -> %s", paint(STYLE_PLAIN), change->before, change->after);
+        if (items[i].count > 1)
+            printf("  %sx%s%s", paint(STYLE_DIM), grouped(items[i].count).text, paint(STYLE_PLAIN));
+        printf("%s%s%s\n", paint(STYLE_WARNING), change->lossy ? "  (lossy)" : "",
+               paint(STYLE_PLAIN));
+    }
+    if (hidden > 0)
+        printf("and %s more; --all lists each\n", grouped(hidden).text);
+}
+
+static void print_outcome(const char *path, const ckpt_outcome *outcome, const writing *w)
+{
+    print_changes(outcome, w->all);
+    for (size_t i = 0; i < outcome->remark_count; i++)
+        printf("%snote:%s %s\n", paint(STYLE_WARNING), paint(STYLE_PLAIN),
+               outcome->remarks[i].text);
+    if (!outcome->output) {
+        printf("nothing to change; %s is as it was\n", escaped(path).text);
+        return;
+    }
+    printf("%s; %s %s", counted(outcome->change_count, "change").text,
+           w->apply.dry_run ? "dry run: would write" : "wrote", escaped(outcome->output).text);
+    if (outcome->backup)
+        printf("; the original is %s", escaped(outcome->backup).text);
+    printf("\n");
+}
+
+static void json_outcome(const char *path, const ckpt_outcome *outcome, const writing *w)
+{
+    json_open(NULL, '{');
+    json_string("input", path);
+    json_string("output", outcome->output);
+    json_string("backup", outcome->backup);
+    json_bool("dry_run", w->apply.dry_run);
+    json_open("changes", '[');
+    for (const ckpt_change *change = outcome->changes;
+         change != outcome->changes + outcome->change_count; change++) {
+        json_open(NULL, '{');
+        json_string("path", change->path);
+        json_string("before", change->before);
+        json_string("after", change->after);
+        json_bool("lossy", change->lossy);
+        json_close('}');
+    }
+    json_close(']');
+    json_open("remarks", '[');
+    for (size_t i = 0; i < outcome->remark_count; i++)
+        json_string(NULL, outcome->remarks[i].text);
+    json_close(']');
+    json_close('}');
+}
+
+int edit_file(const char *path, const writing *w, proposer propose, void *context)
+{
+    ckpt_error err;
+    ckpt_doc *doc;
+    ckpt_outcome outcome;
+    if (ckpt_doc_open(&doc, path, &err) != CKPT_OK)
+        return report(&err);
+    ckpt_plan *plan = ckpt_plan_new(doc);
+    int status = EXIT_FINE;
+    if (!plan) {
+        status = complain("%s: out of memory; free some and try again", path);
+    } else if (propose(plan, context, &err) != CKPT_OK ||
+               ckpt_plan_apply(&outcome, plan, &w->apply, &err) != CKPT_OK) {
+        status = report(&err);
+    } else {
+        (w->json ? json_outcome : print_outcome)(path, &outcome, w);
+        for (size_t i = 0; i < outcome.remark_count; i++)
+            status = outcome.remarks[i].unresolved ? EXIT_FINDINGS : status;
+    }
+    ckpt_doc_close(doc);
+    return status;
+}
