@@ -114,8 +114,21 @@ static ckpt_walk_step add_node(void *context, ckpt_value *value, const ckpt_path
     return one_line ? CKPT_WALK_PAST : CKPT_WALK_INTO;
 }
 
+/* A call with simple arguments, such as torch.device('cuda', 1), takes one line. */
+static void absorb_arguments(node *n)
+{
+    const node *only = n->children == 1 ? n->first : NULL;
+    if (!only || only->first || strcmp(only->name, "(args)") != 0)
+        return;
+    char *joined = allocate(strlen(n->description) + strlen(only->description) + 1, 1);
+    stpcpy(stpcpy(joined, n->description), only->description);
+    n->description = joined;
+    n->first = NULL;
+}
+
 static void sign(node *n)
 {
+    absorb_arguments(n);
     n->signature = signature_add(0, n->description, strlen(n->description));
     for (node *child = n->first; child; child = child->next) {
         if (!child->shown)

@@ -235,7 +235,9 @@ ckpt_status print_value(inspection *in, const char *key, bool as_json)
     } else if (text) {
         print_text(text, size);
     } else if (kind < CKPT_LIST) {
-        puts(formatted(found->value).text);
+        char number[4096];
+        ckpt_value_format(number, sizeof number, found->value);
+        puts(number);
     } else {
         return print_tree(in, found->value);
     }

@@ -8,7 +8,7 @@
 #include "core/tensor.h"
 #include "core/text.h"
 
-enum { SHOWN_DEPTH = 8, SHOWN_BIGINT_BYTES = 16 };
+enum { SHOWN_DEPTH = 8, SHOWN_BIGINT_BYTES = 1024 };
 
 static void add_value(ckpt_line *line, const ckpt_value *value, int depth);
 
@@ -26,20 +26,27 @@ static void add_float(ckpt_line *line, double value)
 
 static void add_bigint(ckpt_line *line, const ckpt_value *value)
 {
+    const uint8_t *bytes = (const uint8_t *)value->text.data;
     size_t size = value->text.size;
     if (size > SHOWN_BIGINT_BYTES) {
         ckpt_line_print(line, "<integer of %zu bytes>", size);
         return;
     }
-    bool negative = (value->text.data[size - 1] & 0x80) != 0;
-    unsigned __int128 magnitude = negative ? ~(unsigned __int128)0 : 0;
-    memcpy(&magnitude, value->text.data, size);
-    char digits[48], *first = digits + sizeof digits;
-    for (magnitude = negative ? -magnitude : magnitude; magnitude; magnitude /= 10)
-        *--first = (char)('0' + magnitude % 10);
-    if (negative)
-        *--first = '-';
-    ckpt_line_add(line, first, (size_t)(digits + sizeof digits - first));
+    bool negative = bytes[size - 1] & 0x80;
+    uint8_t digits[3 * SHOWN_BIGINT_BYTES]; /* least significant first */
+    size_t count = 0;
+    for (size_t i = size; i-- > 0;) {
+        /* A negative number's magnitude is its inverted bytes, plus one. */
+        unsigned carry = negative ? (uint8_t)~bytes[i] + (i == 0U) : bytes[i];
+        for (size_t at = 0; at < count || carry > 0; at++, carry /= 10) {
+            carry += at < count ? 256U * digits[at] : 0;
+            digits[at] = (uint8_t)(carry % 10);
+            count += at == count;
+        }
+    }
+    ckpt_line_add(line, "-", negative);
+    while (count > 0 && !line->cut)
+        ckpt_line_add(line, &"0123456789"[digits[--count]], 1);
 }
 
 static void add_items(ckpt_line *line, const ckpt_value *value, const char *brackets, int depth)

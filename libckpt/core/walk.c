@@ -118,7 +118,9 @@ ckpt_status ckpt_walk(ckpt_doc *doc, ckpt_value *start, unsigned flags, ckpt_vis
                 0,     NULL};
     if (!w.marks)
         return CKPT_FAIL_MEMORY(err, doc->info.path);
-    walk_value(&w, start, NULL);
+    if (walk_value(&w, start, NULL) && start == doc->root &&
+        ckpt_value_count(doc->info.constants) > 0)
+        walk_part(&w, doc->info.constants, NULL, "(constants)");
     free(w.marks);
     if (w.refusal)
         return CKPT_FAIL(err, CKPT_LIMIT, doc->info.path, "%s; do not load it", w.refusal);

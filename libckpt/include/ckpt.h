@@ -309,7 +309,8 @@ typedef enum { CKPT_WALK_INTO, CKPT_WALK_PAST, CKPT_WALK_STOP } ckpt_walk_step;
 typedef ckpt_walk_step (*ckpt_visitor)(void *context, ckpt_value *value, const ckpt_path *path);
 
 /* Visits values in order, parents first: once for each plain path, and once in all if a value has
- * none. Cycles are not followed. `path` lasts only for the call. */
+ * none. Cycles are not followed. TorchScript's constants come after the root. `path` lasts only for
+ * the call. */
 ckpt_status ckpt_doc_walk(ckpt_doc *doc, ckpt_visitor visit, void *context, ckpt_error *err);
 
 /* ---- Roles: what the parts of a checkpoint are for ------------------------------------------- */

@@ -209,8 +209,8 @@ ckpt_status ckpt_plan_redevice(ckpt_plan *plan, const ckpt_device_move *moves, s
     CKPT_TRY(find_host_state(&m, roles, err));
     CKPT_TRY(ckpt_walk(doc, doc->root, CKPT_WALK_PARTS | CKPT_WALK_ONCE, retag, &m, err));
 
-    /* What has no key path: TorchScript's constants, a tensor's hooks, the base of a bare view. */
-    ckpt_path elsewhere = {.part = doc->info.constants ? "(constants)" : "(storage without a key)"};
+    /* What has no key path: a tensor's hooks, the base of a bare view. */
+    ckpt_path elsewhere = {.part = "(storage without a key)"};
     for (uint32_t i = 0; i < doc->storage_count; i++)
         if (!doc->storages[i]->base)
             retag_storage(&m, doc->storages[i], &elsewhere);
