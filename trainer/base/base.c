@@ -1,0 +1,92 @@
+/* Small helpers for errors, arrays, text and files, used throughout the trainer. */
+#include "base/base.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+ckpt_status fail_system(ckpt_error *err, const char *path, const char *action)
+{
+    return ckpt_fail(err, CKPT_IO, "%s: cannot %s: %s", path, action, strerror(errno));
+}
+
+ckpt_status fail_within(ckpt_error *err, const char *format, ...)
+{
+    const ckpt_error cause = *err;
+    char place[sizeof cause.message];
+    FORMAT_INTO(place, format);
+    return ckpt_fail(err, cause.status, "%s: %s", place, cause.message);
+}
+
+ckpt_status fail_advise(ckpt_error *err, const char *format, ...)
+{
+    const ckpt_error cause = *err;
+    char advice[sizeof cause.message];
+    FORMAT_INTO(advice, format);
+    return ckpt_fail(err, cause.status, "%s; %s", cause.message, advice);
+}
+
+void *array_grow(void *items, size_t count, size_t item_size)
+{
+    bool full = (count & (count - 1)) == 0; /* the capacity is the next power of two */
+    return full ? reallocarray(items, count ? 2 * count : 1, item_size) : items;
+}
+
+phrase phrase_of(const char *format, ...)
+{
+    phrase result;
+    FORMAT_INTO(result.text, format);
+    return result;
+}
+
+void phrase_list(phrase *list, const char *item)
+{
+    *list = phrase_of("%s%s%s", list->text, *list->text ? ", " : "", item);
+}
+
+static ckpt_status read_descriptor(char **out, size_t *size, int fd, const char *path,
+                                   ckpt_error *err)
+{
+    struct stat info;
+    if (fstat(fd, &info) != 0)
+        return fail_system(err, path, "read it");
+    if (!S_ISREG(info.st_mode))
+        return ckpt_fail(err, CKPT_IO, "%s: is not a regular file", path);
+    char *bytes = malloc((size_t)info.st_size + 1);
+    if (!bytes)
+        return fail_memory(err);
+    size_t done = 0;
+    ssize_t got;
+    while ((got = read(fd, bytes + done, (size_t)info.st_size - done)) > 0)
+        done += (size_t)got;
+    if (got < 0) {
+        ckpt_status status = fail_system(err, path, "read it");
+        free(bytes);
+        return status;
+    }
+    bytes[done] = '\0';
+    *out = bytes;
+    *size = done;
+    return CKPT_OK;
+}
+
+ckpt_status file_read(char **out, size_t *size, const char *path, ckpt_error *err)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* never wait for a pipe's writer */
+    if (fd < 0)
+        return fail_system(err, path, "open it");
+    ckpt_status status = read_descriptor(out, size, fd, path, err);
+    close(fd);
+    return status;
+}
+
+double clock_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}

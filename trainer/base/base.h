@@ -1,0 +1,61 @@
+/* Small helpers for errors, arrays, text and files, used throughout the trainer. */
+#ifndef TRAINER_BASE_BASE_H
+#define TRAINER_BASE_BASE_H
+
+#include <ckpt.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+
+/* Returns a failed call's status from the calling function. */
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        ckpt_status tried = (call);                                                                \
+        if (tried != CKPT_OK)                                                                      \
+            return tried;                                                                          \
+    } while (0)
+
+/* Formats the calling function's variable arguments into an array of char. */
+#define FORMAT_INTO(buffer, format)                                                                \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        vsnprintf(buffer, sizeof(buffer), format, arguments);                                      \
+        va_end(arguments);                                                                         \
+    } while (0)
+
+static inline ckpt_status fail_memory(ckpt_error *err)
+{
+    ckpt_fail(err, CKPT_NO_MEMORY, "out of memory; use a smaller model, batch or data set");
+    return CKPT_NO_MEMORY;
+}
+
+/* Reports errno as "PATH: cannot ACTION: REASON". */
+ckpt_status fail_system(ckpt_error *err, const char *path, const char *action);
+/* Puts a place, such as a file or a layer, before the error's message. */
+ckpt_status fail_within(ckpt_error *err, const char *format, ...) PRINTF_LIKE(2);
+/* Puts the next step after the error's message. */
+ckpt_status fail_advise(ckpt_error *err, const char *format, ...) PRINTF_LIKE(2);
+
+/* Makes room for one more item in an array that has only ever grown through this call. Returns the
+ * array, or NULL when out of memory, which leaves the old one valid. */
+void *array_grow(void *items, size_t count, size_t item_size);
+
+/* A short piece of a message, cut if it does not fit. */
+typedef struct {
+    char text[256];
+} phrase;
+
+phrase phrase_of(const char *format, ...) PRINTF_LIKE(1);
+/* Adds an item to a list separated by commas. */
+void phrase_list(phrase *list, const char *item);
+
+/* Reads a whole regular file, with a NUL after it. The caller frees `*out`. */
+ckpt_status file_read(char **out, size_t *size, const char *path, ckpt_error *err);
+
+/* Seconds on a clock that never steps. */
+double clock_seconds(void);
+
+#endif

@@ -1,0 +1,35 @@
+/* Turns settings into checkpoint values. */
+#include "base/settings.h"
+
+ckpt_value *setting_to_value(ckpt_doc *doc, const setting *entry, setting_value value)
+{
+    switch (entry->kind) {
+    case SETTING_INT:
+        return ckpt_int_new(doc, (int64_t)value.value);
+    case SETTING_FLOAT:
+        return ckpt_float_new(doc, value.value);
+    case SETTING_PAIR: {
+        ckpt_value *pair = ckpt_tuple_new(doc);
+        ckpt_value_append(doc, pair, ckpt_float_new(doc, value.value));
+        ckpt_value_append(doc, pair, ckpt_float_new(doc, value.second));
+        return pair;
+    }
+    case SETTING_BOOL:
+    case SETTING_FIXED:
+        return ckpt_bool_new(doc, value.value != 0);
+    case SETTING_HINT:
+        break;
+    }
+    return NULL;
+}
+
+ckpt_value *settings_to_map(ckpt_doc *doc, const setting *table, const settings *values)
+{
+    ckpt_value *map = ckpt_map_new(doc);
+    for (size_t i = 0; table[i].key; i++) {
+        ckpt_value *value = setting_to_value(doc, &table[i], values->at[i]);
+        if (value)
+            ckpt_value_set(doc, map, table[i].key, value);
+    }
+    return map;
+}

@@ -1,0 +1,44 @@
+/* Tables of named settings. Ops, optimizers, schedules and hooks declare theirs this way, and so
+ * need not know where the values come from. */
+#ifndef TRAINER_BASE_SETTINGS_H
+#define TRAINER_BASE_SETTINGS_H
+
+#include <ckpt.h>
+#include <math.h>
+
+enum { MAX_SETTINGS = 24 };
+
+#define SETTING_REQUIRED NAN
+#define LARGEST_COUNT 9007199254740991.0 /* doubles hold every integer up to here */
+
+typedef enum {
+    SETTING_INT,
+    SETTING_FLOAT,
+    SETTING_PAIR, /* of floats */
+    SETTING_BOOL,
+    SETTING_FIXED, /* one of PyTorch's flags, of which only the default is implemented */
+    SETTING_HINT,  /* one of PyTorch's flags that choose how to compute, not what */
+} setting_kind;
+
+typedef struct {
+    double value, second;
+} setting_value;
+
+/* A table ends with a zeroed entry. */
+typedef struct {
+    const char *key;
+    setting_kind kind;
+    setting_value fallback;
+    double min, max;
+} setting;
+
+/* Values in the order of their table. */
+typedef struct {
+    setting_value at[MAX_SETTINGS];
+} settings;
+
+/* A setting as PyTorch would store it, or NULL for a hint. */
+ckpt_value *setting_to_value(ckpt_doc *doc, const setting *entry, setting_value value);
+ckpt_value *settings_to_map(ckpt_doc *doc, const setting *table, const settings *values);
+
+#endif

@@ -1,0 +1,145 @@
+/* Parses a config file and applies the overrides of `--set`. */
+#include "config/config.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <utf8proc.h>
+
+/* The config goes into checkpoints, and Python would refuse any other text. */
+static bool is_utf8(const char *text)
+{
+    return utf8proc_decompose((const uint8_t *)text, 0, NULL, 0, UTF8PROC_NULLTERM) >= 0;
+}
+
+static ckpt_status fail_syntax(const char *path, const char *text, const char *at, ckpt_error *err)
+{
+    int line = 1;
+    const char *start = text;
+    for (const char *c = text; c < at; c++) {
+        if (*c == '\n') {
+            line++;
+            start = c + 1;
+        }
+    }
+    return ckpt_fail(err, CKPT_INVALID,
+                     "%s: is not JSON at line %d, column %d; look for a missing or extra comma, "
+                     "quote or bracket, or a comment",
+                     path, line, (int)(at - start) + 1);
+}
+
+static ckpt_status parse(cJSON **out, const char *path, const char *text, size_t size,
+                         ckpt_error *err)
+{
+    if (strlen(text) != size || !is_utf8(text))
+        return ckpt_fail(err, CKPT_INVALID,
+                         "%s: is not UTF-8 text; give a JSON file saved as UTF-8", path);
+    const char *end = text;
+    *out = size ? cJSON_ParseWithOpts(text, &end, true) : NULL;
+    if (size && !*out)
+        return fail_syntax(path, text, end, err);
+    if (!cJSON_IsObject(*out))
+        return ckpt_fail(err, CKPT_INVALID, "%s: %s; it must hold one JSON object", path,
+                         size ? "is not an object" : "is empty");
+    return CKPT_OK;
+}
+
+/* The item that one step of a dotted key names. Objects gain it if they lack it. */
+static cJSON *descend(cJSON *parent, const char *step)
+{
+    if (cJSON_IsArray(parent)) {
+        char *end;
+        long index = strtol(step, &end, 10);
+        return end != step && !*end && index == (int)index ? cJSON_GetArrayItem(parent, (int)index)
+                                                           : NULL;
+    }
+    if (!*step || !(cJSON_IsObject(parent) || cJSON_IsNull(parent)))
+        return NULL;
+    parent->type = cJSON_Object;
+    cJSON *item = cJSON_GetObjectItemCaseSensitive(parent, step);
+    return item ? item : cJSON_AddNullToObject(parent, step);
+}
+
+/* Cuts `key` into its steps. A value that is not JSON is taken as text. */
+static bool assign(cJSON *root, char *key, const char *text)
+{
+    cJSON *parent = root, *item = root;
+    while (key && item) {
+        parent = item;
+        item = descend(parent, strsep(&key, "."));
+    }
+    if (!item)
+        return false;
+    cJSON *value = cJSON_ParseWithOpts(text, NULL, true);
+    value = value ? value : cJSON_CreateString(text);
+    if (!value)
+        return false;
+    value->string = item->string;
+    item->string = NULL;
+    return cJSON_ReplaceItemViaPointer(parent, item, value);
+}
+
+static ckpt_status apply_override(cJSON *root, const char *setting_text, ckpt_error *err)
+{
+    if (!is_utf8(setting_text))
+        return ckpt_fail(err, CKPT_INVALID, "--set %s: must be UTF-8 text", setting_text);
+    const char *equals = strchr(setting_text, '=');
+    char *key = equals ? strndup(setting_text, (size_t)(equals - setting_text)) : NULL;
+    bool done = key && assign(root, key, equals + 1);
+    free(key);
+    if (!done)
+        return ckpt_fail(err, CKPT_INVALID,
+                         "--set %s: %s; write KEY=VALUE, such as optimizer.lr=0.01", setting_text,
+                         equals ? "the config has no such place" : "no value");
+    return CKPT_OK;
+}
+
+static void drop_nulls(cJSON *parent)
+{
+    for (cJSON *item = cJSON_GetArrayItem(parent, 0), *next; item; item = next) {
+        next = item->next;
+        if (cJSON_IsNull(item) && cJSON_IsObject(parent))
+            cJSON_Delete(cJSON_DetachItemViaPointer(parent, item));
+        else
+            drop_nulls(item);
+    }
+}
+
+ckpt_status config_load(section *out, const char *path, const char *const *overrides, size_t count,
+                        ckpt_error *err)
+{
+    *out = (section){.file = path};
+    char *text;
+    size_t size;
+    if (file_read(&text, &size, path, err) != CKPT_OK)
+        return fail_advise(err, "give the path of a JSON file");
+    ckpt_status status = parse(&out->json, path, text, size, err);
+    free(text);
+    TRY(status);
+    for (size_t i = 0; i < count; i++)
+        TRY(apply_override(out->json, overrides[i], err));
+    drop_nulls(out->json);
+    return CKPT_OK;
+}
+
+ckpt_value *config_to_value(ckpt_doc *doc, const cJSON *json)
+{
+    if (cJSON_IsString(json))
+        return ckpt_string_new(doc, json->valuestring);
+    if (cJSON_IsBool(json))
+        return ckpt_bool_new(doc, cJSON_IsTrue(json));
+    if (cJSON_IsNumber(json)) {
+        double number = json->valuedouble;
+        return number == floor(number) && fabs(number) <= LARGEST_COUNT
+                   ? ckpt_int_new(doc, (int64_t)number)
+                   : ckpt_float_new(doc, number);
+    }
+    bool keyed = cJSON_IsObject(json);
+    ckpt_value *container = keyed ? ckpt_map_new(doc) : ckpt_list_new(doc);
+    for (const cJSON *item = json->child; item; item = item->next) {
+        if (keyed)
+            ckpt_value_set(doc, container, item->string, config_to_value(doc, item));
+        else
+            ckpt_value_append(doc, container, config_to_value(doc, item));
+    }
+    return container;
+}

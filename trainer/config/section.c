@@ -1,0 +1,201 @@
+/* Typed, checked access to the parts of a config. */
+#include "config/config.h"
+
+#include <string.h>
+
+static phrase path_to(const section *in, const char *key)
+{
+    return phrase_of("%s%s%s", in->path.text, *in->path.text && key ? "." : "", key ? key : "");
+}
+
+ckpt_status section_fail(const section *in, const char *key, ckpt_error *err, const char *format,
+                         ...)
+{
+    char cause[sizeof err->message];
+    FORMAT_INTO(cause, format);
+    return ckpt_fail(err, CKPT_INVALID, "%s: %s: %s", in->file, path_to(in, key).text, cause);
+}
+
+static ckpt_status fail_missing(const section *in, const char *key, ckpt_error *err)
+{
+    return section_fail(in, key, err, "is missing; add it");
+}
+
+char *section_resolve(const section *in, const char *path)
+{
+    const char *slash = strrchr(in->file, '/');
+    int folder = slash && *path != '/' ? (int)(slash + 1 - in->file) : 0;
+    char *joined;
+    return asprintf(&joined, "%.*s%s", folder, in->file, path) < 0 ? NULL : joined;
+}
+
+cJSON *section_get(const section *in, const char *key)
+{
+    return cJSON_GetObjectItemCaseSensitive(in->json, key);
+}
+
+static ckpt_status check_keys(const section *in, const setting *table,
+                              const char *const *other_keys, ckpt_error *err)
+{
+    for (const cJSON *item = in->json->child; item; item = item->next) {
+        bool known = false;
+        phrase valid = {""};
+        for (const char *const *key = other_keys; key && *key; key++) {
+            known |= strcmp(*key, item->string) == 0;
+            phrase_list(&valid, *key);
+        }
+        for (const setting *entry = table; entry && entry->key; entry++) {
+            known |= strcmp(entry->key, item->string) == 0;
+            phrase_list(&valid, entry->key);
+        }
+        if (!known)
+            return section_fail(in, item->string, err, "unknown key; use one of: %s", valid.text);
+        if (section_get(in, item->string) != item)
+            return section_fail(in, item->string, err, "is given twice; remove one");
+    }
+    return CKPT_OK;
+}
+
+static bool in_range(double *out, const cJSON *item, const setting *entry)
+{
+    *out = cJSON_GetNumberValue(item); /* NaN if it is no number */
+    return *out >= entry->min && *out <= entry->max && isfinite(*out);
+}
+
+static bool parse_setting(setting_value *out, const cJSON *item, const setting *entry)
+{
+    switch (entry->kind) {
+    case SETTING_INT:
+        return in_range(&out->value, item, entry) && out->value == floor(out->value);
+    case SETTING_FLOAT:
+        return in_range(&out->value, item, entry);
+    case SETTING_PAIR:
+        return cJSON_IsArray(item) && cJSON_GetArraySize(item) == 2 &&
+               in_range(&out->value, item->child, entry) &&
+               in_range(&out->second, item->child->next, entry);
+    default:
+        out->value = cJSON_IsTrue(item);
+        return cJSON_IsBool(item) &&
+               (entry->kind != SETTING_FIXED || out->value == entry->fallback.value);
+    }
+}
+
+static phrase expectation(const setting *entry)
+{
+    phrase range = entry->max >= LARGEST_COUNT
+                       ? phrase_of("from %.16g up", entry->min)
+                       : phrase_of("from %.16g to %.16g", entry->min, entry->max);
+    switch (entry->kind) {
+    case SETTING_INT:
+        return phrase_of("a whole number %s", range.text);
+    case SETTING_FLOAT:
+        return isinf(entry->min) ? phrase_of("a number") : phrase_of("a number %s", range.text);
+    case SETTING_PAIR:
+        return phrase_of("a list of two numbers %s", range.text);
+    case SETTING_FIXED:
+        return phrase_of("%s, as the opposite is not implemented",
+                         entry->fallback.value != 0 ? "true" : "false");
+    default:
+        return phrase_of("true or false");
+    }
+}
+
+static bool record_default(const section *in, const setting *entry)
+{
+    const double pair[] = {entry->fallback.value, entry->fallback.second};
+    switch (entry->kind) {
+    case SETTING_INT:
+    case SETTING_FLOAT:
+        return cJSON_AddNumberToObject(in->json, entry->key, pair[0]);
+    case SETTING_PAIR:
+        return cJSON_AddItemToObject(in->json, entry->key, cJSON_CreateDoubleArray(pair, 2));
+    case SETTING_HINT:
+        return true;
+    default:
+        return cJSON_AddBoolToObject(in->json, entry->key, pair[0] != 0);
+    }
+}
+
+ckpt_status section_read(settings *out, const section *in, const setting *table,
+                         const char *const *other_keys, ckpt_error *err)
+{
+    TRY(check_keys(in, table, other_keys, err));
+    for (size_t i = 0; table && table[i].key; i++) {
+        const setting *entry = &table[i];
+        const cJSON *item = section_get(in, entry->key);
+        out->at[i] = entry->fallback;
+        if (item && !parse_setting(&out->at[i], item, entry))
+            return section_fail(in, entry->key, err, "must be %s", expectation(entry).text);
+        if (!item && isnan(entry->fallback.value))
+            return fail_missing(in, entry->key, err);
+        if (!item && !record_default(in, entry))
+            return fail_memory(err);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status enter(section *out, const section *in, const char *key, cJSON *item, bool list,
+                         ckpt_error *err)
+{
+    *out = (section){item, in->file, path_to(in, key)};
+    if (item && !(list ? cJSON_IsArray(item) : cJSON_IsObject(item)))
+        return section_fail(in, key, err, "must be %s",
+                            list ? "a list: [...]" : "an object: {...}");
+    return CKPT_OK;
+}
+
+static ckpt_status open_child(section *out, const section *in, const char *key, section_need need,
+                              bool list, ckpt_error *err)
+{
+    cJSON *item = section_get(in, key);
+    if (!item && need == SECTION_IMPLIED) {
+        item =
+            list ? cJSON_AddArrayToObject(in->json, key) : cJSON_AddObjectToObject(in->json, key);
+        if (!item)
+            return fail_memory(err);
+    }
+    TRY(enter(out, in, key, item, list, err));
+    return item || need == SECTION_OPTIONAL ? CKPT_OK : fail_missing(in, key, err);
+}
+
+ckpt_status section_object(section *out, const section *in, const char *key, section_need need,
+                           ckpt_error *err)
+{
+    return open_child(out, in, key, need, false, err);
+}
+
+ckpt_status section_list(section *out, const section *in, const char *key, section_need need,
+                         ckpt_error *err)
+{
+    return open_child(out, in, key, need, true, err);
+}
+
+ckpt_status section_item(section *out, const section *list, cJSON *item, int index, ckpt_error *err)
+{
+    return enter(out, list, phrase_of("%d", index).text, item, false, err);
+}
+
+ckpt_status section_text(const char **out, const section *in, const char *key, const char *fallback,
+                         ckpt_error *err)
+{
+    const cJSON *item = section_get(in, key);
+    *out = item ? cJSON_GetStringValue(item) : fallback;
+    if (*out)
+        return CKPT_OK;
+    return item ? section_fail(in, key, err, "must be text in quotes") : fail_missing(in, key, err);
+}
+
+ckpt_status section_choose(size_t *out, const section *in, const char *key,
+                           const char *(*name_at)(size_t index), ckpt_error *err)
+{
+    const char *chosen;
+    TRY(section_text(&chosen, in, key, "", err));
+    phrase valid = {""};
+    for (*out = 0; name_at(*out); ++*out) {
+        if (strcmp(name_at(*out), chosen) == 0)
+            return CKPT_OK;
+        phrase_list(&valid, name_at(*out));
+    }
+    phrase cause = *chosen ? phrase_of("\"%s\" is unknown", chosen) : phrase_of("is missing");
+    return section_fail(in, key, err, "%s; use one of: %s", cause.text, valid.text);
+}

@@ -1,0 +1,226 @@
+/* The CPU backend: its memory, and the running of kernels on oneDNN's OpenMP threads. */
+#include "cpu/cpu.h"
+
+#include <dnnl_debug.h>
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
+
+enum {
+    HUGE_PAGE = 2 << 20,
+    ELEMENTS_PER_THREAD = 8192, /* below this, waking a thread costs more than it saves */
+    UNITS_PER_LINE = 16,        /* threads do not share the cache lines that they write */
+};
+
+static int64_t output_elements(const kernel *job)
+{
+    return shape_count(&job->outputs[0].shape);
+}
+
+static int64_t input_rows(const kernel *job)
+{
+    return tensor_rows(&job->inputs[0]);
+}
+
+/* A kernel is a primitive, or a loop over some number of units. */
+static const struct {
+    const cpu_mapping *mapping;
+    cpu_loop *loop;
+    int64_t (*units)(const kernel *job);
+} methods[KERNEL_KIND_COUNT] = {
+    [KERNEL_FILL] = {NULL, cpu_fill, output_elements},
+    [KERNEL_WIDEN] = {NULL, cpu_widen, output_elements},
+    [KERNEL_POINTWISE] = {NULL, cpu_pointwise, output_elements},
+    [KERNEL_MATMUL] = {&cpu_matmul, NULL, NULL},
+    [KERNEL_SUM_ROWS] = {NULL, cpu_sum_rows, output_elements},
+    [KERNEL_SOFTMAX_LOSS] = {NULL, cpu_softmax_loss, input_rows},
+    [KERNEL_SOFTMAX_LOSS_GRADIENT] = {NULL, cpu_softmax_loss_gradient, input_rows},
+    [KERNEL_UPDATE] = {NULL, cpu_update, output_elements},
+};
+
+struct executable {
+    const kernel *kernels;
+    size_t count;
+    cpu_primitive primitives[]; /* one for each kernel; zeroed for loops */
+};
+
+static const char out_of_memory[] = "out of memory";
+
+static backend_failure failure_of(dnnl_status_t status)
+{
+    return status == dnnl_success ? NULL : dnnl_status2str(status);
+}
+
+/* The moments of a weight without gradient decay into denormals, which many x86 cores handle a
+ * hundred times slower. Makes this thread treat them as zero, and returns its former mode. */
+static unsigned flush_denormals(void)
+{
+#ifdef __x86_64__
+    unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON);
+    return mode;
+#else
+    return 0;
+#endif
+}
+
+static void restore_denormals(unsigned mode)
+{
+#ifdef __x86_64__
+    _mm_setcsr(mode);
+#else
+    (void)mode;
+#endif
+}
+
+static void cpu_close(device *cpu)
+{
+    dnnl_stream_destroy(cpu->stream);
+    dnnl_engine_destroy(cpu->engine);
+    free(cpu->block);
+    free(cpu);
+}
+
+static backend_failure cpu_open(device **out)
+{
+    device *cpu = calloc(1, sizeof *cpu);
+    if (!cpu)
+        return out_of_memory;
+    dnnl_status_t status = dnnl_engine_create(&cpu->engine, dnnl_cpu, 0);
+    if (!status)
+        status = dnnl_stream_create(&cpu->stream, cpu->engine, dnnl_stream_default_flags);
+    if (status) {
+        cpu_close(cpu);
+        return failure_of(status);
+    }
+    /* Workers keep the mode for good, and any started during a run inherit it. */
+    unsigned mode = flush_denormals();
+#pragma omp parallel
+    flush_denormals();
+    restore_denormals(mode);
+    *out = cpu;
+    return NULL;
+}
+
+static bool cpu_supports_precision(const device *cpu, precision wanted)
+{
+    (void)cpu;
+    return wanted == PRECISION_FP32;
+}
+
+static bool cpu_supports_kernel(const device *cpu, const kernel *job)
+{
+    (void)cpu;
+    const cpu_mapping *mapping = methods[job->kind].mapping;
+    return !mapping || mapping->supports(job);
+}
+
+static backend_failure cpu_workspace_size(size_t *out, device *cpu, const kernel *job)
+{
+    const cpu_mapping *mapping = methods[job->kind].mapping;
+    *out = 0;
+    return mapping ? failure_of(cpu_primitive_workspace(out, cpu, mapping, job)) : NULL;
+}
+
+static backend_failure cpu_reserve(device *cpu, size_t size)
+{
+    size = align_up(size, HUGE_PAGE);
+    cpu->block = aligned_alloc(HUGE_PAGE, size);
+    if (!cpu->block)
+        return out_of_memory;
+    madvise(cpu->block, size, MADV_HUGEPAGE); /* only advice: small pages work too */
+    return NULL;
+}
+
+static backend_failure cpu_write(device *cpu, size_t offset, const void *host, size_t size)
+{
+    memcpy(cpu->block + offset, host, size);
+    return NULL;
+}
+
+static backend_failure cpu_read(void *host, device *cpu, size_t offset, size_t size)
+{
+    memcpy(host, cpu->block + offset, size);
+    return NULL;
+}
+
+static void cpu_release(executable *compiled)
+{
+    for (size_t i = 0; i < compiled->count; i++)
+        cpu_primitive_destroy(&compiled->primitives[i]);
+    free(compiled);
+}
+
+static backend_failure cpu_compile(executable **out, device *cpu, const kernel *kernels,
+                                   size_t count)
+{
+    executable *compiled = calloc(1, sizeof *compiled + count * sizeof *compiled->primitives);
+    if (!compiled)
+        return out_of_memory;
+    compiled->kernels = kernels;
+    compiled->count = count;
+    dnnl_status_t status = dnnl_success;
+    for (size_t i = 0; i < count && !status; i++) {
+        const cpu_mapping *mapping = methods[kernels[i].kind].mapping;
+        if (mapping)
+            status = cpu_primitive_create(&compiled->primitives[i], cpu, mapping, &kernels[i]);
+    }
+    if (status)
+        cpu_release(compiled);
+    else
+        *out = compiled;
+    return failure_of(status);
+}
+
+static void run_loop(const device *cpu, const kernel *job)
+{
+    cpu_loop *loop = methods[job->kind].loop;
+    int64_t units = methods[job->kind].units(job);
+    if (shape_count(&job->inputs[0].shape) < 2 * ELEMENTS_PER_THREAD) {
+        loop(cpu, job, 0, units);
+        return;
+    }
+#pragma omp parallel
+    {
+        int64_t threads = omp_get_num_threads();
+        int64_t share = (int64_t)align_up((units + threads - 1) / threads, UNITS_PER_LINE);
+        int64_t first = share * omp_get_thread_num();
+        if (first < units)
+            loop(cpu, job, first, first + share < units ? first + share : units);
+    }
+}
+
+static backend_failure cpu_run(device *cpu, executable *compiled)
+{
+    unsigned mode = flush_denormals();
+    dnnl_status_t status = dnnl_success;
+    for (size_t i = 0; i < compiled->count && !status; i++) {
+        const cpu_primitive *primitive = &compiled->primitives[i];
+        if (primitive->handle)
+            status = dnnl_primitive_execute(primitive->handle, cpu->stream,
+                                            primitive->argument_count, primitive->arguments);
+        else
+            run_loop(cpu, &compiled->kernels[i]);
+    }
+    restore_denormals(mode);
+    return failure_of(status);
+}
+
+const backend cpu_backend = {
+    .name = "cpu",
+    .open = cpu_open,
+    .close = cpu_close,
+    .supports_precision = cpu_supports_precision,
+    .supports_kernel = cpu_supports_kernel,
+    .workspace_size = cpu_workspace_size,
+    .reserve = cpu_reserve,
+    .write = cpu_write,
+    .read = cpu_read,
+    .compile = cpu_compile,
+    .run = cpu_run,
+    .release = cpu_release,
+};

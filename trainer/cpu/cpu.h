@@ -1,0 +1,66 @@
+/* The CPU backend's table, and what its files share. */
+#ifndef TRAINER_CPU_CPU_H
+#define TRAINER_CPU_CPU_H
+
+#include "backend/backend.h"
+
+#include <dnnl.h>
+
+extern const backend cpu_backend;
+
+struct device {
+    dnnl_engine_t engine;
+    dnnl_stream_t stream;
+    char *block;
+};
+
+static inline void *cpu_address(const device *cpu, const tensor *of)
+{
+    return of->type == ELEMENT_NONE ? NULL : cpu->block + of->offset;
+}
+
+/* ---- Our own loops --------------------------------------------------------------------------- */
+
+/* Compiles a function for each vector width and picks one when the program starts. The loops never
+ * reorder sums or fuse multiplies, so all widths give the same bits. */
+#if defined(__x86_64__) && !defined(__clang__)
+#define CPU_VECTOR_LOOP __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define CPU_VECTOR_LOOP
+#endif
+
+/* Does units `first` to `end` - 1 of a kernel. Units are independent, so the result does not depend
+ * on how threads share them. */
+typedef void cpu_loop(const device *cpu, const kernel *job, int64_t first, int64_t end);
+
+cpu_loop cpu_fill, cpu_widen, cpu_pointwise, cpu_update; /* units are elements */
+cpu_loop cpu_sum_rows;                                   /* units are columns */
+cpu_loop cpu_softmax_loss, cpu_softmax_loss_gradient;    /* units are rows */
+
+/* ---- oneDNN's primitives --------------------------------------------------------------------- */
+
+enum { MAX_PRIMITIVE_ARGUMENTS = 5 };
+
+typedef struct {
+    dnnl_primitive_t handle;
+    dnnl_exec_arg_t arguments[MAX_PRIMITIVE_ARGUMENTS];
+    int argument_count;
+} cpu_primitive;
+
+/* How a kind of kernel maps to a primitive. */
+typedef struct {
+    bool (*supports)(const kernel *job);
+    dnnl_status_t (*describe)(dnnl_primitive_desc_t *out, const device *cpu, const kernel *job);
+    int inputs[MAX_KERNEL_INPUTS], outputs[MAX_KERNEL_OUTPUTS]; /* each operand's DNNL_ARG */
+} cpu_mapping;
+
+extern const cpu_mapping cpu_matmul;
+
+dnnl_status_t cpu_primitive_workspace(size_t *out, const device *cpu, const cpu_mapping *mapping,
+                                      const kernel *job);
+/* `out` starts zeroed, and must be destroyed even after a failure. */
+dnnl_status_t cpu_primitive_create(cpu_primitive *out, const device *cpu,
+                                   const cpu_mapping *mapping, const kernel *job);
+void cpu_primitive_destroy(cpu_primitive *primitive);
+
+#endif

@@ -1,0 +1,65 @@
+/* torch.nn.Linear: x Wᵀ + b over the last dimension. */
+#include "ops/op.h"
+
+#include <inttypes.h>
+
+enum { IN_FEATURES, OUT_FEATURES, HAS_BIAS };
+enum { INPUT, WEIGHT, BIAS };
+enum { MAX_FEATURES = 1 << 24 };
+
+static const setting table[] = {
+    [IN_FEATURES] = {"in_features", SETTING_INT, {SETTING_REQUIRED, 0}, 1, MAX_FEATURES},
+    [OUT_FEATURES] = {"out_features", SETTING_INT, {SETTING_REQUIRED, 0}, 1, MAX_FEATURES},
+    [HAS_BIAS] = {"bias", SETTING_BOOL, {true, 0}, 0, 1},
+    {0},
+};
+
+static int parameters(op_parameter *out, const settings *values)
+{
+    int64_t before = (int64_t)values->at[IN_FEATURES].value;
+    int64_t after = (int64_t)values->at[OUT_FEATURES].value;
+    float bound = (float)(1 / sqrt((double)before));
+    out[0] = (op_parameter){"weight", {2, {after, before}}, bound};
+    out[1] = (op_parameter){"bias", {1, {after}}, bound};
+    return values->at[HAS_BIAS].value != 0 ? 2 : 1;
+}
+
+static ckpt_status forward(op_call *call, ckpt_error *err)
+{
+    const tensor *in = call->inputs;
+    shape result = in[INPUT].shape;
+    if (result.rank == 0 || tensor_columns(&in[INPUT]) != tensor_columns(&in[WEIGHT]))
+        return ckpt_fail(err, CKPT_INVALID,
+                         "in_features is %" PRId64 " but the input has shape %s; they must agree",
+                         tensor_columns(&in[WEIGHT]), shape_phrase(&result).text);
+    result.sizes[result.rank - 1] = tensor_rows(&in[WEIGHT]);
+    kernel product = {
+        .kind = KERNEL_MATMUL,
+        .inputs = {in[INPUT], in[WEIGHT], in[BIAS]},
+        .transpose = {false, true},
+    };
+    call->result->value = program_compute(call->program, product, result);
+    return CKPT_OK;
+}
+
+static void backward(tensor *gradients, const op_call *call)
+{
+    const tensor *in = call->inputs, upstream = call->result->gradient;
+    const kernel jobs[] = {
+        [INPUT] = {.kind = KERNEL_MATMUL, .inputs = {upstream, in[WEIGHT]}},
+        [WEIGHT] = {.kind = KERNEL_MATMUL, .inputs = {upstream, in[INPUT]}, .transpose = {true}},
+        [BIAS] = {.kind = KERNEL_SUM_ROWS, .inputs = {upstream}, .scale = 1},
+    };
+    for (int i = BIAS; i >= INPUT; i--)
+        if (call->needs_gradient[i])
+            gradients[i] = program_compute(call->program, jobs[i], in[i].shape);
+}
+
+const op op_linear = {
+    .name = "linear",
+    .input_count = 1,
+    .settings = table,
+    .parameters = parameters,
+    .forward = forward,
+    .backward = backward,
+};

@@ -1,0 +1,126 @@
+/* Decides where a run starts, so that no earlier work is overwritten or silently passed over. */
+#include "hooks/hook.h"
+#include "run/checkpoint.h"
+
+#include <inttypes.h>
+#include <sys/stat.h>
+
+static bool same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static ckpt_status load_file(trainer *run, const char *path, ckpt_error *err)
+{
+    TRY(checkpoint_load(run, path, err));
+    snprintf(run->resumed_from.text, sizeof run->resumed_from.text, "%s", path);
+    return CKPT_OK;
+}
+
+/* Passes over damaged saves only, and counts them. A sound save that does not fit is an error. */
+static ckpt_status load_newest(size_t *damaged, trainer *run, const folder *from, ckpt_error *err)
+{
+    for (*damaged = 0; *damaged < from->save_count; ++*damaged) {
+        ckpt_status status =
+            load_file(run, folder_save_path(from, from->saves[*damaged]).text, err);
+        if (status != CKPT_DAMAGED && status != CKPT_TRUNCATED && status != CKPT_FOREIGN)
+            return status;
+        trainer_note(run, "warning: skipping a damaged save: %s", err->message);
+    }
+    return ckpt_fail(err, CKPT_DAMAGED,
+                     "%s: holds no good save; restore one, or start a new run in another folder",
+                     from->path);
+}
+
+static ckpt_status start_afresh(trainer *run, ckpt_error *err)
+{
+    TRY(folder_claim(&run->folder, err));
+    if (run->folder.save_count || log_has_lines(&run->folder))
+        return ckpt_fail(
+            err, CKPT_EXISTS,
+            "%s: already holds a run; continue it with --resume or choose another --out",
+            run->folder.path);
+    return CKPT_OK;
+}
+
+static ckpt_status resume_own_folder(trainer *run, ckpt_error *err)
+{
+    folder *own = &run->folder;
+    TRY(folder_claim(own, err));
+    if (!own->save_count) {
+        trainer_note(run, "%s has no save yet; starting from step 0", own->path);
+        return CKPT_OK;
+    }
+    size_t damaged;
+    TRY(load_newest(&damaged, run, own, err));
+    for (size_t i = 0; i < damaged; i++) {
+        TRY(folder_set_aside(own, own->saves[i], err));
+        trainer_note(run, "kept the damaged %s as a .bak file",
+                     folder_save_path(own, own->saves[i]).text);
+    }
+    run->saved_step = own->saves[damaged];
+    return CKPT_OK;
+}
+
+static ckpt_status load_path(trainer *run, const char *path, ckpt_error *err)
+{
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISDIR(info.st_mode))
+        return load_file(run, path, err);
+    folder other = {.path = path};
+    size_t damaged;
+    ckpt_status status = folder_list(&other, err);
+    if (status == CKPT_OK)
+        status = load_newest(&damaged, run, &other, err);
+    folder_close(&other);
+    return status;
+}
+
+/* A folder holds one history, so one with saves can only go on from its newest. */
+static ckpt_status resume_path(trainer *run, const char *path, ckpt_error *err)
+{
+    folder *own = &run->folder;
+    TRY(load_path(run, path, err));
+    TRY(folder_claim(own, err));
+    if (!own->save_count)
+        return CKPT_OK;
+    if (!same_file(run->resumed_from.text, folder_save_path(own, own->saves[0]).text))
+        return ckpt_fail(err, CKPT_EXISTS,
+                         "%s: already holds a run, saved at step %" PRId64
+                         "; continue that with a bare --resume, or choose another --out for %s",
+                         own->path, own->saves[0], path);
+    run->saved_step = own->saves[0];
+    return CKPT_OK;
+}
+
+/* A change is logged under the first step that it affects, so it is cut off with that step. */
+static ckpt_status announce_changes(trainer *run, const cJSON *changes, ckpt_error *err)
+{
+    for (const cJSON *change = changes ? changes->child : NULL; change; change = change->next) {
+        trainer_note(run, "the config changed: %s was %s and is now %s",
+                     cJSON_GetStringValue(cJSON_GetObjectItem(change, "key")),
+                     cJSON_GetStringValue(cJSON_GetObjectItem(change, "from")),
+                     cJSON_GetStringValue(cJSON_GetObjectItem(change, "to")));
+        TRY(log_event(&run->folder, run->step + 1, "config_change", change, err));
+    }
+    return CKPT_OK;
+}
+
+ckpt_status trainer_begin(trainer *run, ckpt_error *err)
+{
+    const char *path = run->options.resume_path;
+    if (!run->options.resume)
+        TRY(start_afresh(run, err));
+    else if (!path || same_file(path, run->folder.path))
+        TRY(resume_own_folder(run, err));
+    else
+        TRY(resume_path(run, path, err));
+    if (*run->resumed_from.text)
+        trainer_note(run, "resumed %s at step %" PRId64, run->resumed_from.text, run->step);
+    TRY(log_open(&run->folder, run->step, err));
+    TRY(announce_changes(run, run->changes, err));
+    TRY(hooks_rehearse(run, err));
+    return checkpoint_rehearse(run, err);
+}

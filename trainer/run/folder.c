@@ -1,0 +1,113 @@
+/* Creates, locks and lists a run's folder. */
+#include "run/folder.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define SAVE_PREFIX "step_"
+
+enum { LONGEST_NAME = 64 }; /* of the files that a run makes */
+
+static phrase save_name(int64_t step)
+{
+    return phrase_of(SAVE_PREFIX "%" PRId64 ".pth", step);
+}
+
+file_path folder_file(const folder *run, const char *name)
+{
+    file_path path;
+    size_t length = strlen(run->path);
+    bool separated = length && run->path[length - 1] == '/';
+    snprintf(path.text, sizeof path.text, "%s%s%s", run->path, separated ? "" : "/", name);
+    return path;
+}
+
+file_path folder_save_path(const folder *run, int64_t step)
+{
+    return folder_file(run, save_name(step).text);
+}
+
+/* The step of a save, or -1 for any other name, such as that of a backup or a temporary file. */
+static int64_t step_of(const char *name)
+{
+    if (strncmp(name, SAVE_PREFIX, strlen(SAVE_PREFIX)) != 0)
+        return -1;
+    int64_t step = strtoll(name + strlen(SAVE_PREFIX), NULL, 10);
+    return strcmp(name, save_name(step).text) == 0 ? step : -1;
+}
+
+static int is_save(const struct dirent *entry)
+{
+    return step_of(entry->d_name) >= 0;
+}
+
+ckpt_status folder_list(folder *run, ckpt_error *err)
+{
+    struct dirent **entries;
+    int count = scandir(run->path, &entries, is_save, versionsort);
+    if (count < 0)
+        return fail_system(err, run->path, "list it");
+    run->saves = calloc((size_t)count + 1, sizeof *run->saves);
+    while (count-- > 0) {
+        if (run->saves)
+            run->saves[run->save_count++] = step_of(entries[count]->d_name);
+        free(entries[count]);
+    }
+    free(entries);
+    return run->saves ? CKPT_OK : fail_memory(err);
+}
+
+/* Like mkdir -p. */
+static bool make_folders(const folder *run)
+{
+    if (strlen(run->path) >= sizeof(file_path) - LONGEST_NAME) {
+        errno = ENAMETOOLONG;
+        return false;
+    }
+    file_path path = folder_file(run, "");
+    for (char *slash = path.text; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (mkdir(path.text, 0777) != 0 && errno != EEXIST)
+            return false;
+        *slash = '/';
+    }
+    return true;
+}
+
+ckpt_status folder_claim(folder *run, ckpt_error *err)
+{
+    run->lock = make_folders(run) ? opendir(run->path) : NULL;
+    if (!run->lock) {
+        fail_system(err, run->path, "use it as the run's folder");
+        return fail_advise(err, "choose another --out");
+    }
+    /* Some network file systems have no locks. That is no reason not to train. */
+    if (flock(dirfd(run->lock), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        return ckpt_fail(err, CKPT_EXISTS,
+                         "%s: another run is using it; stop that one or choose another --out",
+                         run->path);
+    return folder_list(run, err);
+}
+
+void folder_close(folder *run)
+{
+    if (run->log)
+        fclose(run->log);
+    if (run->lock)
+        closedir(run->lock);
+    free(run->saves);
+}
+
+ckpt_status folder_set_aside(const folder *run, int64_t step, ckpt_error *err)
+{
+    file_path from = folder_save_path(run, step);
+    file_path to = folder_file(run, phrase_of("%s.bak", save_name(step).text).text);
+    for (int number = 1; access(to.text, F_OK) == 0; number++)
+        to = folder_file(run, phrase_of("%s.bak.%d", save_name(step).text, number).text);
+    return rename(from.text, to.text) == 0 ? CKPT_OK : fail_system(err, from.text, "rename it");
+}

@@ -1,0 +1,45 @@
+/* A run's folder: its saves, named step_N.pth, and its log. */
+#ifndef TRAINER_RUN_FOLDER_H
+#define TRAINER_RUN_FOLDER_H
+
+#include "base/base.h"
+
+#include <cJSON.h>
+#include <dirent.h>
+#include <limits.h>
+
+typedef struct {
+    char text[PATH_MAX];
+} file_path;
+
+/* Starts zeroed, apart from its path. */
+typedef struct {
+    const char *path;
+    DIR *lock;
+    int64_t *saves; /* their steps when it was listed, newest first */
+    size_t save_count;
+    FILE *log;
+} folder;
+
+/* Creates the folder if need be, locks it against other runs, and lists it. */
+ckpt_status folder_claim(folder *run, ckpt_error *err);
+ckpt_status folder_list(folder *run, ckpt_error *err);
+void folder_close(folder *run);
+
+file_path folder_file(const folder *run, const char *name);
+file_path folder_save_path(const folder *run, int64_t step);
+/* Renames a save so that it is kept but no longer found. */
+ckpt_status folder_set_aside(const folder *run, int64_t step, ckpt_error *err);
+
+bool log_has_lines(const folder *run);
+/* Opens the log for appending, after cutting off what a killed run wrote beyond `step`. */
+ckpt_status log_open(folder *run, int64_t step, ckpt_error *err);
+/* Adds {"step": N, fields}. Nothing is allocated. */
+ckpt_status log_write(folder *run, int64_t step, const char *fields, ckpt_error *err);
+/* Adds {"step": N, key: value}. */
+ckpt_status log_event(folder *run, int64_t step, const char *key, const cJSON *value,
+                      ckpt_error *err);
+/* Makes the lines so far survive a power cut. */
+ckpt_status log_sync(folder *run, ckpt_error *err);
+
+#endif

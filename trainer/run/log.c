@@ -1,0 +1,81 @@
+/* log.jsonl: a JSON object on each line, each beginning with its step, in order. */
+#include "run/folder.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define LINE_START "{\"step\":"
+
+static file_path log_path(const folder *run)
+{
+    return folder_file(run, "log.jsonl");
+}
+
+static ckpt_status check_written(const folder *run, bool written, ckpt_error *err)
+{
+    if (written)
+        return CKPT_OK;
+    fail_system(err, log_path(run).text, "write it");
+    return fail_advise(err, "mend that, then continue with --resume");
+}
+
+bool log_has_lines(const folder *run)
+{
+    struct stat info;
+    return stat(log_path(run).text, &info) == 0 && info.st_size > 0;
+}
+
+/* The length of the whole lines up to and including those of `step`. */
+static off_t length_through(FILE *log, int64_t step)
+{
+    char *line = NULL;
+    size_t capacity = 0;
+    off_t total = 0;
+    for (ssize_t length; (length = getline(&line, &capacity, log)) > 0; total += length) {
+        bool ours = strncmp(line, LINE_START, strlen(LINE_START)) == 0;
+        if (line[length - 1] != '\n' ||
+            (ours && strtoll(line + strlen(LINE_START), NULL, 10) > step))
+            break;
+    }
+    free(line);
+    return total;
+}
+
+ckpt_status log_open(folder *run, int64_t step, ckpt_error *err)
+{
+    run->log = fopen(log_path(run).text, "a+e");
+    if (!run->log)
+        return check_written(run, false, err);
+    off_t length = length_through(run->log, step);
+    return check_written(run,
+                         !ferror(run->log) && ftruncate(fileno(run->log), length) == 0 &&
+                             fseek(run->log, 0, SEEK_END) == 0,
+                         err);
+}
+
+ckpt_status log_write(folder *run, int64_t step, const char *fields, ckpt_error *err)
+{
+    fprintf(run->log, LINE_START "%" PRId64 ",%s}\n", step, fields);
+    return check_written(run, fflush(run->log) == 0 && !ferror(run->log), err);
+}
+
+ckpt_status log_event(folder *run, int64_t step, const char *key, const cJSON *value,
+                      ckpt_error *err)
+{
+    char *json = cJSON_PrintUnformatted(value), *fields = NULL;
+    bool made = json && asprintf(&fields, "\"%s\":%s", key, json) >= 0;
+    free(json);
+    if (!made)
+        return fail_memory(err);
+    ckpt_status status = log_write(run, step, fields, err);
+    free(fields);
+    return status;
+}
+
+ckpt_status log_sync(folder *run, ckpt_error *err)
+{
+    return check_written(run, fdatasync(fileno(run->log)) == 0, err);
+}

@@ -1,0 +1,45 @@
+/* A device and its block of memory: first the training state, then scratch that all programs share.
+ *
+ * Add state and programs, then call machine_start, and only then copy or run. */
+#ifndef TRAINER_RUN_MACHINE_H
+#define TRAINER_RUN_MACHINE_H
+
+#include "graph/program.h"
+
+typedef struct {
+    const backend *backend;
+    device *device;
+    size_t state_size;
+    char *snapshot; /* the host's copy of the state, as of the last download or upload */
+    program **programs;
+    size_t program_count;
+} machine;
+
+/* Fails unless the device exists and has the precision. `out` starts zeroed. */
+ckpt_status machine_open(machine *out, const char *device_name, const char *precision_name,
+                         ckpt_error *err);
+void machine_close(machine *on);
+
+/* Floats that last from step to step. They start as zeros in the snapshot. */
+tensor machine_add_state(machine *on, shape of);
+/* An empty program, which the machine owns. */
+ckpt_status machine_add_program(program **out, machine *on, const graph *model, ckpt_error *err);
+/* Fuses, plans and compiles every program, and allocates the block and the snapshot. */
+ckpt_status machine_start(machine *on, ckpt_error *err);
+
+ckpt_status machine_run(machine *on, const program *code, ckpt_error *err);
+/* `code` is the tensor's program, and may be NULL for state. */
+ckpt_status machine_write(machine *on, const program *code, const tensor *to, const void *host,
+                          ckpt_error *err);
+ckpt_status machine_read(void *host, machine *on, const program *code, const tensor *from,
+                         ckpt_error *err);
+
+ckpt_status machine_upload(machine *on, ckpt_error *err);
+ckpt_status machine_download(machine *on, ckpt_error *err);
+
+static inline float *machine_snapshot(const machine *on, const tensor *state)
+{
+    return (float *)(on->snapshot + state->offset);
+}
+
+#endif
