@@ -1,0 +1,53 @@
+"""The `train` fixture: `ckpt train` on a tiny config and data set in a temporary folder."""
+
+import json
+import subprocess
+import time
+
+import pytest
+
+import tiny_run
+
+
+class Train:
+    def __init__(self, ckpt, folder):
+        self.ckpt, self.folder = ckpt, folder
+        self.config, self.out = folder / "tiny.json", folder / "out"
+        tiny_run.write_data(folder)
+        self.config.write_text(json.dumps(tiny_run.config(), indent=2))
+
+    def words(self, args, out):
+        return ["train", self.config, "--out", out or self.out, *args]
+
+    def __call__(self, *args, out=None, **options):
+        """A run that must succeed."""
+        result = self.ckpt(*self.words(args, out), **options)
+        assert result.returncode == 0, result.stderr
+        return result
+
+    def refuse(self, *args, out=None):
+        """The one line of a run that must exit 2 and leave its folder as it was."""
+        out = out or self.out
+        before = out.is_dir() and tiny_run.contents(out)
+        result = self.ckpt(*self.words(args, out))
+        assert (result.returncode, result.stdout) == (2, ""), result.stderr
+        assert result.stderr.startswith("ckpt train: ") and result.stderr.count("\n") == 1
+        assert (out.is_dir() and tiny_run.contents(out)) == before
+        return result.stderr
+
+    def start(self, *args, until_step):
+        """A running process whose log has reached a step."""
+        command = [str(word) for word in (self.ckpt.path, *self.words(args, None))]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        log = self.out / "log.jsonl"
+        while not (log.exists() and f'"step":{until_step},' in log.read_text()):
+            assert process.poll() is None
+            time.sleep(0.002)
+        return process
+
+
+@pytest.fixture
+def train(ckpt, tmp_path, monkeypatch):
+    # Idle threads that spin would starve the other tests of a busy machine.
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    return Train(ckpt, tmp_path)

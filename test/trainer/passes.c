@@ -1,0 +1,111 @@
+/* Fusion, the memory plan and the CPU's handling of denormals, on hand-made programs. */
+#include "maths/random.h"
+#include "run/machine.h"
+#include "suites.h"
+
+#include <float.h>
+
+static ckpt_error err;
+static const graph no_model = {.count = 1};
+static const shape square = {2, {16, 16}};
+static machine on;
+static program *code;
+
+static void open_machine(void)
+{
+    on = (machine){0};
+    ASSERT_OK(machine_open(&on, "cpu", "fp32", &err));
+    ASSERT_OK(machine_add_program(&code, &on, &no_model, &err));
+}
+
+static void close_machine(void)
+{
+    machine_close(&on);
+}
+
+static tensor fill(float value, shape of)
+{
+    return program_compute(code, (kernel){.kind = KERNEL_FILL, .shift = value}, of);
+}
+
+enum { UNREAD, READ_LATER, READ_BY_HOST };
+
+START_TEST(fuses_an_activation_only_if_nothing_else_reads_its_input)
+{
+    tensor x = fill(1, square);
+    tensor y = program_compute(code, (kernel){.kind = KERNEL_MATMUL, .inputs = {x, x}}, square);
+    program_pointwise(code, POINTWISE_RELU, &y, NULL);
+    program_pointwise(code, POINTWISE_ADD, &x, _i == READ_LATER ? &y : &x);
+    if (_i == READ_BY_HOST)
+        program_expose(code, &y);
+    program_fuse(code, on.backend, on.device);
+    ck_assert_uint_eq(code->kernel_count, _i == UNREAD ? 3 : 4);
+}
+
+START_TEST(a_chain_needs_two_buffers)
+{
+    tensor x = fill(1, square);
+    for (int i = 0; i < 20; i++)
+        x = program_pointwise(code, POINTWISE_RELU, &x, NULL);
+    size_t end;
+    ASSERT_OK(program_plan(&end, code, 128, &err));
+    ck_assert_uint_eq(end, 128 + 2 * tensor_size(&x));
+}
+
+/* Kernel n writes tensor n and reads an earlier one, both at random. */
+START_TEST(live_buffers_never_overlap)
+{
+    enum { COUNT = 60 };
+    tensor made[COUNT];
+    int last_read[COUNT] = {0};
+    for (int n = 0; n < COUNT; n++) {
+        uint64_t bits = random_bits(_i, n);
+        kernel job = {.kind = KERNEL_FILL};
+        if (n > 0) {
+            job.inputs[0] = made[bits % n];
+            last_read[bits % n] = n;
+        }
+        made[n] = program_compute(code, job, (shape){1, {1 + (int64_t)(bits >> 54)}});
+    }
+    size_t end;
+    ASSERT_OK(program_plan(&end, code, 0, &err));
+    for (int a = 0; a < COUNT; a++) {
+        size_t start = program_offset(code, &made[a]), stop = start + tensor_size(&made[a]);
+        ck_assert(start % TENSOR_ALIGNMENT == 0 && stop <= end);
+        for (int b = a + 1; b <= last_read[a]; b++) {
+            size_t other = program_offset(code, &made[b]);
+            ck_assert(other >= stop || other + tensor_size(&made[b]) <= start);
+        }
+    }
+}
+
+#ifdef __x86_64__
+START_TEST(every_thread_flushes_denormals_and_the_caller_does_not)
+{
+    enum { COUNT = 1 << 16 };
+    static float sums[COUNT];
+    tensor tiny = fill(FLT_MIN / 8, (shape){1, {COUNT}});
+    tensor sum = program_pointwise(code, POINTWISE_ADD, &tiny, &tiny);
+    program_expose(code, &sum);
+    ASSERT_OK(machine_start(&on, &err));
+    ASSERT_OK(machine_run(&on, code, &err));
+    ASSERT_OK(machine_read(sums, &on, code, &sum, &err));
+    ck_assert(sums[0] == 0 && sums[COUNT - 1] == 0);
+    volatile float smallest = FLT_MIN;
+    ck_assert(smallest / 2 > 0);
+}
+#endif
+
+TCase *pass_tests(void)
+{
+    TCase *tests = tcase_create("passes");
+    tcase_add_checked_fixture(tests, open_machine, close_machine);
+    tcase_add_loop_test(tests, fuses_an_activation_only_if_nothing_else_reads_its_input, UNREAD,
+                        READ_BY_HOST + 1);
+    tcase_add_test(tests, a_chain_needs_two_buffers);
+    tcase_add_loop_test(tests, live_buffers_never_overlap, 0, 10);
+#ifdef __x86_64__
+    tcase_add_test(tests, every_thread_flushes_denormals_and_the_caller_does_not);
+#endif
+    return tests;
+}
