@@ -73,6 +73,9 @@ class Opaque:
     def __setstate__(self, state):
         pass
 
+    def __setitem__(self, key, item):
+        pass
+
 
 class OpaqueUnpickler(pickle.Unpickler):
     def find_class(self, module, name):

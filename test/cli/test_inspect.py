@@ -40,15 +40,16 @@ def role_paths(report, role):
 @pytest.mark.parametrize(
     ("name", "layout", "epoch", "step"),
     [
-        ("adamw-1.8.pt", "pytorch", 2, 3),
-        ("adamw-2.13.pt", "pytorch", 2, 3),
+        ("adamw-1.8.pt", "pytorch", 2, None),
+        ("adamw-2.13.pt", "pytorch", 2, None),
         (FAULTY, "mmengine", 0, 4),
         ("lightning-2.13.ckpt", "lightning", 2, 6),
-        ("timm-2.13.pth.tar", "timm", 2, 3),
+        ("timm-2.13.pth.tar", "timm", 2, None),
         ("repeated_layers-2.13.pt", "pytorch", None, None),
     ],
 )
 def test_layout_and_progress(ckpt, name, layout, epoch, step):
+    """Progress is as the file stores it; an optimizer's step is not borrowed for it."""
     report = inspect_json(ckpt, catalog.FILES / name)
     assert (report["layout"], report["epoch"], report["step"]) == (layout, epoch, step)
 

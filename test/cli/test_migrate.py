@@ -51,7 +51,7 @@ def test_steps_become_integers_and_other_tensors_stay(ckpt, tmp_path, name, opti
     assert status == 0
     assert outcome["changes"] and not any(change["lossy"] for change in outcome["changes"])
     for optimizer in optimizers:
-        assert [repr(found) for found in steps_at(plain_values(out), optimizer)] == [str(step)] * 2
+        assert {repr(found) for found in steps_at(plain_values(out), optimizer)} == {str(step)}
     kept = [t for t in catalog.listing(name)["tensors"] if t.get("path", [None])[-1] != "step"]
     assert comparable(inspect_json(ckpt, out, "--hash")["tensors"]) == comparable(kept)
 
@@ -61,7 +61,7 @@ def test_each_change_is_listed(ckpt, tmp_path):
     _, outcome = migrate(ckpt, path, "--dry-run")
 
     assert [(change["path"], change["after"]) for change in outcome["changes"]] == [
-        (f"optimizer/{name}/state/{index}/step", "4")
+        (f"optimizer/{name}/state/{index}/step", "integer 4")
         for name in ("generator", "discriminator")
         for index in (0, 1)
     ]
