@@ -78,6 +78,15 @@ static bool walk_children(walker *w, ckpt_value *value, const ckpt_path *path)
            walk_part(w, recipe->keywords, path, "(keywords)") && walk_state(w, recipe->state, path);
 }
 
+/* Short tuples of scalars are shared by accident, so they count as scalars do. */
+static bool is_constant(const ckpt_value *value)
+{
+    bool constant = value->kind == CKPT_TUPLE && value->items.used <= 4;
+    for (size_t i = 0; constant && i < value->items.used; i++)
+        constant = !may_hold_tensors(value->items.slots[i]);
+    return constant;
+}
+
 static bool walk_value(walker *w, ckpt_value *value, const ckpt_path *path)
 {
     if (w->steps_left-- == 0) {
@@ -89,8 +98,7 @@ static bool walk_value(walker *w, ckpt_value *value, const ckpt_path *path)
 
     uint8_t *mark = &w->marks[value->id];
     bool repeats = path && path->plain && !(w->flags & CKPT_WALK_ONCE);
-    bool hollow = ckpt_value_has_items(value) && !value->recipe && value->items.used == 0;
-    if (*mark & (repeats || hollow ? OPEN : SEEN))
+    if ((*mark & OPEN) || ((*mark & SEEN) && !repeats && !is_constant(value)))
         return true;
     *mark |= SEEN;
     ckpt_walk_step step = w->visit(w->context, value, path);

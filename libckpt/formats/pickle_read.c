@@ -22,6 +22,7 @@ typedef struct {
     vector memo;
     size_t memo_count;
     uint64_t start;
+    ckpt_value *recent_tuples[61];
 } machine;
 
 static ckpt_status malformed(const machine *m, const char *problem)
@@ -233,6 +234,30 @@ static ckpt_status push_container(machine *m, ckpt_kind kind, int count, bool va
     return push(m, container);
 }
 
+/* Every tensor has a few tuples of sizes, and most repeat. Tuples never change, so equal ones of
+ * small integers can be one value. */
+static ckpt_status push_short_tuple(machine *m, size_t count)
+{
+    operands items;
+    CKPT_TRY(pop(&items, m, count));
+    size_t hash = count;
+    bool shareable = true;
+    for (size_t i = 0; i < count; i++) {
+        shareable &= items.at[i]->kind == CKPT_INT;
+        hash = 31 * hash + items.at[i]->id;
+    }
+    ckpt_value **recent = &m->recent_tuples[hash % CKPT_COUNT_OF(m->recent_tuples)];
+    if (*recent && (*recent)->items.used == count &&
+        (count == 0 || memcmp((void *)(*recent)->items.slots, (void *)items.at,
+                              count * sizeof(ckpt_value *)) == 0))
+        return push(m, *recent);
+    ckpt_value *tuple = ckpt_tuple_new(m->doc);
+    CKPT_TRY(add_items(m, tuple, items));
+    if (shareable)
+        *recent = tuple;
+    return push(m, tuple);
+}
+
 /* An object that is given items turns out to be a list or a map of some other class. */
 static ckpt_status fill_container(machine *m, ckpt_kind kind, int count)
 {
@@ -429,10 +454,10 @@ static inline ckpt_status execute(machine *m, int opcode)
     case OP_BINGET:           return get(m, 1);
     case OP_LONG_BINGET:      return get(m, 4);
 
-    case OP_EMPTY_TUPLE:      return push_container(m, CKPT_TUPLE, 0, false);
-    case OP_TUPLE1:           return push_container(m, CKPT_TUPLE, 1, false);
-    case OP_TUPLE2:           return push_container(m, CKPT_TUPLE, 2, false);
-    case OP_TUPLE3:           return push_container(m, CKPT_TUPLE, 3, false);
+    case OP_EMPTY_TUPLE:      return push_short_tuple(m, 0);
+    case OP_TUPLE1:           return push_short_tuple(m, 1);
+    case OP_TUPLE2:           return push_short_tuple(m, 2);
+    case OP_TUPLE3:           return push_short_tuple(m, 3);
     case OP_TUPLE:            return push_container(m, CKPT_TUPLE, TO_MARK, false);
     case OP_EMPTY_LIST:       return push_container(m, CKPT_LIST, 0, false);
     case OP_LIST:             return push_container(m, CKPT_LIST, TO_MARK, false);

@@ -10,7 +10,7 @@
 
 #include "core/bytes.h"
 
-enum { BUFFER_SIZE = 4 << 20, BUFFER_COUNT = 4 };
+enum { BUFFER_SIZE = 2 << 20, BUFFER_COUNT = 4 };
 
 typedef struct {
     int fd;
