@@ -36,9 +36,8 @@ def pairs_file(ckpt, tmp_path_factory):
     """A rewrite that fails is left missing, so that every comparison of it fails."""
     folder = tmp_path_factory.mktemp("rewrites")
     pairs = []
-    for original, format in originals():
-        rewritten = folder / original.parent.name / original.name
-        rewritten.parent.mkdir(exist_ok=True)
+    for number, (original, format) in enumerate(originals()):
+        rewritten = folder / f"{number}-{original.name}"
         print(ckpt("redevice", original, "--to", "cpu", "-o", rewritten).stderr, end="")
         pairs.append({"original": str(original), "rewritten": str(rewritten), "format": format})
     (folder / "pairs.json").write_text(json.dumps(pairs))

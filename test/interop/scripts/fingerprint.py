@@ -11,7 +11,7 @@ import types
 import numpy
 import torch
 
-from torch_compat import is_nested, raw_storage, sparse_parts, storage_bytes
+from torch_compat import is_nested, raw_storage, sparse_parts, storage_addresses, storage_bytes
 
 NAMED = (type, types.FunctionType, types.BuiltinFunctionType)
 PRINTED = (type(None), bool, int, complex, str, bytes, torch.dtype, torch.layout, torch.qscheme)
@@ -25,7 +25,22 @@ def is_storage(value):
     return torch.is_storage(value) or type(value).__name__.endswith("Storage")
 
 
-def tensor_parts(tensor):
+def place_in_memory(tensor, storages):
+    """The tensor's storage and offset. `storages` collects the storages met so far.
+
+    The oldest formats can make one storage a part of another, which ZIP cannot. Such a part
+    counts as the whole storage with a larger offset: the same memory, shared in the same way.
+    """
+    own = storage_addresses(tensor)
+    for addresses, storage in storages.items():
+        if own.start in addresses and own != addresses:
+            shift = (own.start - addresses.start) // tensor.element_size()
+            return {"storage": storage, "offset": tensor.storage_offset() + shift}
+    storages[own] = raw_storage(tensor)
+    return {"storage": storages[own], "offset": tensor.storage_offset()}
+
+
+def tensor_parts(tensor, storages):
     parts = {
         "dtype": tensor.dtype,
         "layout": tensor.layout,
@@ -40,7 +55,7 @@ def tensor_parts(tensor):
         parts["coalesced"] = tensor.is_coalesced()
     if tensor.layout != torch.strided:
         return {**parts, "pieces": sparse_parts(tensor)}
-    parts.update(stride=tensor.stride(), offset=tensor.storage_offset())
+    parts["stride"] = tensor.stride()
     if hasattr(tensor, "is_neg"):
         parts.update(conj=tensor.is_conj(), neg=tensor.is_neg())
     if tensor.is_quantized and tensor.qscheme() == torch.per_tensor_affine:
@@ -49,14 +64,14 @@ def tensor_parts(tensor):
         scales, zero_points = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
         parts["quantizer"] = (scales.tolist(), zero_points.tolist(), tensor.q_per_channel_axis())
     if not tensor.is_meta:
-        parts["storage"] = raw_storage(tensor)
+        parts.update(place_in_memory(tensor, storages))
     return parts
 
 
-def parts_of(value):
+def parts_of(value, storages):
     """A dict of the values from which `value` is made."""
     if isinstance(value, torch.Tensor):
-        return tensor_parts(value)
+        return tensor_parts(value, storages)
     if is_storage(value):
         return {"sha256": hashlib.sha256(storage_bytes(value)).hexdigest()}
     if type(value) in (list, tuple):
@@ -88,6 +103,7 @@ def identity(value):
 
 def fingerprint(root):
     lines = []
+    storages = {}
     first_seen = {}  # holds each value too, so that its id is not used again
 
     def visit(value, path):
@@ -104,7 +120,7 @@ def fingerprint(root):
             if key is not None:
                 first_seen[key] = path, value
             lines.append(f"{path}: {type_name(type(value))}")
-            for name, part in parts_of(value).items():
+            for name, part in parts_of(value, storages).items():
                 visit(part, f"{path}/{name!a}".replace("'", ""))
 
     visit(root, "")
