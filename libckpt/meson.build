@@ -1,63 +1,7 @@
-libckpt_sources = files(
-  'core/arena.c',
-  'core/doc.c',
-  'core/dtype.c',
-  'core/error.c',
-  'core/table.c',
-  'core/tensor.c',
-  'core/text.c',
-  'core/value.c',
-  'core/value_format.c',
-  'core/walk.c',
-  'formats/bare_pickle_read.c',
-  'formats/foreign.c',
-  'formats/formats.c',
-  'formats/meanings.c',
-  'formats/meanings_numpy.c',
-  'formats/meanings_python.c',
-  'formats/meanings_torch.c',
-  'formats/pickle_literals.c',
-  'formats/pickle_read.c',
-  'formats/pickle_write.c',
-  'formats/safetensors_read.c',
-  'formats/safetensors_write.c',
-  'formats/torch_legacy_read.c',
-  'formats/torch_storage.c',
-  'formats/torch_tar_read.c',
-  'formats/torch_zip_read.c',
-  'formats/torch_zip_write.c',
-  'io/cursor.c',
-  'io/draft.c',
-  'io/output.c',
-  'io/pool.c',
-  'io/reader.c',
-  'io/source.c',
-  'io/zip_read.c',
-  'io/zip_write.c',
-  'rules/plan.c',
-  'rules/redevice.c',
-  'rules/steps.c',
-  'scan/elements.c',
-  'scan/numbers.c',
-  'scan/scan.c',
-  'scan/sparse.c',
-  'scan/stats.c',
-  'scan/verify.c',
-  'state/build.c',
-  'state/layout_fairseq.c',
-  'state/layout_lightning.c',
-  'state/layout_openmmlab.c',
-  'state/layout_own.c',
-  'state/layout_plain.c',
-  'state/layout_timm.c',
-  'state/optimizers.c',
-  'state/restore.c',
-  'state/restore_optimizer.c',
-  'state/restore_weights.c',
-  'state/roles.c',
-  'state/structure.c',
-  'state/weights.c',
-)
+libckpt_sources = []
+foreach part : ['core', 'io', 'formats', 'scan', 'state', 'rules', 'jobs']
+  subdir(part)
+endforeach
 
 libckpt_include = include_directories('include')
 libckpt_private_include = include_directories('.')
@@ -86,7 +30,7 @@ libckpt = both_libraries(
   install: true,
   version: meson.project_version(),
 )
-install_headers('include/ckpt.h')
+install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
 import('pkgconfig').generate(
   libckpt,
   description: 'Read, edit and write training checkpoints without running their code',

@@ -211,6 +211,8 @@ static void json_overview(const ckpt_doc_info *info, const ckpt_roles *roles)
     json_integer("parameters", (int64_t)parameters);
     if (info->metadata)
         json_value("metadata", info->metadata);
+    if (info->losses)
+        json_value("losses", info->losses);
     json_open("roles", '[');
     for (size_t i = 0; i < roles->count; i++)
         json_role(&roles->roles[i]);

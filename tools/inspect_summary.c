@@ -19,21 +19,19 @@ static void aside(style which, const char *text)
 
 static void print_file(const ckpt_doc_info *info)
 {
-    static const char *const formats[] = {
-        [CKPT_FORMAT_TORCH_ZIP] = "PyTorch ZIP",
-        [CKPT_FORMAT_TORCHSCRIPT] = "TorchScript archive",
-        [CKPT_FORMAT_TORCH_LEGACY] = "PyTorch legacy stream",
-        [CKPT_FORMAT_TORCH_TAR] = "PyTorch tar",
-        [CKPT_FORMAT_PICKLE] = "plain pickle",
-        [CKPT_FORMAT_SAFETENSORS] = "safetensors",
-    };
     label("file");
     printf("%s, %s\n", escaped(info->path).text, byte_size(info->file_size).text);
     label("format");
-    printf("%s%s", formats[info->format], info->deflated ? ", deflated" : "");
+    printf("%s%s", ckpt_format_title(info->format), info->deflated ? ", deflated" : "");
     if (info->pickle_protocol > 0)
         printf(", pickle protocol %d", info->pickle_protocol);
     printf(", %s\n", info->has_checksums ? "with checksums" : "no checksums");
+    if (info->losses) {
+        label("salvaged");
+        printf("%s%s lost, such as %s%s\n", paint(STYLE_WARNING),
+               counted(ckpt_value_count(info->losses), "tensor").text,
+               formatted(ckpt_value_item(info->losses, 0)).text, paint(STYLE_PLAIN));
+    }
     if (ckpt_value_count(info->metadata) > 0) {
         label("metadata");
         printf("%s\n", formatted(info->metadata).text);

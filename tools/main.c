@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "command.h"
 
@@ -51,6 +52,10 @@ int main(int argc, char **argv)
     setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
     /* A file size limit should be an error that we can clean up after. */
     signal(SIGXFSZ, SIG_IGN);
+    /* A checkpoint of many shards keeps them all open. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     int status = dispatch(argc, argv);
     release_all();
     if (fflush(stdout) != 0 || ferror(stdout))

@@ -30,8 +30,7 @@ static void print_changes(const ckpt_outcome *outcome, bool all)
         const ckpt_change *change = &outcome->changes[i];
         if (items[i].count == 0)
             continue;
-        if (lines++ >= SHOWN_LINES && !all && !change->lossy &&
-            strcmp(change->path, "(file)") != 0) {
+        if (lines++ >= SHOWN_LINES && !all && strcmp(change->path, CKPT_WHOLE_FILE) != 0) {
             hidden += items[i].count;
             continue;
         }

@@ -25,7 +25,8 @@ void ckpt_doc_close(ckpt_doc *doc)
     if (!doc)
         return;
     ckpt_reader_free(&doc->reader);
-    ckpt_source_close(doc->source);
+    for (ckpt_source *file = doc->files; file; file = file->next)
+        ckpt_source_close(file);
     ckpt_arena_free(&doc->arena);
     free(doc);
 }
@@ -43,6 +44,26 @@ ckpt_value *ckpt_doc_root(const ckpt_doc *doc)
 void ckpt_doc_set_root(ckpt_doc *doc, ckpt_value *root)
 {
     doc->root = root;
+}
+
+ckpt_status ckpt_doc_open_file(const ckpt_source **out, ckpt_doc *doc, const char *path,
+                               ckpt_error *err)
+{
+    ckpt_source *file = NULL;
+    ckpt_status status = ckpt_source_open(&file, &doc->arena, path, err);
+    if (file) {
+        file->next = doc->files;
+        doc->files = file;
+    }
+    *out = file;
+    return status;
+}
+
+bool ckpt_doc_record(ckpt_doc *doc, ckpt_value **list, ckpt_value *item)
+{
+    if (!*list)
+        *list = ckpt_list_new(doc);
+    return ckpt_value_append(doc, *list, item);
 }
 
 void ckpt_doc_set_exhausted(const ckpt_doc *doc, ckpt_error *err)

@@ -11,21 +11,28 @@ struct ckpt_doc {
     ckpt_arena arena;
     ckpt_doc_info info;
     ckpt_value *root;
-    ckpt_source *source; /* NULL for a document made in memory */
-    ckpt_reader reader;  /* for the thread that owns the document */
+    const ckpt_source *source; /* the file or folder; NULL for a document made in memory */
+    ckpt_source *files;        /* all that it has open */
+    ckpt_reader reader;        /* for the thread that owns the document */
 
     ckpt_storage **storages;
     uint32_t storage_count, value_count;
     ckpt_table borrowed; /* storages on the caller's memory */
     bool has_bad_array;  /* ckpt_tensor_new was given one */
 
-    ckpt_extent *records; /* every part of the file that can have a checksum */
+    ckpt_extent **records; /* every part of its files that has a checksum */
     size_t record_count;
     struct ckpt_torch_archive *archive; /* the ZIP that it came from, or NULL */
     ckpt_value *discarded_calls; /* a list of those that a pickle makes for their effect alone */
     const char **leftovers;      /* what the file has that no format we write can hold */
     size_t leftover_count;
-    int nesting; /* of pickles and calls being read inside others */
+    bool salvaging;           /* readers mark what is lost, rather than fail */
+    const ckpt_error *damage; /* why it had to be salvaged, or NULL */
+    bool scanning;            /* pickles are read only for what they name */
+    ckpt_value *globals;      /* a list of all that its pickles name */
+    ckpt_value *fetches;      /* a list of their calls of getattr */
+    uint8_t unusual_opcode;   /* the first that torch.load's `weights_only` refuses, or 0 */
+    int nesting;              /* of pickles and calls being read inside others */
 
     ckpt_value *none, *bools[2], *small_ints[1025];
 };
@@ -39,6 +46,11 @@ static inline ckpt_status ckpt_doc_exhausted(const ckpt_doc *doc, ckpt_error *er
     return doc->arena.over_limit ? CKPT_LIMIT : CKPT_NO_MEMORY;
 }
 
+/* Opens a file for as long as the document lives. */
+ckpt_status ckpt_doc_open_file(const ckpt_source **out, ckpt_doc *doc, const char *path,
+                               ckpt_error *err);
+/* Adds to a list that is made on first use. */
+bool ckpt_doc_record(ckpt_doc *doc, ckpt_value **list, ckpt_value *item);
 /* Fails if any constructor has. */
 ckpt_status ckpt_doc_check_whole(const ckpt_doc *doc, ckpt_error *err);
 /* Records something that a rewrite would drop. `what` lasts as long as the document. */

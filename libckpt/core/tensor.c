@@ -31,6 +31,46 @@ ckpt_storage *ckpt_storage_in_memory(ckpt_doc *doc, const void *data, uint64_t s
                : NULL;
 }
 
+ckpt_storage *ckpt_storage_provided(ckpt_doc *doc, const ckpt_provider *provider, uint64_t size)
+{
+    ckpt_storage *storage = ckpt_storage_in_memory(doc, NULL, size);
+    if (storage)
+        storage->extent->provider = provider;
+    return storage;
+}
+
+typedef struct {
+    ckpt_provider provider;
+    const char *path;
+} loss;
+
+static ckpt_status verify_lost(const ckpt_provider *self, ckpt_reader *reader, ckpt_error *err)
+{
+    (void)reader;
+    return CKPT_FAIL(err, CKPT_DAMAGED, ((const loss *)self)->path,
+                     "the bytes of a tensor are lost");
+}
+
+static ckpt_status read_lost(void *out, const ckpt_provider *self, ckpt_reader *reader,
+                             uint64_t offset, size_t size, ckpt_error *err)
+{
+    (void)out, (void)offset, (void)size;
+    return verify_lost(self, reader, err);
+}
+
+void ckpt_storage_lose(ckpt_storage *storage)
+{
+    ckpt_doc *doc = storage->doc;
+    loss *gone = ckpt_arena_alloc(&doc->arena, 1, sizeof *gone);
+    ckpt_extent *extent = ckpt_extent_new(&doc->arena, storage->extent->source, 0, storage->size);
+    storage->lost = true;
+    if (!gone || !extent)
+        return;
+    *gone = (loss){{read_lost, verify_lost}, extent->source->path};
+    extent->provider = &gone->provider;
+    storage->extent = extent;
+}
+
 ckpt_value *ckpt_storage_value(ckpt_storage *storage, ckpt_dtype dtype, bool untyped)
 {
     static const int64_t unit_stride = 1;

@@ -7,7 +7,8 @@
 
 typedef struct ckpt_storage {
     ckpt_doc *doc;
-    ckpt_extent *extent; /* at least `size` bytes */
+    ckpt_extent *extent;       /* at least `size` bytes */
+    const ckpt_extent *record; /* that it came from, whose name and place it keeps; or NULL */
     uint64_t size;
     const char *device;
     /* Old files can cut a storage out of another. Tensors on it are moved to the base. */
@@ -16,6 +17,7 @@ typedef struct ckpt_storage {
     uint32_t index;      /* in the document's list */
     uint8_t number_size; /* the unit that byte order applies to */
     bool big_endian;
+    bool lost;      /* salvaging did not find its bytes */
     bool host_only; /* its loader needs it on the CPU, or does not tag it at all */
 } ckpt_storage;
 
@@ -40,8 +42,10 @@ typedef struct ckpt_tensor {
     uint64_t count;
     ckpt_value *attributes; /* Python state attached to it, or NULL */
     ckpt_tensor_extras *extras;
-    uint8_t form;  /* ckpt_tensor_form */
-    uint8_t dtype; /* ckpt_dtype */
+    ckpt_value
+        *view_arguments; /* its recipe's tuple (storage, offset, size, stride, ...), or NULL */
+    uint8_t form;        /* ckpt_tensor_form */
+    uint8_t dtype;       /* ckpt_dtype */
     uint8_t rank;
     bool parameter;
     bool untyped; /* a storage that counts bytes */
@@ -51,6 +55,10 @@ ckpt_storage *ckpt_storage_new(ckpt_doc *doc, ckpt_extent *extent, uint64_t size
                                const char *device);
 /* A host storage that borrows `data`. */
 ckpt_storage *ckpt_storage_in_memory(ckpt_doc *doc, const void *data, uint64_t size);
+/* A host storage whose bytes are made on demand. */
+ckpt_storage *ckpt_storage_provided(ckpt_doc *doc, const ckpt_provider *provider, uint64_t size);
+/* From now on, reading it fails. */
+void ckpt_storage_lose(ckpt_storage *storage);
 /* The storage as a value, such as a pickle's persistent id stands for. */
 ckpt_value *ckpt_storage_value(ckpt_storage *storage, ckpt_dtype dtype, bool untyped);
 

@@ -65,7 +65,7 @@ static bool walk_tensor(walker *w, const ckpt_tensor *tensor, const ckpt_path *p
 
 static bool walk_children(walker *w, ckpt_value *value, const ckpt_path *path)
 {
-    if (value->kind == CKPT_TENSOR)
+    if (value->kind == CKPT_TENSOR && !(w->flags & CKPT_WALK_RECIPES))
         return walk_tensor(w, value->tensor, path);
     if (!walk_items(w, value, path, !path || path->plain))
         return false;

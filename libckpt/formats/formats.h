@@ -24,6 +24,23 @@ ckpt_status ckpt_tar_read(ckpt_doc *doc, ckpt_error *err);
 bool ckpt_bare_pickle_matches(const ckpt_head *head);
 ckpt_status ckpt_bare_pickle_read(ckpt_doc *doc, ckpt_error *err);
 
+/* Folders are recognised by the files in them. `doc->source` gives only the folder's path. */
+bool ckpt_unpacked_matches(const char *folder);
+ckpt_status ckpt_unpacked_read(ckpt_doc *doc, ckpt_error *err);
+
+/* Whether some format claims the folder, or the start of the file. */
+bool ckpt_is_checkpoint_folder(const char *path);
+bool ckpt_head_is_checkpoint(const ckpt_head *head);
+/* Reads one file of a folder, or a slice of one, into the same document. `info` may be NULL. */
+ckpt_status ckpt_read_member(ckpt_value **out, ckpt_doc_info *info, ckpt_doc *doc,
+                             const ckpt_source *source, ckpt_error *err);
+
+/* A salvaged checkpoint's losses as lines of text, and back. Every writer stores them, or refuses
+ * the document. Printing gives NULL if there are none. */
+#define CKPT_LOSSES_KEY "ckpt.losses"
+const char *ckpt_losses_print(ckpt_doc *doc);
+void ckpt_losses_parse(ckpt_doc *doc, const char *text);
+
 /* Says what a file that no format claims really is. Returns CKPT_FOREIGN. */
 ckpt_status ckpt_explain_foreign(const ckpt_doc *doc, ckpt_error *err);
 

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "core/text.h"
+
 enum { MAX_NESTING = 8 };
 
 void ckpt_meaning_find(ckpt_global *global)
@@ -17,21 +19,27 @@ void ckpt_meaning_find(ckpt_global *global)
     ckpt_torch_family_find(global);
 }
 
-static const ckpt_meaning *meaning_of(const ckpt_value *object)
+static const ckpt_meaning *meaning_of(const ckpt_doc *doc, const ckpt_value *object)
 {
     const ckpt_value *callable = object->recipe->callable;
-    return callable->kind == CKPT_GLOBAL ? callable->global->meaning : NULL;
+    if (callable->kind != CKPT_GLOBAL)
+        return NULL;
+    /* A scan has no storages to make tensors of, and must not stop at one. */
+    const char *name = callable->global->name;
+    bool skipped =
+        doc->scanning && (ckpt_name_starts(name, "torch.") || ckpt_name_starts(name, "numpy."));
+    return skipped ? NULL : callable->global->meaning;
 }
 
 ckpt_status ckpt_meaning_of_call(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
 {
-    const ckpt_meaning *meaning = meaning_of(object);
+    const ckpt_meaning *meaning = meaning_of(doc, object);
     return meaning && meaning->on_call ? meaning->on_call(doc, object, err) : CKPT_OK;
 }
 
 ckpt_status ckpt_meaning_of_state(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
 {
-    const ckpt_meaning *meaning = meaning_of(object);
+    const ckpt_meaning *meaning = meaning_of(doc, object);
     if (meaning && meaning->on_state && object->kind == CKPT_OBJECT)
         return meaning->on_state(doc, object, err);
     if (object->kind == CKPT_TENSOR && !object->tensor->attributes)

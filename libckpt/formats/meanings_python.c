@@ -102,7 +102,16 @@ static ckpt_status bytes_from_argument(ckpt_doc *doc, ckpt_value *object, ckpt_e
     return CKPT_OK;
 }
 
+/* Whether a call of getattr is harmless depends on what it fetches, so each is kept for checking.
+ */
+static ckpt_status record_fetch(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
+{
+    return ckpt_doc_record(doc, &doc->fetches, object) ? CKPT_OK : ckpt_doc_exhausted(doc, err);
+}
+
 const ckpt_meaning ckpt_python_meanings[] = {
+    {"builtins.getattr", record_fetch, NULL},
+    {"__builtin__.getattr", record_fetch, NULL},
     {"collections.OrderedDict", map_from_argument, NULL},
     {"collections.Counter", map_from_argument, NULL},
     {"collections.defaultdict", empty_map, NULL},

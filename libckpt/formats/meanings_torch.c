@@ -50,7 +50,7 @@ static ckpt_status read_view(sketch *s, ckpt_doc *doc, const ckpt_value *object,
 {
     const ckpt_tensor *storage = ckpt_value_tensor(ckpt_value_item(tuple, 0));
     uint8_t stride_count;
-    s->view = (ckpt_tensor){.strides = s->strides};
+    s->view = (ckpt_tensor){.strides = s->strides, .view_arguments = tuple};
     if (!storage || storage->form != CKPT_TENSOR_STORAGE ||
         !ckpt_value_is(ckpt_value_item(tuple, 1), CKPT_INT) ||
         !read_shape(s, ckpt_value_item(tuple, 2)) ||

@@ -284,7 +284,8 @@ static ckpt_status make_global(ckpt_value **out, machine *m, const ckpt_value *m
         if (parts[i]->kind != CKPT_STRING || parts[i]->text.size == 0 ||
             strcspn(parts[i]->text.data, "\n") != parts[i]->text.size)
             return malformed(m, "an impossible name");
-    if (!(*out = ckpt_global_new(m->doc, module->text.data, name->text.data)))
+    *out = ckpt_global_new(m->doc, module->text.data, name->text.data);
+    if (!ckpt_doc_record(m->doc, &m->doc->globals, *out))
         return ckpt_doc_exhausted(m->doc, m->err);
     ckpt_meaning_find((*out)->global);
     return CKPT_OK;
@@ -377,9 +378,7 @@ static ckpt_status keep_calls(machine *m, operands dropped)
     for (size_t i = 0; i < dropped.count; i++) {
         if (!dropped.at[i] || (!dropped.at[i]->recipe && !ckpt_value_count(dropped.at[i])))
             continue;
-        if (!doc->discarded_calls)
-            doc->discarded_calls = ckpt_list_new(doc);
-        if (!ckpt_value_append(doc, doc->discarded_calls, dropped.at[i]))
+        if (!ckpt_doc_record(doc, &doc->discarded_calls, dropped.at[i]))
             return ckpt_doc_exhausted(doc, m->err);
     }
     return CKPT_OK;
@@ -492,12 +491,35 @@ static inline ckpt_status execute(machine *m, int opcode)
     // clang-format on
 }
 
+/* All that torch.load's `weights_only` unpickler knows, from 2.1 to 2.13. */
+static const bool usual_opcodes[256] = {
+    [OP_PROTO] = true,           [OP_MARK] = true,
+    [OP_GLOBAL] = true,          [OP_REDUCE] = true,
+    [OP_NEWOBJ] = true,          [OP_BUILD] = true,
+    [OP_BINPERSID] = true,       [OP_NONE] = true,
+    [OP_NEWTRUE] = true,         [OP_NEWFALSE] = true,
+    [OP_BININT] = true,          [OP_BININT1] = true,
+    [OP_BININT2] = true,         [OP_LONG1] = true,
+    [OP_BINFLOAT] = true,        [OP_BINUNICODE] = true,
+    [OP_SHORT_BINSTRING] = true, [OP_EMPTY_TUPLE] = true,
+    [OP_TUPLE] = true,           [OP_TUPLE1] = true,
+    [OP_TUPLE2] = true,          [OP_TUPLE3] = true,
+    [OP_EMPTY_LIST] = true,      [OP_APPEND] = true,
+    [OP_APPENDS] = true,         [OP_EMPTY_DICT] = true,
+    [OP_SETITEM] = true,         [OP_SETITEMS] = true,
+    [OP_EMPTY_SET] = true,       [OP_BINPUT] = true,
+    [OP_LONG_BINPUT] = true,     [OP_BINGET] = true,
+    [OP_LONG_BINGET] = true,
+};
+
 static ckpt_status run(ckpt_value **out, machine *m)
 {
     for (uint64_t opcode;;) {
         CKPT_TRY(ckpt_cursor_integer(&opcode, m->cursor, 1));
         if (opcode == OP_STOP)
             break;
+        if (!usual_opcodes[opcode] && !m->doc->unusual_opcode)
+            m->doc->unusual_opcode = (uint8_t)opcode;
         CKPT_TRY(execute(m, (int)opcode));
     }
     CKPT_TRY(peek(out, m));

@@ -16,6 +16,7 @@ typedef struct {
     ckpt_error *err;
     uint64_t data_offset;
     ckpt_table names;
+    uint32_t first_storage;
 } header;
 
 bool ckpt_safetensors_matches(const ckpt_head *head)
@@ -96,8 +97,11 @@ static ckpt_status read_metadata(header *h, const cJSON *entry)
     for (const cJSON *item = entry->child; item; item = item->next) {
         if (!cJSON_IsString(item))
             return bad_entry(h, entry, "holds something other than text");
-        ckpt_map_add(h->doc, h->doc->info.metadata, ckpt_string_new(h->doc, item->string),
-                     ckpt_string_new(h->doc, item->valuestring));
+        if (strcmp(item->string, CKPT_LOSSES_KEY) == 0)
+            ckpt_losses_parse(h->doc, item->valuestring);
+        else
+            ckpt_map_add(h->doc, h->doc->info.metadata, ckpt_string_new(h->doc, item->string),
+                         ckpt_string_new(h->doc, item->valuestring));
     }
     return CKPT_OK;
 }
@@ -157,17 +161,24 @@ static int by_place(const void *left, const void *right)
 static ckpt_status check_coverage(const header *h)
 {
     ckpt_doc *doc = h->doc;
-    if (doc->storage_count > 0)
-        qsort(doc->storages, doc->storage_count, sizeof(ckpt_storage *), by_place);
+    uint32_t first = h->first_storage;
+    if (doc->storage_count > first)
+        qsort(doc->storages + first, doc->storage_count - first, sizeof(ckpt_storage *), by_place);
     uint64_t end = h->data_offset, size = doc->source->size;
-    for (uint32_t i = 0; i < doc->storage_count; i++) {
+    for (uint32_t i = first; i < doc->storage_count; i++) {
         if (doc->storages[i]->extent->offset != end)
             return CKPT_FAIL(h->err, CKPT_DAMAGED, doc->info.path,
                              "its tensors overlap or leave a hole at byte %" PRIu64, end);
         doc->storages[i]->index = i;
         end += doc->storages[i]->size;
+        if (doc->salvaging && end > size && doc->storages[i]->size > 0)
+            ckpt_storage_lose(doc->storages[i]);
     }
-    if (end == size)
+    if (doc->salvaging && end < size)
+        ckpt_doc_add_leftover(
+            doc,
+            ckpt_arena_print(&doc->arena, "%" PRIu64 " bytes after its last tensor", size - end));
+    if (end == size || doc->salvaging)
         return CKPT_OK;
     return CKPT_FAIL(h->err, (end > size ? CKPT_TRUNCATED : CKPT_DAMAGED), doc->info.path,
                      "it has %" PRIu64 " bytes, and its header describes %" PRIu64, size, end);
@@ -183,7 +194,7 @@ ckpt_status ckpt_safetensors_read(ckpt_doc *doc, ckpt_error *err)
     if (size > doc->source->size - LENGTH_SIZE)
         return CKPT_FAIL(err, CKPT_TRUNCATED, doc->info.path,
                          "it ends inside its safetensors header");
-    header h = {doc, err, LENGTH_SIZE + size, {.arena = &doc->arena}};
+    header h = {doc, err, LENGTH_SIZE + size, {.arena = &doc->arena}, doc->storage_count};
     char *text = malloc(size + 1);
     ckpt_status status =
         text ? parse_header(&h, text, size) : CKPT_FAIL_MEMORY(err, doc->info.path);

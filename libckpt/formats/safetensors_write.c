@@ -80,10 +80,11 @@ static bool add_entry(cJSON *json, const char *name, const ckpt_tensor *tensor, 
            add_integers(entry, "data_offsets", range, 2);
 }
 
-static bool add_metadata(cJSON *json, const ckpt_doc *doc)
+static bool add_metadata(cJSON *json, ckpt_doc *doc)
 {
     const ckpt_value *given = doc->info.metadata;
-    if (!given && doc->source && doc->info.format == CKPT_FORMAT_SAFETENSORS)
+    const char *losses = ckpt_losses_print(doc);
+    if (!given && !losses && doc->source && doc->info.format == CKPT_FORMAT_SAFETENSORS)
         return true;
     cJSON *metadata = cJSON_AddObjectToObject(json, "__metadata__");
     bool added =
@@ -94,11 +95,11 @@ static bool add_metadata(cJSON *json, const ckpt_doc *doc)
         added = cJSON_AddStringToObject(metadata, ckpt_value_key(given, i)->text.data,
                                         text ? text : "") != NULL;
     }
-    return added;
+    return added && (!losses || cJSON_AddStringToObject(metadata, CKPT_LOSSES_KEY, losses));
 }
 
 /* The header keeps the root's order, whatever the order of the data. */
-static char *print_header(uint64_t *data_size, const ckpt_doc *doc)
+static char *print_header(uint64_t *data_size, ckpt_doc *doc)
 {
     uint64_t next[WIDEST + 1] = {0}; /* by element size */
     size_t count = ckpt_value_count(doc->root);
@@ -120,7 +121,7 @@ static char *print_header(uint64_t *data_size, const ckpt_doc *doc)
     return text;
 }
 
-static ckpt_status write_header(ckpt_output *output, const ckpt_doc *doc, ckpt_error *err)
+static ckpt_status write_header(ckpt_output *output, ckpt_doc *doc, ckpt_error *err)
 {
     uint64_t data_size;
     char *text = print_header(&data_size, doc);

@@ -36,10 +36,16 @@ typedef struct ckpt_torch_archive {
     const char *prefix;    /* the folder that holds data.pkl, with its slash; may be empty */
     ckpt_value **storages; /* for each record, the storage that a pickle made of it, or NULL */
     bool big_endian;
+    bool walked;      /* its directory was unusable */
     size_t alignment; /* 0 if the archive does not say */
 } ckpt_torch_archive;
 
-/* The record named prefix + folder + name, or NULL. */
+/* The record in which a salvaged file lists its losses, a line each. */
+#define CKPT_LOSSES_RECORD ".ckpt/losses"
+
+/* Reads the pickles of `doc->archive`, whose records are known. */
+ckpt_status ckpt_archive_read(ckpt_doc *doc, ckpt_error *err);
+/* The record named prefix + folder + name, or NULL if there is none or it is dropped. */
 ckpt_extent *ckpt_archive_find(const ckpt_torch_archive *archive, const char *folder,
                                const char *name);
 

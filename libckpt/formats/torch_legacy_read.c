@@ -68,8 +68,8 @@ static ckpt_status read_preamble(legacy *l, ckpt_cursor *cursor)
 
 static ckpt_status place_storages(legacy *l, ckpt_cursor *cursor, const ckpt_value *keys)
 {
-    ckpt_extent *whole = cursor->extent;
-    uint64_t offset = ckpt_cursor_position(cursor), count;
+    ckpt_extent *whole = cursor->extent, *previous = NULL;
+    uint64_t offset = ckpt_cursor_position(cursor);
     for (size_t i = 0; i < ckpt_value_count(keys); i++) {
         size_t key_size;
         const char *key = ckpt_value_text(ckpt_value_item(keys, i), &key_size);
@@ -77,13 +77,19 @@ static ckpt_status place_storages(legacy *l, ckpt_cursor *cursor, const ckpt_val
             key ? ckpt_value_tensor(ckpt_table_find(&l->storages, key, key_size)) : NULL;
         if (!storage)
             return damaged(l, "it lists a storage that its pickle does not have", cursor->err);
-        uint64_t size = storage->storage->size;
-        CKPT_TRY(ckpt_cursor_skip(cursor, sizeof count + size));
-        CKPT_TRY(
-            ckpt_reader_read(&count, cursor->reader, whole, offset, sizeof count, cursor->err));
-        if (count != storage->count)
+        uint64_t size = storage->storage->size, count = storage->count;
+        if (ckpt_cursor_left(cursor) >= sizeof count)
+            CKPT_TRY(
+                ckpt_reader_read(&count, cursor->reader, whole, offset, sizeof count, cursor->err));
+        if (count != storage->count) {
+            /* The damage, such as a tail of zeros, may begin inside the storage before. */
+            if (previous)
+                previous->offset = 0;
             return damaged(l, "a storage's length disagrees with its pickle", cursor->err);
-        storage->storage->extent->offset = offset + sizeof count;
+        }
+        CKPT_TRY(ckpt_cursor_skip(cursor, sizeof count + size));
+        previous = storage->storage->extent;
+        previous->offset = offset + sizeof count;
         offset += sizeof count + size;
     }
     return CKPT_OK;
@@ -104,18 +110,24 @@ ckpt_status ckpt_legacy_read_source(ckpt_value **out, ckpt_doc *doc, const ckpt_
     CKPT_TRY(ckpt_unpickle(out, doc, &cursor, &(ckpt_resolver){resolve, &l}));
     CKPT_TRY(ckpt_unpickle(&keys, doc, &cursor, NULL));
     cursor.what = "its tensor data";
-    CKPT_TRY(place_storages(&l, &cursor, keys));
+    ckpt_status placed = place_storages(&l, &cursor, keys);
+    if (placed != CKPT_OK && (placed == CKPT_IO || !doc->salvaging))
+        return placed;
 
     for (uint32_t i = first_storage; i < doc->storage_count; i++) {
-        const ckpt_storage *storage = doc->storages[i];
+        ckpt_storage *storage = doc->storages[i];
         if (storage->extent->source != source)
             continue;
-        if (storage->base)
-            storage->extent->offset = storage->base->extent->offset + storage->base_offset;
-        else if (storage->extent->offset == 0 && storage->size > 0)
+        bool found = storage->base ? !storage->base->lost
+                                   : storage->extent->offset > 0 || storage->size == 0;
+        if (!found && !doc->salvaging)
             return damaged(&l, "it has no bytes for one of its storages", err);
+        if (!found)
+            ckpt_storage_lose(storage);
+        else if (storage->base)
+            storage->extent->offset = storage->base->extent->offset + storage->base_offset;
     }
-    if (ckpt_cursor_left(&cursor) > 0)
+    if (placed == CKPT_OK && ckpt_cursor_left(&cursor) > 0)
         ckpt_doc_add_leftover(doc, ckpt_arena_print(&doc->arena,
                                                     "%" PRIu64
                                                     " bytes after its end, perhaps a second save",

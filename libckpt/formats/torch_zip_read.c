@@ -20,14 +20,21 @@ bool ckpt_torch_zip_matches(const ckpt_head *head)
     return signature == CKPT_ZIP_LOCAL || signature == CKPT_ZIP_END || signature == CKPT_ZIP_END64;
 }
 
-ckpt_extent *ckpt_archive_find(const ckpt_torch_archive *archive, const char *folder,
-                               const char *name)
+static ckpt_extent *find_any(const ckpt_torch_archive *archive, const char *folder,
+                             const char *name)
 {
     char full[8192];
     if (strlen(archive->prefix) + strlen(folder) + strlen(name) >= sizeof full)
         return NULL;
     const char *end = stpcpy(stpcpy(stpcpy(full, archive->prefix), folder), name);
     return ckpt_table_find(&archive->zip.by_name, full, (size_t)(end - full));
+}
+
+ckpt_extent *ckpt_archive_find(const ckpt_torch_archive *archive, const char *folder,
+                               const char *name)
+{
+    ckpt_extent *record = find_any(archive, folder, name);
+    return record && !record->dropped ? record : NULL;
 }
 
 static ckpt_status explain_other_zip(const ckpt_doc *doc, ckpt_error *err)
@@ -104,13 +111,31 @@ static ckpt_status read_settings(ckpt_doc *doc, ckpt_error *err)
     return CKPT_OK;
 }
 
+static ckpt_status resolve_lost(ckpt_value **out, ckpt_doc *doc, const ckpt_storage_id *id,
+                                ckpt_error *err)
+{
+    ckpt_value *unshared = NULL;
+    CKPT_TRY(ckpt_storage_id_resolve(out, doc, id, &unshared,
+                                     ckpt_extent_new(&doc->arena, doc->source, 0, 0), err));
+    if (id->size > 0)
+        ckpt_storage_lose((*out)->tensor->storage);
+    return CKPT_OK;
+}
+
 static ckpt_status resolve(ckpt_value **out, void *context, ckpt_value *id, ckpt_error *err)
 {
     const pickle_place *place = context;
     ckpt_doc *doc = place->doc;
     ckpt_storage_id storage;
     CKPT_TRY(ckpt_storage_id_read(&storage, doc, id, err));
-    ckpt_extent *record = ckpt_archive_find(doc->archive, place->folder, storage.key->text.data);
+    ckpt_extent *record = find_any(doc->archive, place->folder, storage.key->text.data);
+    if (record && record->unbounded)
+        CKPT_TRY(ckpt_zip_bound(record, storage.size, doc->archive->zip.has_checksums, err));
+    if (doc->salvaging && (!record || record->unbounded || record->size < storage.size)) {
+        if (record)
+            record->dropped = true;
+        return resolve_lost(out, doc, &storage, err);
+    }
     if (!record)
         return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path, "record %s%s%s is missing",
                          doc->archive->prefix, place->folder, storage.key->text.data);
@@ -121,6 +146,7 @@ static ckpt_status resolve(ckpt_value **out, void *context, ckpt_value *id, ckpt
     CKPT_TRY(ckpt_storage_id_resolve(out, doc, &storage,
                                      &doc->archive->storages[record - doc->archive->zip.records],
                                      record, err));
+    (*out)->tensor->storage->record = record;
     (*out)->tensor->storage->big_endian = doc->archive->big_endian;
     doc->info.deflated |= record->deflated;
     return CKPT_OK;
@@ -138,32 +164,78 @@ static ckpt_status read_pickle(ckpt_value **out, ckpt_doc *doc, ckpt_extent *rec
     return status;
 }
 
-ckpt_status ckpt_torch_zip_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status read_losses(ckpt_doc *doc, ckpt_error *err)
 {
-    ckpt_torch_archive *archive = doc->archive = ckpt_arena_alloc(&doc->arena, 1, sizeof *archive);
-    if (!archive)
-        return ckpt_doc_exhausted(doc, err);
-    CKPT_TRY(ckpt_zip_read(&archive->zip, &doc->arena, &doc->reader, doc->source, err));
-    doc->records = archive->zip.records;
-    doc->record_count = archive->zip.count;
+    ckpt_extent *record = ckpt_archive_find(doc->archive, "", CKPT_LOSSES_RECORD);
+    char *text = record ? ckpt_arena_alloc(&doc->arena, record->size + 1, 1) : NULL;
+    if (!text)
+        return ckpt_doc_check_whole(doc, err);
+    CKPT_TRY(ckpt_reader_read(text, &doc->reader, record, 0, record->size, err));
+    ckpt_losses_parse(doc, text);
+    return CKPT_OK;
+}
+
+/* What archivers add on their own is no loss. */
+static void note_stray_records(ckpt_doc *doc)
+{
+    const ckpt_torch_archive *archive = doc->archive;
+    for (size_t i = 0; i < archive->zip.count; i++) {
+        const char *name = archive->zip.records[i].record;
+        if (!ckpt_name_starts(name, archive->prefix) && !ckpt_name_starts(name, "__MACOSX/") &&
+            !ckpt_name_ends(name, ".DS_Store"))
+            ckpt_doc_add_leftover(
+                doc,
+                ckpt_arena_print(
+                    &doc->arena,
+                    "record %s, outside the checkpoint's folder, where PyTorch refuses it", name));
+    }
+}
+
+ckpt_status ckpt_archive_read(ckpt_doc *doc, ckpt_error *err)
+{
+    ckpt_torch_archive *archive = doc->archive;
     doc->info.has_checksums = archive->zip.has_checksums;
     if (!(archive->storages =
               ckpt_arena_alloc(&doc->arena, archive->zip.count, sizeof(ckpt_value *))))
         return ckpt_doc_exhausted(doc, err);
     CKPT_TRY(find_prefix(doc, err));
     CKPT_TRY(read_settings(doc, err));
-    for (size_t i = 0; i < archive->zip.count; i++)
-        if (!ckpt_name_starts(archive->zip.records[i].record, archive->prefix))
-            ckpt_doc_add_leftover(
-                doc, ckpt_arena_print(
-                         &doc->arena,
-                         "record %s, outside the checkpoint's folder, where PyTorch refuses it",
-                         archive->zip.records[i].record));
+    CKPT_TRY(read_losses(doc, err));
+    note_stray_records(doc);
 
     ckpt_extent *constants = ckpt_archive_find(archive, "", "constants.pkl");
     if (constants) {
         doc->info.format = CKPT_FORMAT_TORCHSCRIPT;
         CKPT_TRY(read_pickle(&doc->info.constants, doc, constants, "constants/", err));
     }
-    return read_pickle(&doc->root, doc, ckpt_archive_find(archive, "", "data.pkl"), "data/", err);
+    CKPT_TRY(read_pickle(&doc->root, doc, find_any(archive, "", "data.pkl"), "data/", err));
+    if (archive->walked && !constants && doc->root->recipe &&
+        ckpt_name_starts(ckpt_value_class(doc->root), "__torch__."))
+        return CKPT_FAIL(err, CKPT_TRUNCATED, doc->info.path, "its TorchScript code is missing");
+
+    for (size_t i = 0; i < archive->zip.count; i++) {
+        ckpt_extent *record = &archive->zip.records[i];
+        if (record->crc_state == CKPT_CRC_ABSENT || record->dropped)
+            continue;
+        ckpt_extent **list =
+            ckpt_arena_grow(&doc->arena, doc->records, doc->record_count, sizeof(ckpt_extent *));
+        if (!list)
+            return ckpt_doc_exhausted(doc, err);
+        doc->records = list;
+        list[doc->record_count++] = record;
+    }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_torch_zip_read(ckpt_doc *doc, ckpt_error *err)
+{
+    ckpt_torch_archive *archive = doc->archive = ckpt_arena_alloc(&doc->arena, 1, sizeof *archive);
+    if (!archive)
+        return ckpt_doc_exhausted(doc, err);
+    /* Once anything is wrong the directory is suspect too, while each record vouches for itself. */
+    archive->walked = doc->salvaging;
+    CKPT_TRY(archive->walked
+                 ? ckpt_zip_walk(&archive->zip, &doc->arena, doc->source, err)
+                 : ckpt_zip_read(&archive->zip, &doc->arena, &doc->reader, doc->source, err));
+    return ckpt_archive_read(doc, err);
 }

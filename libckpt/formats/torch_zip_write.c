@@ -13,8 +13,8 @@ enum { DEFAULT_ALIGNMENT = 64, RECORD_OVERHEAD = 256 };
 /* Records that are written afresh, or that would no longer be true. `.format_version` promises
  * PyTorch's exact layout, on which some loads compute offsets instead of reading them. */
 static const char *const replaced[] = {
-    "data.pkl",        "constants.pkl",          "byteorder", ".storage_alignment",
-    ".format_version", ".data/serialization_id", NULL};
+    "data.pkl",        "constants.pkl",          "byteorder",        ".storage_alignment",
+    ".format_version", ".data/serialization_id", CKPT_LOSSES_RECORD, NULL};
 
 typedef struct {
     ckpt_doc *doc;
@@ -34,6 +34,12 @@ static const char *without_prefix(const writer *w, const ckpt_extent *record)
     return record->record + strlen(w->source->prefix);
 }
 
+static bool has_source_record(const writer *w, const ckpt_storage *storage)
+{
+    return w->source && (uintptr_t)storage->record - (uintptr_t)w->source->zip.records <
+                            w->source->zip.count * sizeof(ckpt_extent);
+}
+
 /* A storage keeps its key, since records that we do not understand may refer to it. */
 static const char *key_for(void *context, ckpt_storage *storage)
 {
@@ -41,12 +47,13 @@ static const char *key_for(void *context, ckpt_storage *storage)
     const char **name = &w->names[storage->index];
     if (!*name) {
         char key[24];
-        if (!storage->extent->record)
+        bool keeps_key = has_source_record(w, storage);
+        if (!keeps_key)
             do
                 snprintf(key, sizeof key, "%ju", (uintmax_t)w->next_key++);
             while (w->source && ckpt_archive_find(w->source, w->folder, key));
-        *name = storage->extent->record ? without_prefix(w, storage->extent)
-                                        : ckpt_arena_print(&w->arena, "%s%s", w->folder, key);
+        *name = keeps_key ? without_prefix(w, storage->record)
+                          : ckpt_arena_print(&w->arena, "%s%s", w->folder, key);
         w->storage_bytes += storage->extent->size + RECORD_OVERHEAD;
     }
     return *name ? strchr(*name, '/') + 1 : NULL;
@@ -121,7 +128,7 @@ static ckpt_status copy_source_records(writer *w)
         const ckpt_value *storage = w->source->storages[i];
         if (storage)
             CKPT_TRY(copy_storage(w, storage->tensor->storage));
-        else if (ckpt_name_starts(record->record, w->source->prefix) &&
+        else if (!record->dropped && ckpt_name_starts(record->record, w->source->prefix) &&
                  !ckpt_name_among(without_prefix(w, record), replaced))
             CKPT_TRY(copy(w, without_prefix(w, record), record, 0));
     }
@@ -138,6 +145,10 @@ static ckpt_status write_records(writer *w, bool torchscript)
         CKPT_TRY(write_pickle(w, "constants.pkl", "constants/", doc->info.constants, true));
     ckpt_output_expect(w->zip.output, ckpt_output_position(w->zip.output) + w->storage_bytes);
 
+    /* Ahead of the tensors, so that a second cut cannot hide the first. */
+    const char *losses = ckpt_losses_print(doc);
+    if (losses)
+        CKPT_TRY(write_text(w, CKPT_LOSSES_RECORD, losses));
     CKPT_TRY(write_text(w, "byteorder", w->big_endian ? "big" : "little"));
     if (w->zip.alignment != DEFAULT_ALIGNMENT) {
         char text[24];
@@ -146,7 +157,7 @@ static ckpt_status write_records(writer *w, bool torchscript)
     }
     CKPT_TRY(copy_source_records(w));
     for (uint32_t i = 0; i < doc->storage_count; i++)
-        if (!doc->storages[i]->extent->record)
+        if (!has_source_record(w, doc->storages[i]))
             CKPT_TRY(copy_storage(w, doc->storages[i]));
     if (!w->source || (!ckpt_archive_find(w->source, "", "version") &&
                        !ckpt_archive_find(w->source, ".data/", "version")))

@@ -59,7 +59,7 @@ static ckpt_status select_extent(ckpt_reader *reader, ckpt_extent *extent, ckpt_
         return CKPT_OK;
     reader->extent = NULL;
     reader->data_offset = extent->offset;
-    if (extent->record) {
+    if (extent->behind_header) {
         uint8_t header[CKPT_ZIP_LOCAL_SIZE];
         CKPT_TRY(read_source(header, reader, extent->source, extent->offset, sizeof header, err));
         CKPT_TRY(ckpt_zip_locate(&reader->data_offset, extent, header, err));
@@ -144,6 +144,8 @@ static ckpt_status inflate_up_to(ckpt_reader *reader, uint64_t offset, ckpt_erro
 ckpt_status ckpt_reader_read(void *out, ckpt_reader *reader, ckpt_extent *extent, uint64_t offset,
                              size_t size, ckpt_error *err)
 {
+    if (extent->provider)
+        return extent->provider->read(out, extent->provider, reader, offset, size, err);
     if (extent->source->fd < 0) /* leaves the reader's place in a file as it is */
         return ckpt_source_read(out, extent->source, extent->offset + offset, size, err);
     CKPT_TRY(select_extent(reader, extent, err));
@@ -165,6 +167,8 @@ ckpt_status ckpt_reader_read(void *out, ckpt_reader *reader, ckpt_extent *extent
 
 ckpt_status ckpt_reader_verify(ckpt_reader *reader, ckpt_extent *extent, ckpt_error *err)
 {
+    if (extent->provider)
+        return extent->provider->verify(extent->provider, reader, err);
     while (extent->crc_state == CKPT_CRC_UNCHECKED) {
         CKPT_TRY(select_extent(reader, extent, err));
         CKPT_TRY(need_scratch(reader, extent, err));
@@ -179,8 +183,30 @@ ckpt_status ckpt_reader_verify(ckpt_reader *reader, ckpt_extent *extent, ckpt_er
     return CKPT_OK;
 }
 
+ckpt_reader *ckpt_reader_inner(ckpt_reader *reader, size_t index)
+{
+    if (index >= reader->inner_count) {
+        ckpt_reader **longer =
+            (ckpt_reader **)realloc((void *)reader->inner, (index + 1) * sizeof(ckpt_reader *));
+        if (!longer)
+            return NULL;
+        reader->inner = longer;
+        while (reader->inner_count <= index)
+            longer[reader->inner_count++] = NULL;
+    }
+    if (!reader->inner[index])
+        reader->inner[index] = calloc(1, sizeof(ckpt_reader));
+    return reader->inner[index];
+}
+
 void ckpt_reader_free(ckpt_reader *reader)
 {
+    for (size_t i = 0; i < reader->inner_count; i++) {
+        if (reader->inner[i])
+            ckpt_reader_free(reader->inner[i]);
+        free(reader->inner[i]);
+    }
+    free((void *)reader->inner);
     if (reader->inflater)
         inflateEnd(&reader->inflater->stream);
     free(reader->inflater);

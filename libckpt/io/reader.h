@@ -9,7 +9,7 @@
 #define CKPT_PIECE ((size_t)256 << 10)
 
 /* Zero is a valid, idle reader. */
-typedef struct {
+typedef struct ckpt_reader {
     ckpt_extent *extent;  /* the one last read */
     uint64_t data_offset; /* where its bytes start */
     uint64_t summed;      /* how many of them `crc` covers */
@@ -17,6 +17,8 @@ typedef struct {
     struct ckpt_window *window;
     struct ckpt_inflater *inflater;
     uint8_t *scratch;
+    struct ckpt_reader **inner;
+    size_t inner_count;
 } ckpt_reader;
 
 /* A wrong checksum does not fail the read; ckpt_reader_verify reports it. Going backwards in a
@@ -25,6 +27,9 @@ ckpt_status ckpt_reader_read(void *out, ckpt_reader *reader, ckpt_extent *extent
                              size_t size, ckpt_error *err);
 /* Reads whatever has not passed through yet. An extent without a checksum passes. */
 ckpt_status ckpt_reader_verify(ckpt_reader *reader, ckpt_extent *extent, ckpt_error *err);
+/* The reader for a provider's input number `index`, so that each input is checksummed as it passes.
+ * NULL when out of memory. */
+ckpt_reader *ckpt_reader_inner(ckpt_reader *reader, size_t index);
 void ckpt_reader_free(ckpt_reader *reader);
 
 uint32_t ckpt_crc32(uint32_t crc, const void *data, size_t size);

@@ -43,6 +43,18 @@ ckpt_source *ckpt_source_in_memory(ckpt_arena *arena, const char *path, const vo
     return source;
 }
 
+ckpt_source *ckpt_source_slice(ckpt_arena *arena, const ckpt_source *whole, uint64_t offset,
+                               uint64_t size)
+{
+    ckpt_source *slice = ckpt_arena_alloc(arena, 1, sizeof *slice);
+    if (slice) {
+        *slice = *whole;
+        slice->start += offset;
+        slice->size = size;
+    }
+    return slice;
+}
+
 void ckpt_source_close(ckpt_source *source)
 {
     if (source && source->fd >= 0)
@@ -62,11 +74,12 @@ ckpt_status ckpt_source_read(void *out, const ckpt_source *source, uint64_t offs
         return CKPT_FAIL(err, CKPT_TRUNCATED, source->path,
                          "it ends at byte %" PRIu64 ", before data that it declares", source->size);
     if (source->fd < 0 && size > 0) {
-        memcpy(out, source->memory + offset, size);
+        memcpy(out, source->memory + source->start + offset, size);
         return CKPT_OK;
     }
     for (size_t done = 0; done < size;) {
-        ssize_t got = pread(source->fd, (uint8_t *)out + done, size - done, (off_t)(offset + done));
+        ssize_t got = pread(source->fd, (uint8_t *)out + done, size - done,
+                            (off_t)(source->start + offset + done));
         if (got == 0)
             return changed(source, err);
         if (got < 0 && errno != EINTR)

@@ -21,6 +21,8 @@ enum {
     CKPT_ZIP_LOCATOR_SIZE = 20,
     CKPT_ZIP_END_SIZE = 22,
 
+    CKPT_ZIP_DEFLATE = 8,
+    CKPT_ZIP_MAX_NAME = 4096,
     CKPT_ZIP_FIELD64 = 1, /* the extra field that holds 64-bit sizes and offsets */
 };
 
@@ -34,6 +36,12 @@ typedef struct {
 /* Reads the central directory only. */
 ckpt_status ckpt_zip_read(ckpt_zip *out, ckpt_arena *arena, ckpt_reader *reader,
                           const ckpt_source *source, ckpt_error *err);
+/* Finds the records without the directory, by walking their local headers. */
+ckpt_status ckpt_zip_walk(ckpt_zip *out, ckpt_arena *arena, const ckpt_source *source,
+                          ckpt_error *err);
+/* Gives an unbounded record its size, if that many bytes are there and what follows them is as it
+ * should be. Otherwise it stays unbounded. */
+ckpt_status ckpt_zip_bound(ckpt_extent *record, uint64_t size, bool has_checksums, ckpt_error *err);
 /* Finds a record's data, given its local header. */
 ckpt_status ckpt_zip_locate(uint64_t *out, const ckpt_extent *record, const uint8_t *header,
                             ckpt_error *err);

@@ -9,9 +9,7 @@
 enum {
     TAIL_SIZE = UINT16_MAX + CKPT_ZIP_END_SIZE, /* the end record and its longest comment */
     FLAG_ENCRYPTED = 1,
-    METHOD_DEFLATE = 8,
     ATTRIBUTE_FOLDER = 0x10,
-    MAX_NAME_SIZE = 4096,
     MAX_DEFLATE_RATIO = 1032,
 };
 
@@ -92,7 +90,8 @@ static ckpt_status check_entry(const ckpt_extent *record, const uint8_t *entry, 
 {
     const char *path = record->source->path;
     uint64_t method = ckpt_load_le(entry + 10, 2);
-    if ((ckpt_load_le(entry + 8, 2) & FLAG_ENCRYPTED) || (method != 0 && method != METHOD_DEFLATE))
+    if ((ckpt_load_le(entry + 8, 2) & FLAG_ENCRYPTED) ||
+        (method != 0 && method != CKPT_ZIP_DEFLATE))
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, path,
                          "record %s is encrypted, or compressed in a way that PyTorch cannot read; "
                          "unpack the archive, and pack it again with `zip -0 -r`",
@@ -128,7 +127,8 @@ static ckpt_status read_entry(ckpt_zip *zip, ckpt_arena *arena, ckpt_cursor *cur
     *record = (ckpt_extent){
         .source = source,
         .record = name,
-        .deflated = ckpt_load_le(entry + 10, 2) == METHOD_DEFLATE,
+        .behind_header = true,
+        .deflated = ckpt_load_le(entry + 10, 2) == CKPT_ZIP_DEFLATE,
         .crc = (uint32_t)ckpt_load_le(entry + 16, 4),
         .stored_size = ckpt_load_le(entry + 20, 4),
         .size = ckpt_load_le(entry + 24, 4),
@@ -143,7 +143,7 @@ static ckpt_status read_entry(ckpt_zip *zip, ckpt_arena *arena, ckpt_cursor *cur
     void **known = ckpt_table_at(&zip->by_name, name, name_size);
     if (!known)
         return CKPT_FAIL_MEMORY(cursor->err, source->path);
-    if (*known || strlen(name) != name_size || name_size > MAX_NAME_SIZE)
+    if (*known || strlen(name) != name_size || name_size > CKPT_ZIP_MAX_NAME)
         return CKPT_FAIL(cursor->err, CKPT_DAMAGED, source->path,
                          "the name of record %s is garbled or used twice", name);
     *known = record;

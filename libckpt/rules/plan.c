@@ -1,4 +1,4 @@
-/* The one engine that applies edits, and the rules for where its result may be written. */
+/* The one engine that collects edits and applies them to a document. */
 #include "rules/plan.h"
 
 #include <stdarg.h>
@@ -6,8 +6,18 @@
 #include <string.h>
 
 #include "core/error.h"
-#include "core/text.h"
-#include "formats/formats.h"
+#include "core/walk.h"
+
+/* In the order they are applied: adding and removing entries moves slots. */
+typedef enum { OVERWRITE, REMOVE, COMPACT, PUT, BECOME, KIND_COUNT } edit_kind;
+
+struct ckpt_edit {
+    edit_kind kind;
+    uint32_t size; /* of the bytes; or an entry's index */
+    void *target;
+    const void *operand; /* bytes, or a key */
+    ckpt_value *value;
+};
 
 #define APPEND(plan, list, count, item)                                                            \
     do {                                                                                           \
@@ -35,17 +45,47 @@ ckpt_status ckpt_plan_roles(const ckpt_roles **out, ckpt_plan *plan, ckpt_error 
     return CKPT_OK;
 }
 
-void ckpt_plan_edit(ckpt_plan *plan, ckpt_edit edit)
+static void propose(ckpt_plan *plan, struct ckpt_edit edit)
 {
     APPEND(plan, edits, edit_count, edit);
 }
 
-void ckpt_plan_list(ckpt_plan *plan, ckpt_change change)
+void ckpt_plan_overwrite(ckpt_plan *plan, void *part, const void *bytes, size_t size)
 {
-    APPEND(plan, changes, change_count, change);
+    propose(plan, (struct ckpt_edit){OVERWRITE, (uint32_t)size, part,
+                                     ckpt_arena_copy(&plan->doc->arena, bytes, size), NULL});
 }
 
-const char *ckpt_plan_text(ckpt_plan *plan, const char *text, const char *previous)
+void ckpt_plan_set(ckpt_plan *plan, ckpt_value **slot, ckpt_value *value)
+{
+    CKPT_PLAN_ASSIGN(plan, *slot, value);
+}
+
+void ckpt_plan_become(ckpt_plan *plan, ckpt_value *value, const ckpt_value *replacement)
+{
+    propose(plan, (struct ckpt_edit){BECOME, 0, value, replacement, NULL});
+}
+
+void ckpt_plan_put(ckpt_plan *plan, ckpt_value *map, const char *key, ckpt_value *value)
+{
+    propose(plan, (struct ckpt_edit){PUT, 0, map,
+                                     ckpt_arena_copy(&plan->doc->arena, key, strlen(key)), value});
+}
+
+void ckpt_plan_remove(ckpt_plan *plan, ckpt_value *map, size_t index)
+{
+    propose(plan, (struct ckpt_edit){REMOVE, (uint32_t)index, map, NULL, NULL});
+}
+
+void ckpt_plan_remove_key(ckpt_plan *plan, ckpt_value *map, const char *key)
+{
+    ckpt_value **slot = ckpt_map_slot(map, key);
+    if (slot)
+        ckpt_plan_remove(plan, map, (size_t)(slot - map->items.slots) / 2);
+}
+
+/* A safe copy, or `previous` if that says the same. */
+static const char *safe_text(ckpt_plan *plan, const char *text, const char *previous)
 {
     char safe[1024];
     if (!text)
@@ -55,6 +95,24 @@ const char *ckpt_plan_text(ckpt_plan *plan, const char *text, const char *previo
                                                    : ckpt_arena_copy(&plan->doc->arena, safe, size);
 }
 
+void ckpt_plan_tell_path(ckpt_plan *plan, const char *path, const char *before, const char *after,
+                         bool lossy)
+{
+    ckpt_change change =
+        plan->change_count ? plan->changes[plan->change_count - 1] : (ckpt_change){0};
+    change = (ckpt_change){path, safe_text(plan, before, change.before),
+                           safe_text(plan, after, change.after), lossy};
+    APPEND(plan, changes, change_count, change);
+}
+
+void ckpt_plan_tell(ckpt_plan *plan, ckpt_place place, const char *before, const char *after,
+                    bool lossy)
+{
+    ckpt_plan_tell_path(plan, place.value ? NULL : CKPT_WHOLE_FILE, before, after, lossy);
+    if (place.value)
+        APPEND(plan, places, place_count, place);
+}
+
 void ckpt_plan_remark(ckpt_plan *plan, bool unresolved, const char *format, ...)
 {
     char text[1024];
@@ -62,113 +120,75 @@ void ckpt_plan_remark(ckpt_plan *plan, bool unresolved, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    ckpt_remark remark = {ckpt_plan_text(plan, text, NULL), unresolved};
+    ckpt_remark remark = {safe_text(plan, text, NULL), unresolved};
     APPEND(plan, remarks, remark_count, remark);
 }
 
-/* The input's own format where we can write it, unless the output's extension names another:
- * torch.load picks its reader by ".safetensors". */
-static ckpt_format choose_format(const ckpt_doc *doc, const char *output)
+static ckpt_status name_places(ckpt_plan *plan, ckpt_error *err)
 {
-    static const char *const torch_extensions[] = {".pt",  ".pth", ".ckpt", ".bin",
-                                                   ".tar", ".th",  NULL};
-    const char *extension = output ? strrchr(output, '.') : NULL;
-    ckpt_format format = doc->info.format;
-    if (extension && strcmp(extension, ".safetensors") == 0)
-        return CKPT_FORMAT_SAFETENSORS;
-    if (format == CKPT_FORMAT_SAFETENSORS && extension &&
-        ckpt_name_among(extension, torch_extensions))
-        return CKPT_FORMAT_TORCH_ZIP;
-    return ckpt_format_is_writable(format) ? format : CKPT_FORMAT_TORCH_ZIP;
-}
-
-static void list_dropped(ckpt_plan *plan, const char *what)
-{
-    ckpt_plan_list(plan,
-                   (ckpt_change){"(file)", ckpt_plan_text(plan, what, NULL), "dropped", true});
-}
-
-static void list_container_changes(ckpt_plan *plan, ckpt_format format)
-{
-    const ckpt_doc *doc = plan->doc;
-    if (format != doc->info.format) {
-        ckpt_plan_list(plan, (ckpt_change){"(file)", ckpt_format_name(doc->info.format),
-                                           ckpt_format_name(format), false});
-        if (format == CKPT_FORMAT_SAFETENSORS)
-            list_dropped(plan, "device tags, sharing, module versions and any extra records");
-        else if (ckpt_value_count(doc->info.metadata) > 0)
-            list_dropped(plan, "the __metadata__ of its safetensors header");
-    }
-    for (size_t i = 0; i < doc->leftover_count; i++)
-        list_dropped(plan, doc->leftovers[i]);
-}
-
-static ckpt_status check_fit_for_replacing(const ckpt_plan *plan, ckpt_format format,
-                                           ckpt_error *err)
-{
-    const ckpt_doc_info *info = &plan->doc->info;
-    static const char advice[] = "so it is not replaced; name a new file with -o";
-    if (!plan->doc->source)
-        return CKPT_FAIL(err, CKPT_INVALID, NULL,
-                         "the document has no file to replace; name an output");
-    if (format != info->format)
-        return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
-                         "its container would change from %s to %s, %s",
-                         ckpt_format_name(info->format), ckpt_format_name(format), advice);
-    for (size_t i = 0; i < plan->change_count; i++)
-        if (plan->changes[i].lossy)
-            return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
-                             "rewriting it would lose something (%s: %s), %s",
-                             plan->changes[i].path, plan->changes[i].before, advice);
+    if (plan->place_count == 0)
+        return CKPT_OK;
+    const ckpt_path **paths = (const ckpt_path **)ckpt_arena_alloc(
+        &plan->doc->arena, plan->place_count, sizeof(ckpt_path *));
+    if (!paths)
+        return ckpt_doc_exhausted(plan->doc, err);
+    CKPT_TRY(ckpt_locate(paths, plan->doc, plan->places, plan->place_count, err));
+    for (size_t i = plan->change_count; plan->place_count > 0; i--)
+        if (!plan->changes[i - 1].path)
+            plan->changes[i - 1].path = ckpt_path_copy(plan->doc, paths[--plan->place_count]);
     return CKPT_OK;
 }
 
-static ckpt_destination choose_destination(const ckpt_doc *doc, const ckpt_apply_options *options)
+/* Removed entries have NULL keys until then, and `variant` marks the map that has any. */
+static void compact(ckpt_value *map)
 {
-    ckpt_destination to = {.path = options->output ? options->output : doc->info.path,
-                           .dry_run = options->dry_run,
-                           .mode = 0666};
-    to.replace = options->force || !options->output;
-    if (doc->source) {
-        /* The original is kept however the output comes to name it. A new file is no more public.
-         */
-        const struct stat *input = doc->source->found;
-        struct stat existing;
-        to.back_up = !options->output ||
-                     (stat(to.path, &existing) == 0 && existing.st_dev == input->st_dev &&
-                      existing.st_ino == input->st_ino);
-        to.mode = (input->st_mode & 0666) | 0600;
-    }
-    return to;
+    uint32_t kept = 0;
+    for (uint32_t i = 0; map->variant && i < map->items.used; i += 2)
+        if (map->items.slots[i]) {
+            map->items.slots[kept++] = map->items.slots[i];
+            map->items.slots[kept++] = map->items.slots[i + 1];
+        }
+    if (map->variant)
+        map->items.used = kept;
+    map->variant = false;
 }
 
-ckpt_status ckpt_plan_apply(ckpt_outcome *out, ckpt_plan *plan, const ckpt_apply_options *options,
-                            ckpt_error *err)
+static void perform(ckpt_doc *doc, struct ckpt_edit *edit)
 {
-    ckpt_doc *doc = plan->doc;
-    if (plan->applied)
-        return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
-                         "this plan has been applied; make a new one");
-    plan->applied = true;
-    bool writes = options->output || plan->change_count > 0;
-    ckpt_format format = choose_format(doc, options->output);
-    if (writes)
-        list_container_changes(plan, format);
-    CKPT_TRY(ckpt_doc_check_whole(doc, err));
-    *out = (ckpt_outcome){
-        plan->changes, plan->change_count, plan->remarks, plan->remark_count, NULL, NULL};
-    if (!writes)
-        return CKPT_OK;
-    if (!options->output)
-        CKPT_TRY(check_fit_for_replacing(plan, format, err));
-
-    for (const ckpt_edit *edit = plan->edits; edit < plan->edits + plan->edit_count; edit++) {
-        if (edit->slot)
-            *edit->slot = edit->value;
-        if (edit->tag)
-            *edit->tag = edit->device;
+    ckpt_value *target = edit->target;
+    switch (edit->kind) {
+    case OVERWRITE:
+        memcpy(edit->target, edit->operand, edit->size);
+        break;
+    case REMOVE:
+        target->items.slots[2 * edit->size] = NULL;
+        target->variant = true;
+        edit->kind = COMPACT;
+        break;
+    case COMPACT:
+        compact(target);
+        break;
+    case PUT:
+        ckpt_value_set(doc, target, edit->operand, edit->value);
+        break;
+    default: {
+        uint32_t id = target->id;
+        *target = *(const ckpt_value *)edit->operand;
+        target->id = id;
     }
-    ckpt_destination to = choose_destination(doc, options);
-    out->output = to.path;
-    return ckpt_doc_write(&out->backup, doc, format, &to, err);
+    }
+}
+
+ckpt_status ckpt_plan_commit(ckpt_plan *plan, ckpt_error *err)
+{
+    CKPT_TRY(ckpt_doc_check_whole(plan->doc, err));
+    CKPT_TRY(name_places(plan, err));
+    for (edit_kind kind = 0; kind < KIND_COUNT; kind++)
+        for (size_t i = 0; i < plan->edit_count; i++)
+            if (plan->edits[i].kind == kind)
+                perform(plan->doc, &plan->edits[i]);
+    if (plan->edit_count > 0)
+        plan->roles = NULL;
+    plan->edit_count = 0;
+    return ckpt_doc_check_whole(plan->doc, err);
 }

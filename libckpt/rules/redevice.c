@@ -15,7 +15,7 @@ typedef struct {
     size_t move_count;
     uint8_t *marks; /* by storage index */
     bool *used;     /* by move */
-    ckpt_change last;
+    bool moved;
 } mover;
 
 /* A type that torch.device accepts, and perhaps an index. */
@@ -82,11 +82,9 @@ static const char *decide(mover *m, const char *device, bool stays_on_host, cons
     const char *target = to_host ? "cpu" : move->to;
     if (strcmp(device, target) == 0)
         return NULL;
-    m->last = (ckpt_change){ckpt_path_copy(m->plan->doc, path),
-                            ckpt_plan_text(m->plan, device, m->last.before),
-                            ckpt_plan_text(m->plan, target, m->last.after), false};
-    ckpt_plan_list(m->plan, m->last);
-    return m->last.after;
+    ckpt_plan_tell_path(m->plan, ckpt_path_copy(m->plan->doc, path), device, target, false);
+    m->moved = true;
+    return m->plan->change_count ? m->plan->changes[m->plan->change_count - 1].after : NULL;
 }
 
 static void retag_storage(mover *m, ckpt_storage *storage, const ckpt_path *path)
@@ -97,7 +95,7 @@ static void retag_storage(mover *m, ckpt_storage *storage, const ckpt_path *path
     *mark |= DONE;
     const char *target = decide(m, storage->device, *mark & STAYS_ON_HOST, path);
     if (target)
-        ckpt_plan_edit(m->plan, (ckpt_edit){.tag = &storage->device, .device = target});
+        CKPT_PLAN_ASSIGN(m->plan, storage->device, target);
 }
 
 /* The recipe names the device by a string or by a call of torch.device, and goes on doing so. */
@@ -117,7 +115,8 @@ static void retag_recipe(mover *m, const ckpt_tensor *tensor, const ckpt_path *p
         ckpt_value_append(doc, args, device);
         device = ckpt_object_new(doc, CKPT_CALL, old->recipe->callable, args);
     }
-    ckpt_plan_edit(m->plan, (ckpt_edit){extras->device_slot, device, &extras->device, target});
+    ckpt_plan_set(m->plan, extras->device_slot, device);
+    CKPT_PLAN_ASSIGN(m->plan, extras->device, target);
 }
 
 static ckpt_walk_step retag(void *context, ckpt_value *value, const ckpt_path *path)
@@ -177,7 +176,7 @@ static void remark_on_outcome(const mover *m, const ckpt_roles *roles)
         if (!m->used[i] && m->moves[i].from)
             ckpt_plan_remark(m->plan, false, "no tensor is on %s", m->moves[i].from);
     }
-    for (size_t i = 0; i < roles->count && to_cpu && m->last.after; i++)
+    for (size_t i = 0; i < roles->count && to_cpu && m->moved; i++)
         if (roles->roles[i].kind == CKPT_ROLE_OPTIMIZER &&
             roles->roles[i].optimizer->device_step_groups > 0)
             ckpt_plan_remark(m->plan, false,
@@ -203,7 +202,7 @@ ckpt_status ckpt_plan_redevice(ckpt_plan *plan, const ckpt_device_move *moves, s
                count,
                ckpt_arena_alloc(&doc->arena, doc->storage_count, 1),
                ckpt_arena_alloc(&doc->arena, count, sizeof(bool)),
-               {0}};
+               false};
     if (!m.marks || !m.used)
         return ckpt_doc_exhausted(doc, err);
     CKPT_TRY(find_host_state(&m, roles, err));

@@ -64,26 +64,22 @@ static ckpt_status check_convertible(bool *out, ckpt_plan *plan, const ckpt_role
 
 static ckpt_status convert(ckpt_plan *plan, const ckpt_role *role, ckpt_error *err)
 {
-    ckpt_change change = {0};
     for (size_t i = 0; i < role->optimizer->entry_count; i++) {
         const ckpt_optimizer_entry *entry = &role->optimizer->entries[i];
         int64_t step;
-        char text[200];
+        char before[200], after[40];
         if (!is_tensor_step(entry))
             continue;
         if (!ckpt_value_int(&step, entry->step))
             return CKPT_FAIL(
                 err, CKPT_IO, plan->doc->info.path,
                 "a step could be read once but not twice; check the disk and try again");
-        ckpt_plan_edit(plan, (ckpt_edit){.slot = ckpt_map_slot(entry->slots, "step"),
-                                         .value = ckpt_int_new(plan->doc, step)});
-        change.path = step_path(plan, role, i);
-        snprintf(text, sizeof text, "%s tensor on %s", ckpt_dtype_name(entry->step->tensor->dtype),
+        ckpt_plan_set(plan, ckpt_map_slot(entry->slots, "step"), ckpt_int_new(plan->doc, step));
+        snprintf(before, sizeof before, "%s tensor on %s",
+                 ckpt_dtype_name(entry->step->tensor->dtype),
                  ckpt_tensor_device(entry->step->tensor));
-        change.before = ckpt_plan_text(plan, text, change.before);
-        snprintf(text, sizeof text, "integer %" PRId64, step);
-        change.after = ckpt_plan_text(plan, text, change.after);
-        ckpt_plan_list(plan, change);
+        snprintf(after, sizeof after, "integer %" PRId64, step);
+        ckpt_plan_tell_path(plan, step_path(plan, role, i), before, after, false);
     }
     return CKPT_OK;
 }

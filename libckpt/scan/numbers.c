@@ -24,9 +24,21 @@ static ckpt_status convert(void *context, const void *elements, size_t size, ckp
                           (const uint8_t *)elements + done, count);
         for (size_t i = 0; i < count && c->to == CKPT_FLOAT32; i++)
             ((float *)c->next)[i] = (float)wide[i];
+        for (size_t i = 0; i < count && c->to == CKPT_INT64; i++)
+            ((int64_t *)c->next)[i] = (int64_t)wide[i];
         c->next = (uint8_t *)c->next + count * ckpt_dtype_size(c->to);
     }
     return CKPT_OK;
+}
+
+ckpt_status ckpt_elements_convert(void *out, ckpt_dtype dtype, const ckpt_tensor *tensor,
+                                  uint64_t first, uint64_t count, ckpt_reader *reader,
+                                  ckpt_error *err)
+{
+    if (dtype == tensor->dtype)
+        return ckpt_elements_copy(out, tensor, first, count, reader, err);
+    conversion c = {ckpt_dtype_component(tensor->dtype), ckpt_dtype_component(dtype), out};
+    return ckpt_elements_stream(tensor, first, count, reader, &(ckpt_sink){convert, &c}, err);
 }
 
 bool ckpt_tensor_reads_as(const ckpt_tensor *tensor, ckpt_dtype dtype)
@@ -52,11 +64,7 @@ ckpt_status ckpt_tensor_read(void *out, ckpt_dtype dtype, const ckpt_value *valu
     if (first > available || count > available - first)
         return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
                          "a tensor has only %" PRIu64 " elements; ask for no more", available);
-    conversion c = {tensor->dtype, dtype, out};
-    CKPT_TRY(dtype == tensor->dtype
-                 ? ckpt_elements_copy(out, tensor, first, count, &doc->reader, err)
-                 : ckpt_elements_stream(tensor, first, count, &doc->reader,
-                                        &(ckpt_sink){convert, &c}, err));
+    CKPT_TRY(ckpt_elements_convert(out, dtype, tensor, first, count, &doc->reader, err));
     return ckpt_tensor_verify(tensor, &doc->reader, err);
 }
 

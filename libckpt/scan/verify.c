@@ -30,7 +30,7 @@ ckpt_status ckpt_name_damage(ckpt_doc *doc, ckpt_error *err)
 static ckpt_status verify_record(void *context, size_t index, ckpt_worker *worker)
 {
     const ckpt_doc *doc = context;
-    return ckpt_reader_verify(&worker->reader, &doc->records[index], &worker->err);
+    return ckpt_reader_verify(&worker->reader, doc->records[index], &worker->err);
 }
 
 ckpt_status ckpt_doc_verify(ckpt_doc *doc, ckpt_error *err)

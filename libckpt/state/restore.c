@@ -137,6 +137,8 @@ static unsigned set_values(ckpt_state *state, ckpt_doc *doc, const ckpt_roles *r
 ckpt_status ckpt_state_restore(ckpt_state *state, unsigned *found, ckpt_doc *doc, ckpt_error *err)
 {
     ckpt_restorer restorer = {.doc = doc, .err = err, .prefix = ""};
+    if (doc->info.losses || doc->damage)
+        return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path, "it was salvaged, and is not whole");
     CKPT_TRY(ckpt_doc_verify(doc, err));
     CKPT_TRY(ckpt_roles_find(&restorer.roles, doc, err));
     int64_t schema =

@@ -63,6 +63,8 @@ ckpt_value *ckpt_weights_flatten(ckpt_doc *doc, ckpt_value *value);
  * the one of the given kind. */
 ckpt_role *ckpt_weights_add(ckpt_finder *finder, const ckpt_role *role);
 void ckpt_weights_count(ckpt_doc *doc, ckpt_role *role);
+/* Whether a state dict is that of an averaging wrapper, whose "module." prefix is its own. */
+bool ckpt_is_average_container(const ckpt_value *map);
 bool ckpt_name_says_average(const char *name);
 int64_t ckpt_average_updates(const ckpt_value *map);
 

@@ -110,6 +110,14 @@ bool ckpt_name_says_average(const char *name)
     return says;
 }
 
+bool ckpt_is_average_container(const ckpt_value *map)
+{
+    return ckpt_value_tensor(ckpt_value_get(map, "n_averaged")) ||
+           (ckpt_value_equals(ckpt_value_key(map, 0), "steps") &&
+            ckpt_value_string(ckpt_value_key(map, 1)) &&
+            ckpt_name_starts(ckpt_value_key(map, 1)->text.data, "module."));
+}
+
 int64_t ckpt_average_updates(const ckpt_value *map)
 {
     return CKPT_COUNTER(map, "n_averaged", "num_updates", "updates", "optimization_step", "steps",

@@ -1,0 +1,13 @@
+libckpt_sources += files(
+  'arena.c',
+  'doc.c',
+  'dtype.c',
+  'error.c',
+  'locate.c',
+  'table.c',
+  'tensor.c',
+  'text.c',
+  'value.c',
+  'value_format.c',
+  'walk.c',
+)

@@ -1,0 +1,25 @@
+/* Listing folders. */
+#ifndef CKPT_FOLDER_H
+#define CKPT_FOLDER_H
+
+#include <sys/stat.h>
+
+#include "ckpt.h"
+#include "core/arena.h"
+
+typedef struct {
+    const char *name, *path;
+    bool is_folder, is_link; /* a link to a folder is both */
+} ckpt_folder_entry;
+
+typedef struct {
+    ckpt_folder_entry *entries;
+    size_t count;
+} ckpt_folder;
+
+/* Everything but "." and "..", ordered by name, with numbers in names compared as numbers. */
+ckpt_status ckpt_folder_list(ckpt_folder *out, ckpt_arena *arena, const char *path,
+                             ckpt_error *err);
+bool ckpt_folder_has(const char *folder, const char *name);
+
+#endif

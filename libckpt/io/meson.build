@@ -1,0 +1,12 @@
+libckpt_sources += files(
+  'cursor.c',
+  'draft.c',
+  'folder.c',
+  'output.c',
+  'pool.c',
+  'reader.c',
+  'source.c',
+  'zip_read.c',
+  'zip_walk.c',
+  'zip_write.c',
+)

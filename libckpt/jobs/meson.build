@@ -1,0 +1,2 @@
+libckpt_sources += files(
+)

@@ -1,0 +1,110 @@
+/* Where the result of a plan may be written, and in which format. */
+#include <string.h>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "formats/formats.h"
+#include "rules/plan.h"
+
+/* The input's own format where we can write it, unless the output's extension names another:
+ * torch.load picks its reader by ".safetensors". */
+static ckpt_format choose_format(const ckpt_doc *doc, const char *output)
+{
+    static const char *const torch_extensions[] = {".pt",  ".pth", ".ckpt", ".bin",
+                                                   ".tar", ".th",  NULL};
+    const char *extension = output ? strrchr(output, '.') : NULL;
+    ckpt_format format = doc->info.format;
+    if (extension && strcmp(extension, ".safetensors") == 0)
+        return CKPT_FORMAT_SAFETENSORS;
+    if (format == CKPT_FORMAT_SAFETENSORS && extension &&
+        ckpt_name_among(extension, torch_extensions))
+        return CKPT_FORMAT_TORCH_ZIP;
+    if (format == CKPT_FORMAT_TORCHSCRIPT || !ckpt_format_is_writable(format))
+        return doc->info.constants ? CKPT_FORMAT_TORCHSCRIPT : CKPT_FORMAT_TORCH_ZIP;
+    return format;
+}
+
+static void list_dropped(ckpt_plan *plan, const char *what)
+{
+    ckpt_plan_tell_path(plan, CKPT_WHOLE_FILE, what, "dropped", true);
+}
+
+static void list_container_changes(ckpt_plan *plan, ckpt_format format)
+{
+    const ckpt_doc *doc = plan->doc;
+    if (format != doc->info.format) {
+        ckpt_plan_tell_path(plan, CKPT_WHOLE_FILE, ckpt_format_name(doc->info.format),
+                            ckpt_format_name(format), false);
+        if (format == CKPT_FORMAT_SAFETENSORS)
+            list_dropped(plan, "device tags, sharing, module versions and any extra records");
+        else if (ckpt_value_count(doc->info.metadata) > 0)
+            list_dropped(plan, "the __metadata__ of its safetensors header");
+    }
+    for (size_t i = 0; i < doc->leftover_count; i++)
+        list_dropped(plan, doc->leftovers[i]);
+}
+
+static ckpt_status check_fit_for_replacing(const ckpt_plan *plan, ckpt_format format,
+                                           ckpt_error *err)
+{
+    const ckpt_doc_info *info = &plan->doc->info;
+    static const char advice[] = "so it is not replaced; name a new file with -o";
+    if (!plan->doc->source)
+        return CKPT_FAIL(err, CKPT_INVALID, NULL,
+                         "the document has no file to replace; name an output");
+    if (format != info->format)
+        return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
+                         "its container would change from %s to %s, %s",
+                         ckpt_format_name(info->format), ckpt_format_name(format), advice);
+    for (size_t i = 0; i < plan->change_count; i++)
+        if (plan->changes[i].lossy)
+            return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
+                             "rewriting it would lose something (%s: %s), %s",
+                             plan->changes[i].path, plan->changes[i].before, advice);
+    return CKPT_OK;
+}
+
+static ckpt_destination choose_destination(const ckpt_doc *doc, const ckpt_apply_options *options)
+{
+    ckpt_destination to = {.path = options->output ? options->output : doc->info.path,
+                           .dry_run = options->dry_run,
+                           .mode = 0666};
+    to.replace = options->force || !options->output;
+    if (doc->source) {
+        /* The original is kept however the output comes to name it. A new file is no more public.
+         */
+        const struct stat *input = doc->source->found;
+        struct stat existing;
+        to.back_up = !options->output ||
+                     (stat(to.path, &existing) == 0 && existing.st_dev == input->st_dev &&
+                      existing.st_ino == input->st_ino);
+        to.mode = (input->st_mode & 0666) | 0600;
+    }
+    return to;
+}
+
+ckpt_status ckpt_plan_apply(ckpt_outcome *out, ckpt_plan *plan, const ckpt_apply_options *options,
+                            ckpt_error *err)
+{
+    ckpt_doc *doc = plan->doc;
+    if (plan->applied)
+        return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
+                         "this plan has been applied; make a new one");
+    plan->applied = true;
+    CKPT_TRY(ckpt_plan_commit(plan, err));
+    bool writes = options->output || plan->change_count > 0;
+    ckpt_format format = choose_format(doc, options->output);
+    if (writes)
+        list_container_changes(plan, format);
+    CKPT_TRY(ckpt_doc_check_whole(doc, err));
+    *out = (ckpt_outcome){
+        plan->changes, plan->change_count, plan->remarks, plan->remark_count, NULL, NULL};
+    if (!writes)
+        return CKPT_OK;
+    if (!options->output)
+        CKPT_TRY(check_fit_for_replacing(plan, format, err));
+
+    ckpt_destination to = choose_destination(doc, options);
+    out->output = to.path;
+    return ckpt_doc_write(&out->backup, doc, format, &to, err);
+}

@@ -1,0 +1,16 @@
+libckpt_sources += files(
+  'build.c',
+  'layout_fairseq.c',
+  'layout_lightning.c',
+  'layout_openmmlab.c',
+  'layout_own.c',
+  'layout_plain.c',
+  'layout_timm.c',
+  'optimizers.c',
+  'restore.c',
+  'restore_optimizer.c',
+  'restore_weights.c',
+  'roles.c',
+  'structure.c',
+  'weights.c',
+)
