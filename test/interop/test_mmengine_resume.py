@@ -10,7 +10,7 @@ def test_migrate_turns_the_assertion_into_an_exact_resume(ckpt, in_torch, tmp_pa
 
     unbroken = train()
     assert unbroken["steps"] == 8
-    halfway = tmp_path / "work/iter_4.pth"
+    halfway = tmp_path / "saves/iter_4.pth"
     assert train(halfway) == {
         "assertion": "If capturable=False, state_steps should not be CUDA tensors."
     }
