@@ -71,9 +71,9 @@ def duration(seconds: float | None) -> str:
 
 def measure_row(job: Job, setup: Setup, repeats: int) -> tuple[str, ...]:
     print(f"bench: {job.name}", file=sys.stderr)
-    runners = [runner for runner in (job.ours, job.pytorch, job.floor) if runner]
+    runners = [runner for runner in (job.ours, job.pytorch, job.copy) if runner]
     rounds = [[run_alone(runner, setup) for runner in runners] for _ in range(repeats)]
-    ours, pytorch, *floor = map(median, zip(*rounds, strict=True))
+    ours, pytorch, *copy = map(median, zip(*rounds, strict=True))
     return (
         job.name,
         duration(ours.work_s),
@@ -82,7 +82,7 @@ def measure_row(job: Job, setup: Setup, repeats: int) -> tuple[str, ...]:
         duration(pytorch.process_s),
         f"{ours.peak_mb:.0f} MB",
         f"{pytorch.peak_mb:.0f} MB",
-        duration(floor[0].work_s if floor else None),
+        duration(copy[0].work_s if copy else None),
     )
 
 

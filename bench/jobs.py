@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from measure import Timing, run
+from measure import Timing, run, run_brief
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 
@@ -28,7 +28,7 @@ class Job:
     name: str
     ours: Runner
     pytorch: Runner
-    floor: Runner | None = None  # what the machine needs for the I/O alone
+    copy: Runner | None = None  # the same I/O with no other work, for scale
 
 
 def run_baseline(setup: Setup, script: str, *args: str | Path) -> tuple[Timing, str]:
@@ -43,7 +43,7 @@ def pytorch_file_job(setup: Setup, *args: str | Path) -> Timing:
 def inspect(file: str) -> Job:
     return Job(
         f"inspect {file}",
-        ours=lambda s: run(s.ckpt, "inspect", s.inputs / file)[0],
+        ours=lambda s: run_brief(s.ckpt, "inspect", s.inputs / file),
         pytorch=lambda s: pytorch_file_job(s, "inspect", s.inputs / file),
     )
 
@@ -60,7 +60,7 @@ def migrate(file: str) -> Job:
         f"migrate {file}",
         ours,
         pytorch=lambda s: pytorch_file_job(s, "migrate", s.inputs / file, s.scratch / file),
-        floor=durable_copy,
+        copy=durable_copy,
     )
 
 

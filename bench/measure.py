@@ -14,14 +14,26 @@ class Timing:
     peak_mb: float
 
 
-def run(*command: str | Path) -> tuple[Timing, str]:
-    """Returns the timing and the standard output. Exits if the command fails."""
-    # A child of this process would report at least this process's memory, hence GNU time.
-    words = ["time", "--format=\n%M", *map(str, command)]
+def timed(*command: str | Path) -> tuple[float, subprocess.CompletedProcess[str]]:
+    """Exits if the command fails."""
     start = time.perf_counter()
-    result = subprocess.run(words, capture_output=True, text=True, check=False)
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     seconds = time.perf_counter() - start
     if result.returncode != 0:
-        sys.exit(f"bench: {' '.join(words[2:])} failed:\n{result.stderr}")
+        sys.exit(f"bench: {' '.join(map(str, command))} failed:\n{result.stderr}")
+    return seconds, result
+
+
+def run(*command: str | Path) -> tuple[Timing, str]:
+    """Returns the timing and the standard output."""
+    # A child of this process would report at least this process's memory, hence GNU time.
+    seconds, result = timed("time", "--format=\\n%M", *command)
     peak_kib = int(result.stderr.splitlines()[-1])
     return Timing(seconds, seconds, peak_kib * 1024 / 1e6), result.stdout
+
+
+def run_brief(*command: str | Path) -> Timing:
+    """For a job as short as starting GNU time: one run gives the memory, a second the time."""
+    peak_mb = run(*command)[0].peak_mb
+    seconds, _ = timed(*command)
+    return Timing(seconds, seconds, peak_mb)
