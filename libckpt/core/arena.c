@@ -115,6 +115,14 @@ void *ckpt_arena_grow(ckpt_arena *arena, void *array, size_t count, size_t size)
     return larger && count ? memcpy(larger, array, count * size) : larger;
 }
 
+bool ckpt_arena_owns(const ckpt_arena *arena, const void *piece)
+{
+    const struct ckpt_arena_block *block = arena->blocks;
+    while (block && (uintptr_t)piece - (uintptr_t)block >= block->size)
+        block = block->previous;
+    return block != NULL;
+}
+
 void ckpt_arena_free(ckpt_arena *arena)
 {
     for (struct ckpt_arena_block *block = arena->blocks, *previous; block; block = previous) {

@@ -26,6 +26,7 @@ char *ckpt_arena_print(ckpt_arena *arena, const char *format, ...)
 /* Returns `array`, or a larger copy, with room for one element after the first `count`. The array
  * must have been grown by this call alone, one element at a time. */
 void *ckpt_arena_grow(ckpt_arena *arena, void *array, size_t count, size_t size);
+bool ckpt_arena_owns(const ckpt_arena *arena, const void *piece);
 void ckpt_arena_free(ckpt_arena *arena);
 
 #endif

@@ -43,7 +43,7 @@ ckpt_value *ckpt_doc_root(const ckpt_doc *doc)
 
 void ckpt_doc_set_root(ckpt_doc *doc, ckpt_value *root)
 {
-    doc->root = root;
+    doc->root = ckpt_value_adopt(doc, root);
 }
 
 ckpt_status ckpt_doc_open_file(const ckpt_source **out, ckpt_doc *doc, const char *path,
@@ -78,6 +78,10 @@ void ckpt_doc_set_exhausted(const ckpt_doc *doc, ckpt_error *err)
 
 ckpt_status ckpt_doc_check_whole(const ckpt_doc *doc, ckpt_error *err)
 {
+    if (doc->failure) {
+        *err = *doc->failure;
+        return err->status;
+    }
     if (doc->has_bad_array)
         return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
                          "an array has an invalid type, rank, shape or address; correct it");

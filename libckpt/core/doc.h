@@ -17,8 +17,9 @@ struct ckpt_doc {
 
     ckpt_storage **storages;
     uint32_t storage_count, value_count;
-    ckpt_table borrowed; /* storages on the caller's memory */
-    bool has_bad_array;  /* ckpt_tensor_new was given one */
+    ckpt_table borrowed;       /* storages on the caller's memory */
+    const ckpt_error *failure; /* of copying a value into it */
+    bool has_bad_array;        /* ckpt_tensor_new was given one */
 
     ckpt_extent **records; /* every part of its files that has a checksum */
     size_t record_count;

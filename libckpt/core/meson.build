@@ -1,5 +1,6 @@
 libckpt_sources += files(
   'arena.c',
+  'copy.c',
   'doc.c',
   'dtype.c',
   'error.c',

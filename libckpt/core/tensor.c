@@ -187,10 +187,8 @@ const char *ckpt_tensor_device(const ckpt_tensor *tensor)
 {
     if (tensor->extras && tensor->extras->device)
         return tensor->extras->device;
-    if (tensor->form == CKPT_TENSOR_SPARSE) {
-        const ckpt_value *parts = tensor->extras->parts;
-        return ckpt_tensor_device(ckpt_value_item(parts, ckpt_value_count(parts) - 1)->tensor);
-    }
+    if (tensor->extras && tensor->form == CKPT_TENSOR_SPARSE)
+        return ckpt_tensor_device(ckpt_sparse_values(tensor));
     return tensor->storage ? tensor->storage->device : "meta";
 }
 

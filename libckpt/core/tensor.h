@@ -30,7 +30,8 @@ typedef struct {
     ckpt_sparse_layout layout;
     /* A device that its recipe names, in place of the storage's tag, and where it does. */
     const char *device;
-    ckpt_value **device_slot;
+    ckpt_value *device_arguments;
+    size_t device_index;
     const struct ckpt_tensor *packed; /* the bytes of a quantized type narrower than a byte */
     bool conjugate, negate;           /* still to be applied to the stored numbers */
 } ckpt_tensor_extras;
@@ -72,6 +73,12 @@ ckpt_tensor_extras *ckpt_tensor_need_extras(ckpt_doc *doc, ckpt_tensor *tensor);
 static inline ckpt_tensor *ckpt_value_tensor(const ckpt_value *value)
 {
     return ckpt_value_is(value, CKPT_TENSOR) ? value->tensor : NULL;
+}
+
+static inline const ckpt_tensor *ckpt_sparse_values(const ckpt_tensor *sparse)
+{
+    const ckpt_value *parts = sparse->extras->parts;
+    return parts->items.slots[parts->items.used - 1]->tensor;
 }
 
 const char *ckpt_tensor_device(const ckpt_tensor *tensor);

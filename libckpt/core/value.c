@@ -134,6 +134,7 @@ bool ckpt_value_extend(ckpt_doc *doc, ckpt_value *container, ckpt_value *const *
 
 bool ckpt_value_append(ckpt_doc *doc, ckpt_value *sequence, ckpt_value *item)
 {
+    item = ckpt_value_adopt(doc, item);
     return ckpt_value_is_sequence(sequence) && item && ckpt_value_extend(doc, sequence, &item, 1);
 }
 
@@ -146,6 +147,7 @@ bool ckpt_map_add(ckpt_doc *doc, ckpt_value *map, ckpt_value *key, ckpt_value *i
 bool ckpt_value_set(ckpt_doc *doc, ckpt_value *map, const char *key, ckpt_value *item)
 {
     ckpt_value **slot = ckpt_map_slot(map, key);
+    item = ckpt_value_adopt(doc, item);
     if (!slot || !item)
         return ckpt_map_add(doc, map, ckpt_string_new(doc, key), item);
     *slot = item;

@@ -11,6 +11,7 @@
 typedef enum {
     CKPT_CALL,        /* callable(*args) */
     CKPT_CALL_NEW,    /* callable.__new__(callable, *args, **keywords) */
+    CKPT_CALL_BARE,   /* TorchScript's enums: one argument, saved without its tuple */
     CKPT_CALL_CLASSIC /* Python 2's way with old-style classes */
 } ckpt_call_style;
 

@@ -8,6 +8,7 @@
 typedef struct {
     const ckpt_value *dtype, *shape, *bytes; /* a scalar has no shape */
     bool column_major;
+    const ckpt_value *axes; /* or NULL: the order in which the stored dimensions are to be seen */
 } array_parts;
 
 static bool read_dtype(ckpt_dtype *out, bool *big_endian, const ckpt_value *dtype)
@@ -18,12 +19,28 @@ static bool read_dtype(ckpt_dtype *out, bool *big_endian, const ckpt_value *dtyp
     return ckpt_dtype_parse(out, ckpt_value_string(ckpt_argument(dtype, 0)), CKPT_SPELLING_NUMPY);
 }
 
+static bool permute(int64_t *shape, int64_t *strides, int rank, const ckpt_value *order)
+{
+    int64_t axes[CKPT_MAX_RANK], stored[2][CKPT_MAX_RANK];
+    uint8_t count;
+    if (!ckpt_read_sizes(axes, &count, order) || count != rank)
+        return false;
+    memcpy(stored[0], shape, count * sizeof *shape);
+    memcpy(stored[1], strides, count * sizeof *strides);
+    for (int i = 0; i < count; i++) {
+        if (axes[i] < 0 || axes[i] >= rank)
+            return false;
+        shape[i] = stored[0][axes[i]];
+        strides[i] = stored[1][axes[i]];
+    }
+    return true;
+}
+
 static ckpt_status become_array(ckpt_doc *doc, ckpt_value *object, array_parts parts,
                                 ckpt_error *err)
 {
     int64_t shape[CKPT_MAX_RANK], strides[CKPT_MAX_RANK], count = 1;
-    ckpt_tensor view = {
-        .form = CKPT_TENSOR_NUMPY, .shape = shape, .strides = parts.column_major ? strides : NULL};
+    ckpt_tensor view = {.form = CKPT_TENSOR_NUMPY, .shape = shape, .strides = strides};
     ckpt_dtype dtype;
     bool big_endian;
     /* Python 2 keeps the bytes in a `str`. */
@@ -32,11 +49,14 @@ static ckpt_status become_array(ckpt_doc *doc, ckpt_value *object, array_parts p
     if (!raw || !read_dtype(&dtype, &big_endian, parts.dtype) ||
         (parts.shape && !ckpt_read_sizes(shape, &view.rank, parts.shape)))
         return CKPT_OK;
-    for (int i = 0; i < view.rank; i++) {
+    for (int step = 0; step < view.rank; step++) {
+        int i = parts.column_major ? step : view.rank - 1 - step;
         strides[i] = count;
         if (__builtin_mul_overflow(count, shape[i], &count))
             return CKPT_OK;
     }
+    if (parts.axes && !permute(shape, strides, view.rank, parts.axes))
+        return CKPT_OK;
     view.dtype = dtype;
     if (!(view.storage =
               ckpt_storage_in_memory(doc, parts.bytes->text.data, parts.bytes->text.size)))
@@ -56,15 +76,16 @@ static ckpt_status array_from_state(ckpt_doc *doc, ckpt_value *object, ckpt_erro
         return CKPT_OK;
     ckpt_value **last = state->items.slots + count - 4;
     bool fortran = (last[2]->kind == CKPT_BOOL || last[2]->kind == CKPT_INT) && last[2]->integer;
-    return become_array(doc, object, (array_parts){last[1], last[0], last[3], fortran}, err);
+    return become_array(doc, object, (array_parts){last[1], last[0], last[3], fortran, NULL}, err);
 }
 
 static ckpt_status array_from_buffer(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
 {
     const ckpt_value *order = ckpt_argument(object, 3);
     array_parts parts = {ckpt_argument(object, 1), ckpt_argument(object, 2),
-                         ckpt_argument(object, 0), ckpt_value_equals(order, "F")};
-    return parts.column_major || ckpt_value_equals(order, "C")
+                         ckpt_argument(object, 0), ckpt_value_equals(order, "F"),
+                         ckpt_value_equals(order, "K") ? ckpt_argument(object, 4) : NULL};
+    return parts.column_major || parts.axes || ckpt_value_equals(order, "C")
                ? become_array(doc, object, parts, err)
                : CKPT_OK;
 }
@@ -72,8 +93,8 @@ static ckpt_status array_from_buffer(ckpt_doc *doc, ckpt_value *object, ckpt_err
 static ckpt_status scalar(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
 {
     return become_array(
-        doc, object, (array_parts){ckpt_argument(object, 0), NULL, ckpt_argument(object, 1), false},
-        err);
+        doc, object,
+        (array_parts){ckpt_argument(object, 0), NULL, ckpt_argument(object, 1), false, NULL}, err);
 }
 
 const ckpt_meaning ckpt_numpy_meanings[] = {

@@ -224,7 +224,8 @@ static bool read_device(ckpt_doc *doc, ckpt_tensor *view, const ckpt_value *obje
     if (view->extras)
         *extras = *view->extras;
     extras->device = name;
-    extras->device_slot = &object->recipe->args->items.slots[index];
+    extras->device_arguments = object->recipe->args;
+    extras->device_index = index;
     view->extras = extras;
     return true;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/text.h"
 #include "formats/meanings.h"
 #include "formats/pickle.h"
 
@@ -128,9 +129,10 @@ static ckpt_status read_counted(ckpt_value **out, machine *m, ckpt_kind kind, si
 
 static ckpt_status push_counted(machine *m, ckpt_kind kind, size_t length_size, bool variant)
 {
-    ckpt_value *value;
+    ckpt_value *value = NULL;
     CKPT_TRY(read_counted(&value, m, kind, length_size));
-    value->variant = variant;
+    if (value)
+        value->variant = variant;
     return push(m, value);
 }
 
@@ -325,6 +327,12 @@ static ckpt_status call(machine *m, ckpt_call_style style, size_t count)
 {
     operands parts;
     CKPT_TRY(pop(&parts, m, count));
+    if (parts.at[1]->kind != CKPT_TUPLE && parts.at[0]->kind == CKPT_GLOBAL &&
+        ckpt_name_starts(parts.at[0]->global->name, "__torch__.")) {
+        ckpt_value *args = ckpt_tuple_new(m->doc);
+        CKPT_TRY(add_items(m, args, (operands){parts.at + 1, 1}));
+        return push_object(m, CKPT_CALL_BARE, parts.at[0], args, NULL);
+    }
     return push_object(m, style, parts.at[0], parts.at[1], count > 2 ? parts.at[2] : NULL);
 }
 

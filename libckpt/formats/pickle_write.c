@@ -304,7 +304,7 @@ static void put_call(pickler *p, const ckpt_value *value)
     if (classic)
         put(p, OP_MARK);
     put_value(p, recipe->callable);
-    if (classic)
+    if (classic || value->call_style == CKPT_CALL_BARE)
         put_slots(p, recipe->args);
     else
         put_value(p, recipe->args);

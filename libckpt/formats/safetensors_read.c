@@ -142,7 +142,7 @@ static ckpt_status parse_header(header *h, char *text, size_t size)
             "a name or a metadata value holds the character U+0000; save it again without");
     cJSON *json = strlen(text) == size ? cJSON_ParseWithOpts(text, NULL, true) : NULL;
     ckpt_status status =
-        cJSON_IsObject(json)
+        json && cJSON_IsObject(json)
             ? read_entries(h, json)
             : CKPT_FAIL(h->err, CKPT_DAMAGED, path, "its safetensors header is not valid JSON");
     cJSON_Delete(json);

@@ -1,4 +1,5 @@
 /* New device tags. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/error.h"
@@ -27,8 +28,8 @@ static bool is_device(const char *name)
     size_t size = strcspn(name, ":");
     const char *index = name + size + (name[size] == ':');
     size_t digits = strspn(index, "0123456789");
-    if (name[size] &&
-        (digits == 0 || digits > 3 || index[digits] || (index[0] == '0' && digits > 1)))
+    if (name[size] && (digits == 0 || digits > 3 || strtol(index, NULL, 10) > INT8_MAX ||
+                       index[digits] || (index[0] == '0' && digits > 1)))
         return false;
     for (size_t i = 0; i < CKPT_COUNT_OF(types); i++)
         if (strlen(types[i]) == size && memcmp(name, types[i], size) == 0)
@@ -108,21 +109,22 @@ static void retag_recipe(mover *m, const ckpt_tensor *tensor, const ckpt_path *p
                tensor->storage && (m->marks[tensor->storage->index] & STAYS_ON_HOST), path);
     if (!target)
         return;
-    const ckpt_value *old = *extras->device_slot;
+    ckpt_value **slot = &extras->device_arguments->items.slots[extras->device_index];
+    const ckpt_value *old = *slot;
     ckpt_value *device = ckpt_string_new(doc, target);
     if (old->recipe) {
         ckpt_value *args = ckpt_tuple_new(doc);
         ckpt_value_append(doc, args, device);
         device = ckpt_object_new(doc, CKPT_CALL, old->recipe->callable, args);
     }
-    ckpt_plan_set(m->plan, extras->device_slot, device);
+    ckpt_plan_set(m->plan, slot, device);
     CKPT_PLAN_ASSIGN(m->plan, extras->device, target);
 }
 
 static ckpt_walk_step retag(void *context, ckpt_value *value, const ckpt_path *path)
 {
     const ckpt_tensor *tensor = ckpt_value_tensor(value);
-    if (tensor && tensor->extras && tensor->extras->device_slot)
+    if (tensor && tensor->extras && tensor->extras->device)
         retag_recipe(context, tensor, path);
     else if (tensor && tensor->storage)
         retag_storage(context, tensor->storage, path);
@@ -138,13 +140,21 @@ static ckpt_walk_step pin_to_host(void *context, ckpt_value *value, const ckpt_p
     return CKPT_WALK_INTO;
 }
 
-/* Generators' states also sit inside other roles, such as a hook or a data loader's progress. */
-static ckpt_walk_step pin_rng(void *context, ckpt_value *value, const ckpt_path *path)
+/* Generators' states also sit inside other roles, such as a hook or a data loader's progress. A
+ * state dict's entries are buffers, whatever they look like. */
+static ckpt_walk_step pin_by_shape(void *context, ckpt_value *value, const ckpt_path *path)
 {
-    bool bytes = value->kind == CKPT_TENSOR && value->tensor->dtype == CKPT_UINT8;
-    for (const ckpt_path *step = path; bytes && step; step = step->parent)
-        if (ckpt_is_rng(value, ckpt_path_name(step)))
-            return pin_to_host(context, value, path);
+    const mover *m = context;
+    for (size_t i = 0;
+         value->kind == CKPT_MAP && i < m->plan->roles->count && m->plan->roles->roles[i].tensors;
+         i++)
+        if (m->plan->roles->roles[i].tensors == value)
+            return CKPT_WALK_PAST;
+    if (ckpt_is_rng_tensor(ckpt_value_tensor(value)))
+        pin_to_host(context, value, path);
+    if (value->kind == CKPT_OBJECT && ckpt_name_ends(ckpt_value_class(value), ".PackedSequence") &&
+        ckpt_value_count(value->recipe->args) > 1)
+        pin_to_host(context, ckpt_value_item(value->recipe->args, 1), path); /* its batch sizes */
     return CKPT_WALK_INTO;
 }
 
@@ -165,7 +175,7 @@ static ckpt_status find_host_state(mover *m, const ckpt_roles *roles, ckpt_error
         }
     }
     CKPT_TRY(ckpt_walk(doc, state, CKPT_WALK_ONCE, pin_to_host, m, err));
-    return ckpt_walk(doc, doc->root, CKPT_WALK_ONCE, pin_rng, m, err);
+    return ckpt_walk(doc, doc->root, CKPT_WALK_ONCE, pin_by_shape, m, err);
 }
 
 static void remark_on_outcome(const mover *m, const ckpt_roles *roles)

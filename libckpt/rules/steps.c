@@ -1,12 +1,13 @@
 /* Optimizer steps as plain integers. torch 1.12.0 asserts that steps are not on a GPU, and a tag of
- * "cpu" does not keep them off it, since `map_location` overrides every tag. Every release turns an
- * integer into the tensor that it needs. */
+ * "cpu" does not keep them off it, since `map_location` overrides every tag. Every release of
+ * torch.optim turns an integer into the tensor that it needs. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "core/error.h"
 #include "core/text.h"
+#include "core/walk.h"
 #include "rules/plan.h"
 #include "scan/elements.h"
 #include "scan/verify.h"
@@ -27,6 +28,61 @@ static const char *step_path(ckpt_plan *plan, const ckpt_role *role, size_t inde
                             *role->path ? "/" : "", key);
 }
 
+/* Names that scripts add to a group for their own use. */
+static bool is_annotation(const char *key, const ckpt_value *value)
+{
+    return value->kind == CKPT_STRING || ckpt_name_has_word(key, "lr") ||
+           ckpt_name_has_word(key, "decay") || ckpt_name_has_word(key, "name") ||
+           ckpt_name_has_word(key, "names") || ckpt_name_has_word(key, "mult") ||
+           ckpt_name_has_word(key, "scale");
+}
+
+/* torch.optim turns an integer back into a tensor. Other optimizers may not, and only torch.optim's
+ * Adam and AdamW have the assertion. */
+static bool takes_integers(const ckpt_optimizer *optimizer)
+{
+    static const char *const settings[] = {"params",
+                                           "betas",
+                                           "eps",
+                                           "amsgrad",
+                                           "maximize",
+                                           "foreach",
+                                           "capturable",
+                                           "differentiable",
+                                           "fused",
+                                           "momentum",
+                                           "dampening",
+                                           "nesterov",
+                                           "initial_accumulator_value",
+                                           "rho",
+                                           "alpha",
+                                           "centered",
+                                           "lambd",
+                                           "t0",
+                                           "etas",
+                                           "step_sizes",
+                                           "d",
+                                           "max_momentum",
+                                           "base_momentum",
+                                           NULL};
+    const ckpt_value *group = ckpt_value_item(optimizer->groups, 0);
+    for (size_t i = 0; i < optimizer->entry_count; i++) {
+        const ckpt_tensor *moment =
+            ckpt_value_tensor(ckpt_value_get(optimizer->entries[i].slots, "exp_avg"));
+        if (moment && moment->form == CKPT_TENSOR_WRAPPER && !ckpt_value_get(group, "capturable"))
+            return false;
+    }
+    if (ckpt_value_get(group, "amsgrad") && ckpt_value_get(group, "capturable"))
+        return true;
+    for (size_t i = 0; i < ckpt_value_count(group); i++) {
+        const char *key = ckpt_value_string(ckpt_value_key(group, i));
+        if (key && !ckpt_name_among(key, settings) &&
+            !is_annotation(key, ckpt_value_item(group, i)))
+            return false;
+    }
+    return true;
+}
+
 /* Releases up to 2.1 look at the first step only and treat the rest alike, so it is all or none. */
 static ckpt_status check_convertible(bool *out, ckpt_plan *plan, const ckpt_role *role,
                                      ckpt_error *err)
@@ -34,6 +90,13 @@ static ckpt_status check_convertible(bool *out, ckpt_plan *plan, const ckpt_role
     const ckpt_optimizer *optimizer = role->optimizer;
     const char *name = *role->path ? role->path : "the optimizer";
     *out = false;
+    if (!takes_integers(optimizer)) {
+        ckpt_plan_remark(
+            plan, false,
+            "%s is left alone: it is not one of torch.optim's, and may need its steps as tensors",
+            name);
+        return CKPT_OK;
+    }
     if (optimizer->device_step_groups > 0) {
         bool mixed = optimizer->device_step_groups < ckpt_value_count(optimizer->groups);
         ckpt_plan_remark(
@@ -84,6 +147,21 @@ static ckpt_status convert(ckpt_plan *plan, const ckpt_role *role, ckpt_error *e
     return CKPT_OK;
 }
 
+/* Without its groups, there is no telling whether such state is capturable. */
+static ckpt_walk_step remark_on_stray_state(void *context, ckpt_value *value, const ckpt_path *path)
+{
+    if (ckpt_is_optimizer(value))
+        return CKPT_WALK_PAST;
+    if (!ckpt_value_tensor(ckpt_value_get(value, "step")) || !ckpt_value_get(value, "exp_avg"))
+        return CKPT_WALK_INTO;
+    char name[400];
+    ckpt_path_format(name, sizeof name, path);
+    ckpt_plan_remark(
+        context, true,
+        "%s is left alone: it looks like optimizer state, but has no param_groups beside it", name);
+    return CKPT_WALK_STOP;
+}
+
 ckpt_status ckpt_plan_steps_to_cpu(ckpt_plan *plan, ckpt_error *err)
 {
     const ckpt_roles *roles;
@@ -98,8 +176,11 @@ ckpt_status ckpt_plan_steps_to_cpu(ckpt_plan *plan, ckpt_error *err)
         if (convertible)
             CKPT_TRY(convert(plan, role, err));
     }
-    if (optimizers == 0)
-        ckpt_plan_remark(plan, false, "it holds no optimizer state");
+    size_t remarks = plan->remark_count;
+    CKPT_TRY(
+        ckpt_walk(plan->doc, plan->doc->root, CKPT_WALK_ONCE, remark_on_stray_state, plan, err));
+    if (optimizers == 0 && plan->remark_count == remarks)
+        ckpt_plan_remark(plan, false, "found no optimizer state");
     bool old_lightning = strcmp(roles->layout, ckpt_layout_lightning.id) == 0 && roles->version &&
                          ckpt_name_starts(roles->version, "1.");
     if (old_lightning && plan->change_count > earlier_changes)

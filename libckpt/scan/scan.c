@@ -46,9 +46,12 @@ static ckpt_status scan_one(void *context, size_t index, ckpt_worker *worker)
     ckpt_scan *scan = &r->scans[index];
     const ckpt_tensor *tensor = ckpt_value_tensor(scan->tensor);
     *scan = (ckpt_scan){.tensor = scan->tensor};
+    bool expands = is_scannable(tensor);
+    if (!expands && tensor && tensor->form == CKPT_TENSOR_SPARSE)
+        tensor = ckpt_sparse_values(tensor);
     if (!is_scannable(tensor))
         return CKPT_OK;
-    scan->has_hash = r->what & CKPT_SCAN_HASH;
+    scan->has_hash = expands && (r->what & CKPT_SCAN_HASH);
     scan->has_stats =
         (r->what & CKPT_SCAN_STATS) && ckpt_dtype_classify(tensor->dtype) != CKPT_CLASS_OPAQUE;
 

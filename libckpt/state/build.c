@@ -31,9 +31,10 @@ static ckpt_status build_arrays(ckpt_value **out, ckpt_table *names, ckpt_doc *d
 }
 
 /* A copy, so that the caller's map is not changed and can serve again. */
-static ckpt_value *copy_map(ckpt_doc *doc, const ckpt_value *map)
+static ckpt_value *copy_map(ckpt_doc *doc, ckpt_value *map)
 {
     ckpt_value *copy = ckpt_map_new(doc);
+    map = ckpt_value_adopt(doc, map);
     if (copy && ckpt_value_is(map, CKPT_MAP))
         ckpt_value_extend(doc, copy, map->items.slots, map->items.used);
     return copy;

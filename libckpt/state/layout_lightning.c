@@ -1,4 +1,5 @@
 /* PyTorch Lightning, from before it saved its version. */
+#include "core/walk.h"
 #include "state/roles.h"
 
 static const char *version_of(const ckpt_value *root)
@@ -25,17 +26,19 @@ static void claim_callback_averages(ckpt_finder *finder)
     const ckpt_path top = {.part = "callbacks"};
     for (size_t i = 0; i < ckpt_value_count(callbacks); i++) {
         const ckpt_value *state = ckpt_value_item(callbacks, i);
-        const char *key =
-            ckpt_value_get(state, "average_model_state") ? "average_model_state" : "ema_weights";
-        ckpt_value *average = ckpt_value_get(state, key),
-                   *tensors = ckpt_weights_flatten(finder->doc, average);
-        if (ckpt_value_count(tensors) == 0)
-            continue;
         ckpt_path callback = {.parent = &top, .key = ckpt_value_key(callbacks, i), .index = i};
-        ckpt_role *role = ckpt_role_add_at(finder, CKPT_ROLE_EMA, average,
-                                           &(ckpt_path){.parent = &callback, .part = key});
-        role->tensors = tensors;
-        role->updates = ckpt_average_updates(state);
+        for (size_t j = 0; j < ckpt_value_count(state); j++) {
+            ckpt_path entry = {.parent = &callback, .key = ckpt_value_key(state, j), .index = j};
+            ckpt_value *average = ckpt_value_item(state, j);
+            ckpt_value *tensors = ckpt_name_says_average(ckpt_path_name(&entry))
+                                      ? ckpt_weights_flatten(finder->doc, average)
+                                      : NULL;
+            if (ckpt_value_count(tensors) == 0)
+                continue;
+            ckpt_role *role = ckpt_role_add_at(finder, CKPT_ROLE_EMA, average, &entry);
+            role->tensors = tensors;
+            role->updates = ckpt_average_updates(state);
+        }
     }
 }
 

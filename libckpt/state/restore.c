@@ -120,7 +120,9 @@ static unsigned set_values(ckpt_state *state, ckpt_doc *doc, const ckpt_roles *r
             *places[kind] = NULL;
     for (const ckpt_role *role = roles->roles; role < roles->roles + roles->count; role++) {
         ckpt_value **place = places[role->kind];
-        bool named = role->kind == CKPT_ROLE_SCHEDULER || role->kind == CKPT_ROLE_HOOK;
+        bool several = (role > roles->roles && role[-1].kind == role->kind) ||
+                       (role + 1 < roles->roles + roles->count && role[1].kind == role->kind);
+        bool named = several || role->kind == CKPT_ROLE_SCHEDULER || role->kind == CKPT_ROLE_HOOK;
         if (!place || (role->kind == CKPT_ROLE_PROGRESS && role->value->kind != CKPT_MAP))
             continue;
         found |= 1U << role->kind;

@@ -71,7 +71,14 @@ static const ckpt_value *named_tensors(ckpt_doc *doc, const ckpt_role *role,
         }
         return named;
     }
-    return role->tensors;
+    /* torch_ema and diffusers keep a list, in the order of the parameters. */
+    if (!ckpt_value_is_sequence(role->value) || ckpt_value_count(role->tensors) != state->ema_count)
+        return role->tensors;
+    ckpt_value *named = ckpt_map_new(doc);
+    for (size_t i = 0; i < state->ema_count; i++)
+        ckpt_map_add(doc, named, ckpt_string_new(doc, state->ema[i].name),
+                     ckpt_value_item(role->tensors, i));
+    return named;
 }
 
 static bool is_usual_place(const ckpt_role *role)
@@ -105,6 +112,8 @@ static ckpt_status choose(attempt *out, ckpt_restorer *restorer, ckpt_role_kind 
         }
     }
     CKPT_TRY(ckpt_doc_check_whole(restorer->doc, restorer->err));
+    if (kind == CKPT_ROLE_EMA && out->matched == 0) /* it averages something else */
+        out->role = NULL;
     if (!out->role)
         return CKPT_OK;
     if (out->missing)

@@ -46,6 +46,13 @@ void ckpt_claim_each(ckpt_finder *finder, ckpt_role_kind kind, const char *path)
 
 ckpt_status ckpt_find_optimizers(ckpt_finder *finder, ckpt_error *err);
 ckpt_status ckpt_find_by_structure(ckpt_finder *finder, ckpt_error *err);
+enum {
+    CKPT_CPU_RNG_BYTES = 5056,
+    CKPT_CUDA_RNG_BYTES = 16,
+    CKPT_OLD_CUDA_RNG_BYTES = 816 /* to torch 2.0 */
+};
+/* Whether it has the type and size of a generator's state. */
+bool ckpt_is_rng_tensor(const ckpt_tensor *tensor);
 /* `name` is the key that the value has, or "". */
 bool ckpt_is_rng(const ckpt_value *value, const char *name);
 bool ckpt_is_scheduler(const ckpt_value *value);

@@ -1,4 +1,5 @@
 /* The search by structure, for whatever no layout has claimed. */
+#include <ctype.h>
 #include <string.h>
 
 #include "core/error.h"
@@ -8,8 +9,6 @@
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-enum { CPU_RNG_BYTES = 5056 };
-
 typedef struct {
     ckpt_finder *finder;
     const ckpt_value *average_holder;                     /* the latest map whose key says EMA */
@@ -18,9 +17,12 @@ typedef struct {
 
 bool ckpt_is_scheduler(const ckpt_value *value)
 {
+    if (ckpt_value_get(value, "model") || ckpt_value_get(value, "state_dict") ||
+        ckpt_value_is(ckpt_value_get(value, "optimizer"), CKPT_MAP))
+        return false;
     if (ckpt_value_get(value, "last_epoch"))
         return ckpt_value_get(value, "base_lrs") || ckpt_value_get(value, "_step_count") ||
-               ckpt_value_get(value, "_last_lr") || ckpt_value_get(value, "patience");
+               ckpt_value_get(value, "_last_lr") || ckpt_value_get(value, "num_bad_epochs");
     /* MMEngine's and timm's have base values; a chain has only its members. */
     return ckpt_value_get(value, "base_values") || ckpt_value_get(value, "_schedulers") ||
            (ckpt_value_get(value, "last_step") && ckpt_value_get(value, "_global_step"));
@@ -52,11 +54,17 @@ static bool is_scaler(const ckpt_value *value, const char *name)
            (ckpt_name_has_word(name, "scaler") || strcmp(name, "MixedPrecision") == 0);
 }
 
+bool ckpt_is_rng_tensor(const ckpt_tensor *tensor)
+{
+    return tensor && tensor->dtype == CKPT_UINT8 && tensor->rank == 1 &&
+           (tensor->count == CKPT_CPU_RNG_BYTES || tensor->count == CKPT_CUDA_RNG_BYTES ||
+            tensor->count == CKPT_OLD_CUDA_RNG_BYTES);
+}
+
 bool ckpt_is_rng(const ckpt_value *value, const char *name)
 {
     const ckpt_tensor *tensor = ckpt_value_tensor(value);
-    if (tensor && tensor->dtype == CKPT_UINT8 && tensor->rank == 1 &&
-        tensor->count == CPU_RNG_BYTES)
+    if (ckpt_is_rng_tensor(tensor) && tensor->count == CKPT_CPU_RNG_BYTES)
         return true;
     if (value->kind == CKPT_OBJECT && strcmp(ckpt_value_class(value), "torch._C.Generator") == 0)
         return true;
@@ -67,11 +75,9 @@ bool ckpt_is_rng(const ckpt_value *value, const char *name)
                  ckpt_name_has_word(name, "prng") ||
                  (ckpt_name_has_word(name, "random") && strcasestr(name, "state")) ||
                  ckpt_name_ends(name, "manual_seed") || ckpt_name_ends(name, "random_seed");
-    /* CUDA's state has 16 bytes, or 816 before torch 2.1. */
-    if (tensor && tensor->dtype == CKPT_UINT8 && tensor->rank == 1 &&
-        (tensor->count == 16 || tensor->count == 816))
+    if (ckpt_is_rng_tensor(tensor))
         named = named || strcasestr(name, "state") || strcasestr(name, "seed") ||
-                strcasestr(name, "cuda");
+                strcasestr(name, "cuda") || strcasestr(name, "generator");
     return named && value->kind >= CKPT_BYTES && !ckpt_is_module(value) &&
            !ckpt_value_get(value, "_metadata");
 }
@@ -85,11 +91,14 @@ static bool is_config(const ckpt_value *value, const char *name)
                                        "model_args", "train_args"));
 }
 
+/* "fc.weight" and "tables.0" are; a score called "mAP@0.5" is not. */
 static bool is_named_like_weight(const ckpt_value *key)
 {
-    const char *name = ckpt_value_string(key);
-    return name &&
-           (strchr(name, '.') || ckpt_name_ends(name, "weight") || ckpt_name_ends(name, "bias"));
+    const char *name = ckpt_value_string(key), *dot = name ? strrchr(name, '.') : NULL;
+    if (dot)
+        return !(dot > name && isdigit((uint8_t)dot[-1]) && isdigit((uint8_t)dot[1])) ||
+               dot != strchr(name, '.');
+    return name && ckpt_name_among(name, NAMES("weight", "bias"));
 }
 
 /* The weights directly in a map, or NULL. `whole` tells if the map holds nothing else of interest.
@@ -97,16 +106,18 @@ static bool is_named_like_weight(const ckpt_value *key)
 static ckpt_value *weights_in(bool *whole, ckpt_doc *doc, ckpt_value *map)
 {
     size_t count = ckpt_value_count(map), arrays = 0, named = 0, others = 0;
+    bool has_versions = ckpt_map_slot(ckpt_value_attributes(map), "_metadata") != NULL;
     for (size_t i = 0; i < count; i++) {
         const ckpt_value *key = ckpt_value_key(map, i), *item = ckpt_value_item(map, i);
         bool weight_name = is_named_like_weight(key);
         named += item->kind == CKPT_TENSOR && weight_name;
         arrays += item->kind == CKPT_TENSOR && item->tensor->rank > 0 && key->kind == CKPT_STRING;
-        others += !weight_name && ((item->kind != CKPT_TENSOR && item->kind >= CKPT_LIST) ||
-                                   ckpt_is_rng(item, ckpt_value_string(key) ? key->text.data : ""));
+        others += !weight_name && item->kind != CKPT_TENSOR && item->kind >= CKPT_LIST;
+        others += !weight_name && !has_versions &&
+                  ckpt_is_rng(item, ckpt_value_string(key) ? key->text.data : "");
     }
-    *whole = others == 0 && (named > 0 || 2 * arrays > count);
-    if (*whole || (ckpt_map_slot(ckpt_value_attributes(map), "_metadata") && others == 0))
+    *whole = others == 0 && (named > 0 || has_versions || 2 * arrays > count);
+    if (*whole)
         return ckpt_weights_flatten(doc, map);
     if (named == 0)
         return NULL;
@@ -133,7 +144,7 @@ static ckpt_walk_step add_weights(search *s, ckpt_value *value, const ckpt_path 
     if (value->kind == CKPT_MAP)
         role.tensors = weights_in(&whole, doc, value);
     else if (ckpt_is_module(value) ||
-             (value->kind == CKPT_LIST && ckpt_name_says_average(ckpt_path_name(path)) &&
+             (ckpt_value_is_sequence(value) && ckpt_name_says_average(ckpt_path_name(path)) &&
               ckpt_value_tensor(ckpt_value_item(value, 0))))
         role.tensors = ckpt_weights_flatten(doc, value);
     if (ckpt_value_count(role.tensors) == 0)
@@ -198,18 +209,43 @@ static bool is_certain_model(const ckpt_role *role)
     return certain;
 }
 
+/* Whether its first tensor with dimensions has the shape of some weight. */
+static bool mirrors_weights(const ckpt_finder *finder, const ckpt_role *average)
+{
+    const ckpt_tensor *first = NULL;
+    for (size_t i = 0; i < ckpt_value_count(average->tensors) && (!first || first->rank == 0); i++)
+        first = ckpt_value_item(average->tensors, i)->tensor;
+    for (const ckpt_role *role = finder->list;
+         first && first->rank > 0 && role < finder->list + finder->found->count; role++)
+        for (size_t i = 0; role->kind == CKPT_ROLE_WEIGHTS && i < ckpt_value_count(role->tensors);
+             i++)
+            if (ckpt_tensor_has_shape(ckpt_value_item(role->tensors, i)->tensor, first->rank,
+                                      first->shape))
+                return true;
+    return false;
+}
+
+static bool is_doubtful(const ckpt_finder *finder, const ckpt_role *role)
+{
+    if (!role->tensors || role->optimizer || is_certain_model(role))
+        return false;
+    return role->kind == CKPT_ROLE_WEIGHTS || !mirrors_weights(finder, role);
+}
+
 /* Beside a real model, a map of tensors without a weight's names is something else, such as the
- * mean and deviation of the data. */
+ * mean and deviation of the data, or an average of the loss. */
 static void drop_doubtful_weights(ckpt_finder *finder)
 {
     bool any_certain = false;
     for (size_t i = 0; i < finder->found->count; i++)
         any_certain |=
             finder->list[i].kind == CKPT_ROLE_WEIGHTS && is_certain_model(&finder->list[i]);
+    for (size_t i = 0; i < finder->found->count && any_certain; i++)
+        if (is_doubtful(finder, &finder->list[i]))
+            finder->list[i].value = NULL;
     size_t kept = 0;
     for (size_t i = 0; i < finder->found->count; i++)
-        if (!any_certain || finder->list[i].kind != CKPT_ROLE_WEIGHTS ||
-            is_certain_model(&finder->list[i]))
+        if (finder->list[i].value)
             finder->list[kept++] = finder->list[i];
     finder->found->count = kept;
 }

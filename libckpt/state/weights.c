@@ -100,9 +100,10 @@ ckpt_value *ckpt_weights_flatten(ckpt_doc *doc, ckpt_value *value)
 
 bool ckpt_name_says_average(const char *name)
 {
-    static const char *const words[] = {"ema", "swa", "avg", "average", "averaged", "shadow"};
+    static const char *const words[] = {"ema",     "emas",     "swa",   "avg",
+                                        "average", "averaged", "shadow"};
     static const char *const denials[] = {"no", "non", "without", "wo"};
-    bool says = false;
+    bool says = strstr(name, "EMA") && strpbrk(name, "abcdefghijklmnopqrstuvwxyz"); /* netGEMA */
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
         says = says || ckpt_name_has_word(name, words[i]);
     for (size_t i = 0; i < sizeof denials / sizeof *denials; i++)
@@ -132,12 +133,7 @@ static const char *after_first_segment(const char *name)
 
 static bool is_averaged_entry(const ckpt_value *key)
 {
-    char first[64] = {0};
-    const char *name = ckpt_value_string(key);
-    size_t size = name ? (size_t)(after_first_segment(name) - name) : 0;
-    if (size > 0)
-        memcpy(first, name, size < sizeof first ? size : sizeof first - 1);
-    return ckpt_name_has_word(first, "ema");
+    return ckpt_value_string(key) && ckpt_name_has_word(key->text.data, "ema");
 }
 
 /* Frameworks name a weight's average by adding "ema" and "module.", and by changing or dropping the
@@ -217,7 +213,9 @@ static bool split_average(ckpt_doc *doc, const ckpt_value *flat, ckpt_role *weig
             ckpt_value_int(&average->updates, item);
     }
     size_t matched = ckpt_value_count(averaged);
-    if (2 * matched <= candidates || 20 * matched < ckpt_value_count(own))
+    bool all_mirror = matched >= 2 && matched + 2 >= candidates; /* but for a counter and a decay */
+    if (2 * matched <= candidates - (average->updates >= 0) ||
+        (!all_mirror && 20 * matched < ckpt_value_count(own)))
         return false;
     weights->tensors = own;
     average->tensors = averaged;

@@ -26,7 +26,8 @@ typedef struct {
     size_t parameter_count;
 } ckpt_optimizer_state;
 
-/* Arrays are the caller's. Values belong to the document being built or restored; NULL is absent.
+/* Arrays are the caller's. Restored values belong to the file's document, and building copies them
+ * from there. NULL is absent.
  */
 typedef struct {
     const ckpt_array *weights;
@@ -37,10 +38,10 @@ typedef struct {
     ckpt_optimizer_state *optimizers;
     size_t optimizer_count;
     int64_t step, epoch;
-    ckpt_value *progress;   /* a map of further counters, saved beside step and epoch */
-    ckpt_value *schedulers; /* a map from name to state */
-    ckpt_value *hooks;      /* a map from name to state */
-    ckpt_value *scaler, *rng, *config;
+    ckpt_value *progress;              /* a map of further counters, saved beside step and epoch */
+    ckpt_value *schedulers;            /* a map from name to state */
+    ckpt_value *hooks;                 /* a map from name to state */
+    ckpt_value *scaler, *rng, *config; /* where a file has several, a map of them by name */
 } ckpt_state;
 
 /* Makes the state the root of `doc`, as plain data that torch.load accepts with weights_only. The

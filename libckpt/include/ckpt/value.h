@@ -54,7 +54,10 @@ ckpt_value *ckpt_string_new(ckpt_doc *doc, const char *text);
 ckpt_value *ckpt_list_new(ckpt_doc *doc);
 ckpt_value *ckpt_tuple_new(ckpt_doc *doc);
 ckpt_value *ckpt_map_new(ckpt_doc *doc);
-/* Adds an item of the same document to a list, or to a tuple made by ckpt_tuple_new. */
+/* The value itself if it is the document's. Otherwise a deep copy, tensor bytes included, that
+ * outlives the other document. Every call that stores a value in a document does this first. */
+ckpt_value *ckpt_value_adopt(ckpt_doc *doc, ckpt_value *value);
+/* Adds an item to a list of the document, or to a tuple made by ckpt_tuple_new. */
 bool ckpt_value_append(ckpt_doc *doc, ckpt_value *sequence, ckpt_value *item);
 /* Sets a map's entry, in its old place if the key is there already. */
 bool ckpt_value_set(ckpt_doc *doc, ckpt_value *map, const char *key, ckpt_value *item);
