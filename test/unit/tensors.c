@@ -123,7 +123,7 @@ START_TEST(floats_of_any_width_read_as_float32_and_float64)
     double wide[2];
     ASSERT_OK(ckpt_tensor_read(narrow, CKPT_FLOAT32, tensor, 1, 4, &err));
     ASSERT_OK(ckpt_tensor_read(wide, CKPT_FLOAT64, tensor, 4, 2, &err));
-    ck_assert_mem_eq(narrow, ((float[]){1.5F, 2.25F, 3, 100}), sizeof narrow);
+    ck_assert(narrow[0] == 1.5F && narrow[1] == 2.25F && narrow[2] == 3 && narrow[3] == 100);
     ck_assert(wide[0] == 100 && wide[1] == 7);
 }
 
