@@ -30,7 +30,8 @@ typedef struct {
     int (*run)(int argc, char **argv); /* argv[0] is its name */
 } command;
 
-extern const command inspect_command, migrate_command, redevice_command, train_command;
+extern const command check_command, inspect_command, latest_command, migrate_command,
+    repair_command, rules_command, redevice_command, train_command;
 
 /* Reads the options, which end with a NULL name, and between `least` and `most` operands. Handles
  * --help and mistakes by exiting. */
@@ -47,6 +48,7 @@ void name_errors(const char *command_name);
 void *allocate(size_t count, size_t size);
 /* Returns `array` with room for an element after the first `count`; grow by this call alone. */
 void *grow(void *array, size_t count, size_t size);
+void add_word(word_list *list, const char *word);
 char *duplicate(const char *text);
 void release_all(void);
 

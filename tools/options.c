@@ -30,9 +30,7 @@ static void store(const command *self, const option *o)
     if (o->flag) {
         *o->flag = true;
     } else if (o->list) {
-        o->list->items =
-            (const char **)grow((void *)o->list->items, o->list->count, sizeof *o->list->items);
-        o->list->items[o->list->count++] = optarg;
+        add_word(o->list, optarg);
     } else if (*o->text) {
         misuse(self, "only one value can be given for", o->name);
     } else {

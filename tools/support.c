@@ -64,6 +64,12 @@ void *grow(void *array, size_t count, size_t size)
     return count ? memcpy(larger, array, count * size) : larger;
 }
 
+void add_word(word_list *list, const char *word)
+{
+    list->items = (const char **)grow((void *)list->items, list->count, sizeof *list->items);
+    list->items[list->count++] = word;
+}
+
 char *duplicate(const char *text)
 {
     size_t size = strlen(text) + 1;

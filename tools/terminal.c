@@ -7,14 +7,20 @@
 #include <unistd.h>
 #include <utf8proc.h>
 
+bool is_terminal(void)
+{
+    return isatty(STDOUT_FILENO);
+}
+
 const char *paint(style which)
 {
-    static const char *const codes[] = {"\033[0m", "\033[1m", "\033[2m", "\033[36m", "\033[33m"};
+    static const char *const codes[] = {"\033[0m",  "\033[1m",  "\033[2m", "\033[36m",
+                                        "\033[33m", "\033[31m", "\033[32m"};
     static int enabled = -1;
     if (enabled < 0) {
         const char *refusal = getenv("NO_COLOR"), *terminal = getenv("TERM");
-        enabled = isatty(STDOUT_FILENO) && !(refusal && *refusal) &&
-                  !(terminal && strcmp(terminal, "dumb") == 0);
+        enabled =
+            is_terminal() && !(refusal && *refusal) && !(terminal && strcmp(terminal, "dumb") == 0);
     }
     return enabled ? codes[which] : "";
 }

@@ -4,8 +4,17 @@
 
 #include <ckpt.h>
 
-typedef enum { STYLE_PLAIN, STYLE_BOLD, STYLE_DIM, STYLE_KEY, STYLE_WARNING } style;
+typedef enum {
+    STYLE_PLAIN,
+    STYLE_BOLD,
+    STYLE_DIM,
+    STYLE_KEY,
+    STYLE_WARNING,
+    STYLE_ERROR,
+    STYLE_GOOD
+} style;
 
+bool is_terminal(void);
 /* The escape code, or "" unless standard output is a terminal and NO_COLOR is unset. */
 const char *paint(style which);
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "checking.h"
 #include "fold.h"
 #include "json.h"
 #include "terminal.h"
@@ -63,7 +64,8 @@ static void print_outcome(const char *path, const ckpt_outcome *outcome, const w
     printf("\n");
 }
 
-static void json_outcome(const char *path, const ckpt_outcome *outcome, const writing *w)
+static void json_outcome(const char *path, const ckpt_outcome *outcome, const writing *w,
+                         const ckpt_report *after)
 {
     json_open(NULL, '{');
     json_string("input", path);
@@ -85,7 +87,33 @@ static void json_outcome(const char *path, const ckpt_outcome *outcome, const wr
     for (size_t i = 0; i < outcome->remark_count; i++)
         json_string(NULL, outcome->remarks[i].text);
     json_close(']');
+    if (after) {
+        json_open("check", '{');
+        json_report(outcome->output ? outcome->output : path, after, w->check->runtime);
+        json_close('}');
+    }
     json_close('}');
+}
+
+/* The result is checked as anyone would find it: by opening it again. A dry run has none. */
+static int conclude(const char *path, const ckpt_outcome *outcome, const writing *w)
+{
+    const char *result = outcome->output ? outcome->output : path;
+    ckpt_report *after = NULL;
+    ckpt_error err;
+    bool checks = w->check && !(w->apply.dry_run && outcome->output);
+    bool unreadable = checks && ckpt_check(&after, result, w->check, &err) != CKPT_OK;
+    if (w->json)
+        json_outcome(path, outcome, w, after);
+    else
+        print_outcome(path, outcome, w);
+    if (after && !w->json)
+        print_report(result, after, w->check->runtime, CKPT_WARNING);
+    bool findings = after && report_fails(after, false);
+    for (size_t i = 0; i < outcome->remark_count; i++)
+        findings |= outcome->remarks[i].unresolved;
+    ckpt_report_close(after);
+    return unreadable ? report(&err) : findings ? EXIT_FINDINGS : EXIT_FINE;
 }
 
 int edit_file(const char *path, const writing *w, proposer propose, void *context)
@@ -93,7 +121,7 @@ int edit_file(const char *path, const writing *w, proposer propose, void *contex
     ckpt_error err;
     ckpt_doc *doc;
     ckpt_outcome outcome;
-    if (ckpt_doc_open(&doc, path, &err) != CKPT_OK)
+    if ((w->salvage ? ckpt_doc_salvage : ckpt_doc_open)(&doc, path, &err) != CKPT_OK)
         return report(&err);
     ckpt_plan *plan = ckpt_plan_new(doc);
     int status = EXIT_FINE;
@@ -103,9 +131,7 @@ int edit_file(const char *path, const writing *w, proposer propose, void *contex
                ckpt_plan_apply(&outcome, plan, &w->apply, &err) != CKPT_OK) {
         status = report(&err);
     } else {
-        (w->json ? json_outcome : print_outcome)(path, &outcome, w);
-        for (size_t i = 0; i < outcome.remark_count; i++)
-            status = outcome.remarks[i].unresolved ? EXIT_FINDINGS : status;
+        status = conclude(path, &outcome, w);
     }
     ckpt_doc_close(doc);
     return status;

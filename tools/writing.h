@@ -7,6 +7,8 @@
 typedef struct {
     ckpt_apply_options apply;
     bool json, all;
+    bool salvage;                    /* open a damaged file too */
+    const ckpt_check_options *check; /* for checking the result, or NULL */
 } writing;
 
 // clang-format off

@@ -27,6 +27,7 @@ void ckpt_doc_close(ckpt_doc *doc)
     ckpt_reader_free(&doc->reader);
     for (ckpt_source *file = doc->files; file; file = file->next)
         ckpt_source_close(file);
+    ckpt_source_close(doc->unwrapped);
     ckpt_arena_free(&doc->arena);
     free(doc);
 }

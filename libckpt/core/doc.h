@@ -29,6 +29,9 @@ struct ckpt_doc {
     size_t leftover_count;
     bool salvaging;           /* readers mark what is lost, rather than fail */
     const ckpt_error *damage; /* why it had to be salvaged, or NULL */
+    ckpt_source *unwrapped;   /* the temporary file that it was unpacked to, or NULL */
+    ckpt_extent *trailer;     /* the bytes after its end, or NULL */
+    bool has_bytes;           /* its pickles hold some */
     bool scanning;            /* pickles are read only for what they name */
     ckpt_value *globals;      /* a list of all that its pickles name */
     ckpt_value *fetches;      /* a list of their calls of getattr */

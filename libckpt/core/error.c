@@ -33,6 +33,15 @@ void ckpt_error_set(ckpt_error *err, ckpt_status status, const char *path, const
     ckpt_fail(err, status, "%s: %s%s%s", path ? path : "(in memory)", verdict, cause, advice);
 }
 
+const char *ckpt_error_cause(const ckpt_error *err, const char *path)
+{
+    char shown[sizeof err->message];
+    size_t size = ckpt_text_escape(shown, sizeof shown, path, strlen(path));
+    bool starts =
+        strncmp(err->message, shown, size) == 0 && strncmp(err->message + size, ": ", 2) == 0;
+    return err->message + (starts ? size + 2 : 0);
+}
+
 static const char *advice_for(int code)
 {
     switch (code) {

@@ -20,6 +20,9 @@ void ckpt_error_set(ckpt_error *err, ckpt_status status, const char *path, const
 /* "PATH: cannot ACTION: reason; advice" for an errno value. */
 void ckpt_error_set_errno(ckpt_error *err, const char *path, const char *action, int code);
 
+/* The message without the path that it starts with. */
+const char *ckpt_error_cause(const ckpt_error *err, const char *path);
+
 /* Macros, so that static analysis sees which status comes back. */
 #define CKPT_FAIL(err, status, path, ...) (ckpt_error_set(err, status, path, __VA_ARGS__), status)
 #define CKPT_FAIL_ERRNO(err, path, action, code)                                                   \

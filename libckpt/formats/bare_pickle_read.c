@@ -32,8 +32,19 @@ ckpt_status ckpt_bare_pickle_read(ckpt_doc *doc, ckpt_error *err)
                       (status == CKPT_OK && rest == 0);
     if (!convincing && status != CKPT_IO && status != CKPT_NO_MEMORY)
         return ckpt_explain_foreign(doc, err);
-    if (status == CKPT_OK && rest > 0)
-        ckpt_doc_add_leftover(
-            doc, ckpt_arena_print(&doc->arena, "%" PRIu64 " bytes after its first pickle", rest));
+    if (status == CKPT_OK)
+        ckpt_note_trailer(doc, &cursor);
     return status;
+}
+
+void ckpt_note_trailer(ckpt_doc *doc, const ckpt_cursor *cursor)
+{
+    uint64_t size = ckpt_cursor_left(cursor);
+    if (size == 0)
+        return;
+    doc->trailer =
+        ckpt_extent_new(&doc->arena, cursor->extent->source, ckpt_cursor_position(cursor), size);
+    ckpt_doc_add_leftover(
+        doc, ckpt_arena_print(&doc->arena, "%" PRIu64 " bytes after its end, perhaps a second save",
+                              size));
 }

@@ -1,4 +1,5 @@
 /* Names the things that people mistake for checkpoints. */
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -6,15 +7,18 @@
 #include "core/error.h"
 #include "formats/formats.h"
 
+static const char lfs_pointer[] =
+    "this is a Git LFS pointer, not the checkpoint; run `git lfs pull`";
+static const char annex_pointer[] =
+    "this is a git-annex pointer, not the checkpoint; run `git annex get`";
 static const char web_page[] =
     "this is a web page, not a checkpoint: the download failed; fetch it again";
 
 static const struct {
     const char *start, *explanation;
 } signatures[] = {
-    {"version https://git-lfs",
-     "this is a Git LFS pointer, not the checkpoint; run `git lfs pull`"},
-    {"/annex/objects/", "this is a git-annex pointer, not the checkpoint; run `git annex get`"},
+    {"version https://git-lfs", lfs_pointer},
+    {"/annex/objects/", annex_pointer},
     {"<!doctype", web_page},
     {"<html", web_page},
     {"<?xml", web_page},
@@ -61,5 +65,14 @@ ckpt_status ckpt_explain_foreign(const ckpt_doc *doc, ckpt_error *err)
     char head[513] = {0};
     size_t size = ckpt_min(sizeof head - 1, doc->source->size);
     CKPT_TRY(ckpt_source_read(head, doc->source, 0, size, err));
-    return CKPT_FAIL(err, CKPT_FOREIGN, doc->info.path, "%s", explain(head, size));
+    const char *explanation = explain(head, size), *hash = strstr(head, "oid sha256:"),
+               *length = strstr(head, "\nsize ");
+    if (explanation == lfs_pointer && hash && length)
+        return CKPT_FAIL(err, CKPT_POINTER, doc->info.path, "%s to fetch its %llu bytes (%.71s)",
+                         explanation, strtoull(length + strlen("\nsize "), NULL, 10),
+                         hash + strlen("oid "));
+    return CKPT_FAIL(
+        err,
+        (explanation == lfs_pointer || explanation == annex_pointer ? CKPT_POINTER : CKPT_FOREIGN),
+        doc->info.path, "%s", explanation);
 }

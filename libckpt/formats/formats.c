@@ -126,7 +126,7 @@ static ckpt_status read_folder(ckpt_doc *doc, const char *path, const struct sta
     const struct format *format = recognise(NULL, path);
     if (!format)
         return CKPT_FAIL(
-            err, CKPT_IO, path,
+            err, CKPT_FOREIGN, path,
             "this folder is not one checkpoint; name one in it, or let `ckpt latest` choose");
     ckpt_source *folder = ckpt_source_in_memory(
         &doc->arena, ckpt_arena_copy(&doc->arena, path, strlen(path)), NULL, 0);
@@ -142,22 +142,26 @@ static ckpt_status read_folder(ckpt_doc *doc, const char *path, const struct sta
     return ckpt_doc_check_whole(doc, err);
 }
 
-static ckpt_status read_path(ckpt_doc *doc, const char *path, ckpt_error *err)
+typedef enum { STRICTLY, SALVAGING, UNWRAPPING } manner;
+
+static ckpt_status read_path(ckpt_doc *doc, const char *path, manner how, ckpt_error *err)
 {
     struct stat found;
     if (stat(path, &found) == 0 && S_ISDIR(found.st_mode))
         return read_folder(doc, path, &found, err);
     const ckpt_source *file;
     CKPT_TRY(ckpt_doc_open_file(&file, doc, path, err));
+    if (how == UNWRAPPING)
+        CKPT_TRY(ckpt_unwrap(&file, doc, file, err));
     return read_source(doc, file, err);
 }
 
-static ckpt_status open_doc(ckpt_doc **out, const char *path, bool salvaging, ckpt_error *err)
+static ckpt_status open_doc(ckpt_doc **out, const char *path, manner how, ckpt_error *err)
 {
     ckpt_doc *doc = ckpt_doc_new();
     if (doc)
-        doc->salvaging = salvaging;
-    ckpt_status status = doc ? read_path(doc, path, err) : CKPT_FAIL_MEMORY(err, path);
+        doc->salvaging = how == SALVAGING;
+    ckpt_status status = doc ? read_path(doc, path, how, err) : CKPT_FAIL_MEMORY(err, path);
     if (status != CKPT_OK)
         ckpt_doc_close(doc);
     *out = status == CKPT_OK ? doc : NULL;
@@ -166,15 +170,17 @@ static ckpt_status open_doc(ckpt_doc **out, const char *path, bool salvaging, ck
 
 ckpt_status ckpt_doc_open(ckpt_doc **out, const char *path, ckpt_error *err)
 {
-    return open_doc(out, path, false, err);
+    return open_doc(out, path, STRICTLY, err);
 }
 
 ckpt_status ckpt_doc_salvage(ckpt_doc **out, const char *path, ckpt_error *err)
 {
-    ckpt_status status = open_doc(out, path, false, err);
+    ckpt_status status = open_doc(out, path, STRICTLY, err);
     ckpt_error hopeless;
+    if (status == CKPT_FOREIGN && open_doc(out, path, UNWRAPPING, &hopeless) == CKPT_OK)
+        return CKPT_OK;
     if ((status != CKPT_TRUNCATED && status != CKPT_DAMAGED) ||
-        open_doc(out, path, true, &hopeless) != CKPT_OK)
+        open_doc(out, path, SALVAGING, &hopeless) != CKPT_OK)
         return status;
     (*out)->damage = (const ckpt_error *)ckpt_arena_copy(&(*out)->arena, err, sizeof *err);
     return CKPT_OK;

@@ -41,6 +41,10 @@ ckpt_status ckpt_read_member(ckpt_value **out, ckpt_doc_info *info, ckpt_doc *do
 const char *ckpt_losses_print(ckpt_doc *doc);
 void ckpt_losses_parse(ckpt_doc *doc, const char *text);
 
+/* Unpacks a gzip file, or the only file in a ZIP. */
+ckpt_status ckpt_unwrap(const ckpt_source **out, ckpt_doc *doc, const ckpt_source *outer,
+                        ckpt_error *err);
+
 /* Says what a file that no format claims really is. Returns CKPT_FOREIGN. */
 ckpt_status ckpt_explain_foreign(const ckpt_doc *doc, ckpt_error *err);
 

@@ -87,6 +87,7 @@ static ckpt_status bytes_from_text(ckpt_doc *doc, ckpt_value *object, ckpt_error
         bytes[size++] = (char)byte;
     }
     become_bytes(object, bytes, size);
+    doc->has_bytes = true;
     return CKPT_OK;
 }
 

@@ -1,5 +1,6 @@
 libckpt_sources += files(
   'bare_pickle_read.c',
+  'find.c',
   'foreign.c',
   'formats.c',
   'losses.c',
@@ -18,4 +19,5 @@ libckpt_sources += files(
   'torch_unpacked_read.c',
   'torch_zip_read.c',
   'torch_zip_write.c',
+  'unwrap.c',
 )

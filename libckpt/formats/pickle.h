@@ -88,6 +88,9 @@ typedef struct {
 ckpt_status ckpt_unpickle(ckpt_value **out, ckpt_doc *doc, ckpt_cursor *cursor,
                           const ckpt_resolver *resolver);
 
+/* Records that the bytes after the cursor are no part of the checkpoint. */
+void ckpt_note_trailer(ckpt_doc *doc, const ckpt_cursor *cursor);
+
 /* The value of a protocol 0 line that follows `opcode`, or NULL if the line is malformed or memory
  * is short. May change `line`, which is in the document's arena. */
 ckpt_value *ckpt_pickle_parse_line(ckpt_doc *doc, int opcode, char *line, size_t size);

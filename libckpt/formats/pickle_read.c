@@ -130,6 +130,7 @@ static ckpt_status read_counted(ckpt_value **out, machine *m, ckpt_kind kind, si
 static ckpt_status push_counted(machine *m, ckpt_kind kind, size_t length_size, bool variant)
 {
     ckpt_value *value = NULL;
+    m->doc->has_bytes |= kind == CKPT_BYTES;
     CKPT_TRY(read_counted(&value, m, kind, length_size));
     if (value)
         value->variant = variant;

@@ -43,6 +43,8 @@ typedef struct ckpt_torch_archive {
 /* The record in which a salvaged file lists its losses, a line each. */
 #define CKPT_LOSSES_RECORD ".ckpt/losses"
 
+/* Whether a rewrite makes the record anew, or does without it. */
+bool ckpt_archive_remakes(const char *record);
 /* Reads the pickles of `doc->archive`, whose records are known. */
 ckpt_status ckpt_archive_read(ckpt_doc *doc, ckpt_error *err);
 /* The record named prefix + folder + name, or NULL if there is none or it is dropped. */

@@ -1,7 +1,5 @@
 /* torch.save's format before 1.6: five pickles in a row (a magic number, a version, facts about the
  * machine, the object, the storage keys), then each storage's element count and bytes. */
-#include <inttypes.h>
-
 #include "formats/formats.h"
 #include "formats/pickle.h"
 #include "formats/torch.h"
@@ -127,11 +125,8 @@ ckpt_status ckpt_legacy_read_source(ckpt_value **out, ckpt_doc *doc, const ckpt_
         else if (storage->base)
             storage->extent->offset = storage->base->extent->offset + storage->base_offset;
     }
-    if (placed == CKPT_OK && ckpt_cursor_left(&cursor) > 0)
-        ckpt_doc_add_leftover(doc, ckpt_arena_print(&doc->arena,
-                                                    "%" PRIu64
-                                                    " bytes after its end, perhaps a second save",
-                                                    ckpt_cursor_left(&cursor)));
+    if (placed == CKPT_OK)
+        ckpt_note_trailer(doc, &cursor);
     return CKPT_OK;
 }
 

@@ -16,6 +16,12 @@ static const char *const replaced[] = {
     "data.pkl",        "constants.pkl",          "byteorder",        ".storage_alignment",
     ".format_version", ".data/serialization_id", CKPT_LOSSES_RECORD, NULL};
 
+bool ckpt_archive_remakes(const char *record)
+{
+    const char *name = strchr(record, '/') ? strchr(record, '/') + 1 : record;
+    return ckpt_name_among(name, replaced) || strcmp(name, "version") == 0;
+}
+
 typedef struct {
     ckpt_doc *doc;
     ckpt_error *err;

@@ -52,6 +52,9 @@ static ckpt_status check_fit_for_replacing(const ckpt_plan *plan, ckpt_format fo
     if (!plan->doc->source)
         return CKPT_FAIL(err, CKPT_INVALID, NULL,
                          "the document has no file to replace; name an output");
+    if (plan->doc->unwrapped)
+        return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
+                         "it would be unpacked from its archive, %s", advice);
     if (format != info->format)
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
                          "its container would change from %s to %s, %s",

@@ -1,6 +1,8 @@
 /* Optimizer steps as plain integers. torch 1.12.0 asserts that steps are not on a GPU, and a tag of
  * "cpu" does not keep them off it, since `map_location` overrides every tag. Every release of
  * torch.optim turns an integer into the tensor that it needs. */
+#include "rules/steps.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -147,6 +149,14 @@ static ckpt_status convert(ckpt_plan *plan, const ckpt_role *role, ckpt_error *e
     return CKPT_OK;
 }
 
+ckpt_status ckpt_plan_integer_steps(ckpt_plan *plan, const ckpt_role *role, ckpt_error *err)
+{
+    bool convertible = false;
+    if (role->optimizer->host_steps + role->optimizer->device_steps > 0)
+        CKPT_TRY(check_convertible(&convertible, plan, role, err));
+    return convertible ? convert(plan, role, err) : CKPT_OK;
+}
+
 /* Without its groups, there is no telling whether such state is capturable. */
 static ckpt_walk_step remark_on_stray_state(void *context, ckpt_value *value, const ckpt_path *path)
 {
@@ -168,13 +178,9 @@ ckpt_status ckpt_plan_steps_to_cpu(ckpt_plan *plan, ckpt_error *err)
     CKPT_TRY(ckpt_plan_roles(&roles, plan, err));
     size_t optimizers = 0, earlier_changes = plan->change_count;
     for (const ckpt_role *role = roles->roles; role < roles->roles + roles->count; role++) {
-        bool convertible = false;
         optimizers += role->kind == CKPT_ROLE_OPTIMIZER;
-        if (role->kind == CKPT_ROLE_OPTIMIZER &&
-            role->optimizer->host_steps + role->optimizer->device_steps > 0)
-            CKPT_TRY(check_convertible(&convertible, plan, role, err));
-        if (convertible)
-            CKPT_TRY(convert(plan, role, err));
+        if (role->kind == CKPT_ROLE_OPTIMIZER)
+            CKPT_TRY(ckpt_plan_integer_steps(plan, role, err));
     }
     size_t remarks = plan->remark_count;
     CKPT_TRY(

@@ -1,6 +1,7 @@
 libckpt_sources += files(
   'derive.c',
   'elements.c',
+  'extremes.c',
   'numbers.c',
   'scan.c',
   'sparse.c',

@@ -15,15 +15,15 @@ bool ckpt_is_optimizer(const ckpt_value *value)
     return ckpt_value_is_sequence(groups) && ckpt_value_count(groups) > 0;
 }
 
-static bool is_set(const ckpt_value *group, const char *flag)
+bool ckpt_flag_is_set(const ckpt_value *map, const char *flag)
 {
-    const ckpt_value *value = ckpt_value_get(group, flag);
+    const ckpt_value *value = ckpt_value_get(map, flag);
     return (ckpt_value_is(value, CKPT_BOOL) || ckpt_value_is(value, CKPT_INT)) && value->integer;
 }
 
 bool ckpt_group_keeps_steps_on_device(const ckpt_value *group)
 {
-    return is_set(group, "capturable") || is_set(group, "fused");
+    return ckpt_flag_is_set(group, "capturable") || ckpt_flag_is_set(group, "fused");
 }
 
 static const char *name_algorithm(const ckpt_value *optimizer, const ckpt_value *group,
@@ -43,7 +43,7 @@ static const char *name_algorithm(const ckpt_value *optimizer, const ckpt_value 
         /* Before torch 2.7 the two save the same keys. */
         if (!ckpt_value_get(group, "decoupled_weight_decay"))
             return "Adam or AdamW";
-        return is_set(group, "decoupled_weight_decay") ? "AdamW" : "Adam";
+        return ckpt_flag_is_set(group, "decoupled_weight_decay") ? "AdamW" : "Adam";
     }
     for (size_t i = 0; i < CKPT_COUNT_OF(telltales); i++)
         if (ckpt_value_get(group, telltales[i].setting))

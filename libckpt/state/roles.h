@@ -59,6 +59,8 @@ bool ckpt_is_scheduler(const ckpt_value *value);
 bool ckpt_is_optimizer(const ckpt_value *value);
 /* Some wrappers keep an average of each weight as one more slot of the optimizer. */
 bool ckpt_slot_is_average(const char *name);
+/* Whether an entry or attribute is True, or a non-zero integer. */
+bool ckpt_flag_is_set(const ckpt_value *map, const char *flag);
 /* Whether the group is capturable or fused. */
 bool ckpt_group_keeps_steps_on_device(const ckpt_value *group);
 
@@ -69,6 +71,8 @@ ckpt_value *ckpt_weights_flatten(ckpt_doc *doc, ckpt_value *value);
 /* Adds the roles for a flat map: two, if it holds weights and their average side by side. Returns
  * the one of the given kind. */
 ckpt_role *ckpt_weights_add(ckpt_finder *finder, const ckpt_role *role);
+/* A flat map without buffers, and with each tied tensor once. */
+ckpt_value *ckpt_weights_parameters(ckpt_doc *doc, const ckpt_role *role);
 void ckpt_weights_count(ckpt_doc *doc, ckpt_role *role);
 /* Whether a state dict is that of an averaging wrapper, whose "module." prefix is its own. */
 bool ckpt_is_average_container(const ckpt_value *map);

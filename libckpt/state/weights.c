@@ -267,7 +267,8 @@ static bool is_tied(ckpt_table *seen, ckpt_tensor *tensor)
     return first && ckpt_tensor_same_view(*first, tensor);
 }
 
-void ckpt_weights_count(ckpt_doc *doc, ckpt_role *role)
+/* Adds the parameters to `parameters`, unless that is NULL, and counts both kinds into `role`. */
+static void sort_out(ckpt_doc *doc, ckpt_role *role, ckpt_value *parameters)
 {
     size_t count = ckpt_value_count(role->tensors);
     ckpt_table seen = {.arena = &doc->arena};
@@ -276,10 +277,26 @@ void ckpt_weights_count(ckpt_doc *doc, ckpt_role *role)
     for (size_t i = 0; i < count && ckpt_is_module(role->value); i++)
         marked |= ckpt_value_item(role->tensors, i)->tensor->parameter;
     for (size_t i = 0; i < count; i++) {
-        ckpt_tensor *tensor = ckpt_value_item(role->tensors, i)->tensor;
-        bool buffer = marked ? !tensor->parameter
-                             : looks_like_buffer(ckpt_value_key(role->tensors, i), tensor);
-        if (!is_tied(&seen, tensor))
-            *(buffer ? &role->buffers : &role->parameters) += tensor->count;
+        ckpt_value *key = ckpt_value_key(role->tensors, i),
+                   *value = ckpt_value_item(role->tensors, i);
+        bool buffer = marked ? !value->tensor->parameter : looks_like_buffer(key, value->tensor);
+        if (is_tied(&seen, value->tensor))
+            continue;
+        *(buffer ? &role->buffers : &role->parameters) += value->tensor->count;
+        if (parameters && !buffer)
+            ckpt_map_add(doc, parameters, key, value);
     }
+}
+
+void ckpt_weights_count(ckpt_doc *doc, ckpt_role *role)
+{
+    sort_out(doc, role, NULL);
+}
+
+ckpt_value *ckpt_weights_parameters(ckpt_doc *doc, const ckpt_role *role)
+{
+    ckpt_role copy = *role;
+    ckpt_value *parameters = ckpt_map_new(doc);
+    sort_out(doc, &copy, parameters);
+    return parameters;
 }

@@ -35,6 +35,7 @@ typedef enum {
     CKPT_EXISTS,      /* the output exists and may not be replaced */
     CKPT_INVALID,     /* a bad argument */
     CKPT_NO_MEMORY,
+    CKPT_POINTER, /* a Git LFS or git-annex pointer stands in for the file */
 } ckpt_status;
 
 typedef struct {

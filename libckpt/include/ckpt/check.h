@@ -47,6 +47,8 @@ typedef struct {
     const char *message;
     const ckpt_path *const *paths; /* `count` of them; NULL stands for the whole file */
     size_t count;
+    const char *const *names; /* the classes and functions that it is about, if any */
+    size_t name_count;
     ckpt_fix_grade fix;
     bool fix_needs_output; /* it is lossy, or changes the container */
     bool fix_is_migration; /* by ckpt_plan_migrate, rather than by ckpt_plan_repair */
@@ -95,6 +97,12 @@ typedef struct {
 ckpt_status ckpt_plan_repair(ckpt_plan *plan, const ckpt_repair_options *options, ckpt_error *err);
 /* Proposes what the checkpoint needs to load and resume in `options->runtime`. */
 ckpt_status ckpt_plan_migrate(ckpt_plan *plan, const ckpt_check_options *options, ckpt_error *err);
+
+/* Proposes every edit of one rule, lossy or not. */
+ckpt_status ckpt_plan_fix(ckpt_plan *plan, const char *rule_id, ckpt_error *err);
+
+/* As ckpt_text_escape, and hides what the rules `secret` and `home-path` look for. */
+size_t ckpt_text_mask(char *out, size_t capacity, const char *text);
 
 /* Calls `visit` for each checkpoint in or below a folder, in order of name: checkpoint folders,
  * and files that are checkpoints by extension or by content. Backups, temporary and hidden files

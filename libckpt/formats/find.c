@@ -1,0 +1,92 @@
+/* Finding the checkpoints in a folder. */
+#include <string.h>
+#include <strings.h>
+
+#include "core/bytes.h"
+#include "core/error.h"
+#include "core/text.h"
+#include "formats/formats.h"
+#include "io/folder.h"
+
+enum { MAX_DEPTH = 32 };
+
+typedef struct {
+    ckpt_status (*visit)(void *context, const char *path, ckpt_error *err);
+    void *context;
+    ckpt_error *err;
+    ckpt_arena arena;
+} search;
+
+static bool is_backup_or_temporary(const char *name)
+{
+    static const char *const endings[] = {".bak",     ".tmp",        ".temp",       ".part",
+                                          ".partial", ".incomplete", ".crdownload", "~"};
+    const char *numbered = strstr(name, ".bak.");
+    bool skipped =
+        *name == '.' || ckpt_name_starts(name, "tmp-checkpoint-") ||
+        (numbered && !numbered[strlen(".bak.") + strspn(numbered + strlen(".bak."), "0123456789")]);
+    for (size_t i = 0; i < CKPT_COUNT_OF(endings); i++)
+        skipped |= ckpt_name_ends(name, endings[i]);
+    return skipped;
+}
+
+/* An empty or garbled file is recognised only by its name. Data sets and token files are also
+ * called .bin, .pkl and .tar, so those count by content unless the rest of the name says more. */
+static bool has_checkpoint_name(const char *name)
+{
+    static const char *const endings[] = {".pt",      ".pth",    ".ckpt", ".safetensors",
+                                          ".pth.tar", ".pt.tar", ".th",   ".msgpack"};
+    size_t size = strlen(name);
+    for (size_t i = 0; i < CKPT_COUNT_OF(endings); i++)
+        if (size > strlen(endings[i]) &&
+            strcasecmp(name + size - strlen(endings[i]), endings[i]) == 0)
+            return true;
+    return (ckpt_name_ends(name, ".bin") || ckpt_name_ends(name, ".pkl")) &&
+           (strstr(name, "model") || strstr(name, "optimizer") || strstr(name, "checkpoint") ||
+            strstr(name, "weights"));
+}
+
+static bool has_checkpoint_content(search *s, const char *path)
+{
+    ckpt_source *file = NULL;
+    ckpt_error ignored;
+    ckpt_head head = {0};
+    bool readable = ckpt_source_open(&file, &s->arena, path, &ignored) == CKPT_OK;
+    head.size = readable ? ckpt_min(sizeof head.bytes, file->size) : 0;
+    readable = readable && ckpt_source_read(head.bytes, file, 0, head.size, &ignored) == CKPT_OK;
+    ckpt_source_close(file);
+    return readable && ckpt_head_is_checkpoint(&head);
+}
+
+static ckpt_status search_folder(search *s, const char *path, int depth)
+{
+    ckpt_folder folder;
+    CKPT_TRY(ckpt_folder_list(&folder, &s->arena, path, s->err));
+    for (const ckpt_folder_entry *entry = folder.entries; entry < folder.entries + folder.count;
+         entry++) {
+        if (is_backup_or_temporary(entry->name))
+            continue;
+        bool is_one = entry->is_folder ? ckpt_is_checkpoint_folder(entry->path)
+                                       : has_checkpoint_name(entry->name) ||
+                                             has_checkpoint_content(s, entry->path);
+        if (is_one)
+            CKPT_TRY(s->visit(s->context, entry->path, s->err));
+        else if (entry->is_folder && !entry->is_link && depth < MAX_DEPTH)
+            CKPT_TRY(search_folder(s, entry->path, depth + 1));
+    }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_find_checkpoints(const char *path,
+                                  ckpt_status (*visit)(void *context, const char *path,
+                                                       ckpt_error *err),
+                                  void *context, ckpt_error *err)
+{
+    struct stat found;
+    if (stat(path, &found) != 0 || !S_ISDIR(found.st_mode) || ckpt_is_checkpoint_folder(path))
+        return visit(context, path, err);
+    search s = {.visit = visit, .context = context, .err = err};
+    ckpt_status status = search_folder(&s, path, 0);
+    ckpt_arena_free(&s.arena);
+    return status;
+}

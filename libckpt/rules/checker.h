@@ -1,0 +1,123 @@
+/* Rules. One function both finds a fault and, when asked, proposes its edits:
+ *
+ *     if (ckpt_found(c, issue, place, "the cause"))
+ *         ckpt_plan_set(c->plan, ...);
+ *
+ * A new rule is a ckpt_rule in the file of its family, a line in table.h, and a test. */
+#ifndef CKPT_CHECKER_H
+#define CKPT_CHECKER_H
+
+#include "core/error.h"
+#include "rules/plan.h"
+#include "rules/runtime.h"
+#include "state/roles.h"
+
+typedef struct ckpt_checker ckpt_checker;
+
+typedef struct {
+    ckpt_rule_info info;
+    ckpt_status (*detect)(ckpt_checker *c); /* NULL for what only a failed open reports */
+    ckpt_verdict on_error;                  /* the verdict that an error leads to */
+    const char *approximation;              /* how a warning changes the resumed run, or NULL */
+    bool mends;                             /* it has edits */
+    bool portability;                       /* those are a migration's, not a repair's */
+    bool salvages;                          /* repair makes them even though they are lossy */
+    bool repeats;                           /* they can uncover more, so run it until they stop */
+} ckpt_rule;
+
+#define CKPT_SYMPTOMS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define CKPT_NO_SYMPTOMS ((const char *const[]){NULL})
+
+/* Ends with NULL, in the order they run. */
+extern const ckpt_rule *const ckpt_rules[];
+#define CKPT_RULE(name) extern const ckpt_rule ckpt_rule_##name;
+#include "rules/table.h"
+#undef CKPT_RULE
+
+/* Beside ckpt_severity: known not to matter in the runtime given. */
+#define CKPT_IRRELEVANT (-1)
+
+typedef struct {
+    int severity;
+    ckpt_fix_grade fix;
+    bool precaution; /* a migration mends it even as a warning, since it may stop that runtime */
+} ckpt_issue;
+
+typedef enum { CKPT_CHECKING, CKPT_REPAIRING, CKPT_MIGRATING, CKPT_FIXING_ONE } ckpt_checker_mode;
+
+typedef struct {
+    ckpt_finding finding;
+    const ckpt_rule *rule;
+    const char *kind; /* findings of one kind and severity are alike; mostly their format */
+    ckpt_place *places;
+} ckpt_record;
+
+struct ckpt_checker {
+    ckpt_doc *doc;
+    ckpt_plan *plan;
+    ckpt_error *err;
+    ckpt_checker_mode mode;
+    ckpt_repair_options options;
+    ckpt_runtime runtime;
+    const ckpt_rule *rule;   /* that is running */
+    const ckpt_roles *roles; /* current for each rule */
+    bool changed_framework;
+
+    ckpt_record *records, *latest;
+    size_t record_count;
+    const char **reasons;
+    size_t reason_count;
+
+    uint8_t *number_flags; /* by value id; made by ckpt_scan_numbers */
+};
+
+/* Records a finding, and returns whether its edits are to be proposed now. */
+bool ckpt_found(ckpt_checker *c, ckpt_issue issue, ckpt_place place, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+/* The same where findings of one format are alike only if they also share a static `kind`. */
+bool ckpt_found_as(ckpt_checker *c, const char *kind, ckpt_issue issue, ckpt_place place,
+                   const char *format, ...) __attribute__((format(printf, 5, 6)));
+/* Adds a class or function to the finding just made. */
+void ckpt_found_name(ckpt_checker *c, const char *name);
+/* Why the run will not repeat exactly. `reason` is static. */
+void ckpt_approximate(ckpt_checker *c, const char *reason);
+ckpt_status ckpt_run_rules(ckpt_checker *c);
+bool ckpt_is_ignored(const ckpt_checker *c, const ckpt_rule *rule);
+
+/* For a fault that depends on where the file is loaded: a warning unless that is `known`. */
+static inline int ckpt_if_it_stops(bool known, bool stops)
+{
+    return !known ? CKPT_WARNING : stops ? CKPT_ERROR : CKPT_IRRELEVANT;
+}
+
+static inline ckpt_place ckpt_at(const ckpt_value *value, const char *key)
+{
+    return (ckpt_place){value, key};
+}
+
+#define CKPT_IN_FILE ((ckpt_place){NULL, NULL})
+#define CKPT_ISSUE(...) ((ckpt_issue){.severity = __VA_ARGS__})
+
+#define CKPT_EACH_ROLE(role, c, wanted)                                                            \
+    for (const ckpt_role *role = (c)->roles->roles; role < (c)->roles->roles + (c)->roles->count;  \
+         role++)                                                                                   \
+        if (role->kind == (wanted))
+#define CKPT_EACH_ENTRY(entry, optimizer)                                                          \
+    for (const ckpt_optimizer_entry *entry = (optimizer)->entries;                                 \
+         entry < (optimizer)->entries + (optimizer)->entry_count; entry++)
+
+/* The role of a kind at `index` among them, or NULL. */
+const ckpt_role *ckpt_nth_role(const ckpt_checker *c, ckpt_role_kind kind, size_t index);
+size_t ckpt_count_roles(const ckpt_checker *c, ckpt_role_kind kind);
+bool ckpt_layout_is(const ckpt_checker *c, const ckpt_layout *layout);
+/* The global step, or else the furthest optimizer's; -1 if neither is known. */
+int64_t ckpt_steps_taken(const ckpt_checker *c);
+
+/* ckpt_value_format, in the document's arena. */
+const char *ckpt_show(ckpt_checker *c, const ckpt_value *value);
+
+/* Scans every floating-point tensor, which also verifies its checksum. */
+enum { CKPT_HAS_NONFINITE = 1, CKPT_HAS_NEGATIVE = 2, CKPT_ALL_ZERO = 4 };
+ckpt_status ckpt_scan_numbers(ckpt_checker *c);
+
+#endif

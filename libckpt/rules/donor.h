@@ -1,0 +1,11 @@
+/* Taking lost tensors from another copy of a checkpoint. */
+#ifndef CKPT_DONOR_H
+#define CKPT_DONOR_H
+
+#include "rules/checker.h"
+
+/* Restores the storages that the donor provably has, and leaves the others lost. Fails if it is
+ * of no use at all. */
+ckpt_status ckpt_restore_from_donor(ckpt_checker *c);
+
+#endif

@@ -1,0 +1,305 @@
+/* Numbers that no healthy run produces, judged by the role of the tensor that holds them. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "core/dtype.h"
+#include "core/text.h"
+#include "core/walk.h"
+#include "io/pool.h"
+#include "rules/checker.h"
+#include "scan/extremes.h"
+
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+enum { JUDGED = 8 };
+
+typedef struct {
+    ckpt_checker *c;
+    ckpt_value **tensors;
+    size_t count;
+} pass;
+
+static ckpt_walk_step collect(void *context, ckpt_value *value, const ckpt_path *path)
+{
+    (void)path;
+    pass *p = context;
+    const ckpt_tensor *tensor = ckpt_value_tensor(value);
+    if (!tensor || !tensor->storage || tensor->storage->lost || tensor->count == 0 ||
+        ckpt_dtype_classify(ckpt_dtype_component(tensor->dtype)) != CKPT_CLASS_FLOAT)
+        return CKPT_WALK_INTO;
+    ckpt_value **tensors = (ckpt_value **)ckpt_arena_grow(&p->c->doc->arena, (void *)p->tensors,
+                                                          p->count, sizeof(ckpt_value *));
+    if (!tensors)
+        return CKPT_WALK_STOP;
+    p->tensors = tensors;
+    tensors[p->count++] = value;
+    return CKPT_WALK_INTO;
+}
+
+static ckpt_status scan_tensor(void *context, size_t index, ckpt_worker *worker)
+{
+    const pass *p = context;
+    ckpt_extremes found;
+    ckpt_status status =
+        ckpt_extremes_find(&found, p->tensors[index]->tensor, &worker->reader, &worker->err);
+    if (status == CKPT_OK)
+        p->c->number_flags[p->tensors[index]->id] =
+            (uint8_t)((found.nonfinite ? CKPT_HAS_NONFINITE : 0) |
+                      (found.negative ? CKPT_HAS_NEGATIVE : 0) |
+                      (found.nonzero ? 0 : CKPT_ALL_ZERO));
+    return status == CKPT_DAMAGED || status == CKPT_TRUNCATED
+               ? CKPT_OK
+               : status; /* for the rule on checksums */
+}
+
+ckpt_status ckpt_scan_numbers(ckpt_checker *c)
+{
+    if (c->number_flags)
+        return CKPT_OK;
+    pass p = {.c = c};
+    c->number_flags = ckpt_arena_alloc(&c->doc->arena, c->doc->value_count, 1);
+    CKPT_TRY(
+        ckpt_walk(c->doc, c->doc->root, CKPT_WALK_PARTS | CKPT_WALK_ONCE, collect, &p, c->err));
+    CKPT_TRY(ckpt_doc_check_whole(c->doc, c->err));
+    return ckpt_pool_run(p.count, scan_tensor, &p, c->err);
+}
+
+/* A sparse tensor's numbers are its values. Tensors are never made while checking, so each has a
+ * flag. */
+static uint8_t *flags_of(const ckpt_checker *c, const ckpt_value *value)
+{
+    if (value->tensor->form == CKPT_TENSOR_SPARSE)
+        value = ckpt_value_item(value->tensor->extras->parts,
+                                ckpt_value_count(value->tensor->extras->parts) - 1);
+    return &c->number_flags[value->id];
+}
+
+/* Exact figures, which are slower, for a tensor that the pass has flagged. */
+static ckpt_status measure(ckpt_stats *out, ckpt_checker *c, const ckpt_value *tensor)
+{
+    ckpt_scan scan = {.tensor = tensor};
+    CKPT_TRY(ckpt_tensors_scan(&scan, 1, CKPT_SCAN_STATS, c->err));
+    /* One too large to expand keeps the pass's word. */
+    *out = scan.damaged     ? (ckpt_stats){0}
+           : scan.has_stats ? scan.stats
+                            : (ckpt_stats){.nan = 1, .min = -1};
+    return CKPT_OK;
+}
+
+static const char *last_segment(const char *name)
+{
+    return strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
+}
+
+/* Masks, the ranges of quantization observers and best scores are infinite on purpose. */
+static bool may_be_infinite(const char *name, const ckpt_value *tensor, const ckpt_stats *stats)
+{
+    const char *last = last_segment(name);
+    if (tensor->tensor->parameter ||
+        ckpt_name_among(last, NAMES("weight", "running_mean", "running_var")))
+        return false;
+    bool mask = stats->zeros > 0 && stats->zeros == stats->finite;
+    bool bound = ckpt_name_has_word(last, "min") || ckpt_name_has_word(last, "max") ||
+                 ckpt_name_has_word(last, "best") || ckpt_name_has_word(last, "mask") ||
+                 ckpt_name_has_word(last, "bound");
+    return mask || bound || (tensor->tensor->count == 1 && strcmp(last, "bias") != 0);
+}
+
+/* `name` is NULL where no infinity has an excuse. */
+static ckpt_status judge(ckpt_checker *c, const ckpt_value *tensor, const char *name,
+                         ckpt_role_kind role)
+{
+    uint8_t *flags = ckpt_value_is(tensor, CKPT_TENSOR) ? flags_of(c, tensor) : NULL;
+    ckpt_stats stats;
+    if (!flags || (*flags & (CKPT_HAS_NONFINITE | JUDGED)) != CKPT_HAS_NONFINITE)
+        return CKPT_OK;
+    *flags |= JUDGED;
+    CKPT_TRY(measure(&stats, c, tensor));
+    if (stats.nan == 0 && (stats.inf == 0 || role == CKPT_ROLE_COUNT ||
+                           (name && may_be_infinite(name, tensor, &stats))))
+        return CKPT_OK;
+    ckpt_issue error = CKPT_ISSUE(CKPT_ERROR);
+    ckpt_place place = ckpt_at(tensor, NULL);
+    if (role == CKPT_ROLE_WEIGHTS)
+        ckpt_found(c, error, place,
+                   "the weights hold %" PRIu64 " NaN and %" PRIu64 " Inf: the run had diverged",
+                   stats.nan, stats.inf);
+    else if (role == CKPT_ROLE_EMA)
+        ckpt_found(c, error, place,
+                   "the EMA holds %" PRIu64 " NaN and %" PRIu64
+                   " Inf, which no later update removes",
+                   stats.nan, stats.inf);
+    else if (role == CKPT_ROLE_OPTIMIZER)
+        ckpt_found(c, error, place,
+                   "the optimizer's state holds %" PRIu64 " NaN and %" PRIu64
+                   " Inf, which the next step passes on",
+                   stats.nan, stats.inf);
+    else
+        ckpt_found(c, CKPT_ISSUE(tensor == c->doc->root ? CKPT_WARNING : CKPT_NOTE), place,
+                   "it holds %" PRIu64 " NaN, though it is neither weights nor optimizer state",
+                   stats.nan);
+    return CKPT_OK;
+}
+
+static ckpt_status judge_optimizer(ckpt_checker *c, const ckpt_optimizer *optimizer)
+{
+    CKPT_EACH_ENTRY (entry, optimizer) {
+        for (size_t i = 0; i < ckpt_value_count(entry->slots); i++)
+            CKPT_TRY(judge(c, ckpt_value_item(entry->slots, i), NULL, CKPT_ROLE_OPTIMIZER));
+    }
+    for (size_t i = 0; i < ckpt_value_count(optimizer->groups); i++) {
+        const ckpt_value *group = ckpt_value_item(optimizer->groups, i);
+        double rate;
+        if (ckpt_value_float(&rate, ckpt_value_get(group, "lr")) && !isfinite(rate))
+            ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), ckpt_at(group, "lr"), "the learning rate is %g",
+                       rate);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_walk_step judge_other(void *context, ckpt_value *value, const ckpt_path *path)
+{
+    (void)path;
+    bool array = value->kind == CKPT_TENSOR &&
+                 value->tensor->form == CKPT_TENSOR_NUMPY; /* logs and data sets */
+    return array || judge(context, value, NULL, CKPT_ROLE_COUNT) == CKPT_OK ? CKPT_WALK_INTO
+                                                                            : CKPT_WALK_STOP;
+}
+
+static ckpt_status detect_non_finite(ckpt_checker *c)
+{
+    CKPT_TRY(ckpt_scan_numbers(c));
+    for (const ckpt_role *role = c->roles->roles; role < c->roles->roles + c->roles->count;
+         role++) {
+        for (size_t i = 0; i < ckpt_value_count(role->tensors); i++)
+            CKPT_TRY(judge(c, ckpt_value_item(role->tensors, i),
+                           ckpt_value_string(ckpt_value_key(role->tensors, i)), role->kind));
+        if (role->kind == CKPT_ROLE_OPTIMIZER)
+            CKPT_TRY(judge_optimizer(c, role->optimizer));
+    }
+    c->err->status = CKPT_OK;
+    CKPT_TRY(ckpt_walk(c->doc, c->doc->root, CKPT_WALK_ONCE, judge_other, c, c->err));
+    return c->err->status;
+}
+
+static ckpt_status judge_variances(ckpt_checker *c, const ckpt_value *map)
+{
+    for (size_t i = 0; i < ckpt_value_count(map); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(map, i));
+        const ckpt_value *tensor = ckpt_value_item(map, i);
+        ckpt_stats stats;
+        if (!name || tensor->kind != CKPT_TENSOR || !(*flags_of(c, tensor) & CKPT_HAS_NEGATIVE) ||
+            ckpt_dtype_classify(tensor->tensor->dtype) != CKPT_CLASS_FLOAT ||
+            !(ckpt_name_ends(name, "running_var") ||
+              ckpt_name_among(name, NAMES("exp_avg_sq", "max_exp_avg_sq", "exp_avg_sq_row",
+                                          "exp_avg_sq_col", "square_avg", "acc_delta", "exp_inf",
+                                          "row_var", "col_var", "variance", "sum"))))
+            continue;
+        CKPT_TRY(measure(&stats, c, tensor));
+        if (stats.min < 0)
+            ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), ckpt_at(tensor, NULL),
+                       "a mean of squares is negative (%g), and its square root will be NaN",
+                       stats.min);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status detect_negative_variance(ckpt_checker *c)
+{
+    CKPT_TRY(ckpt_scan_numbers(c));
+    for (const ckpt_role *role = c->roles->roles; role < c->roles->roles + c->roles->count;
+         role++) {
+        CKPT_TRY(judge_variances(c, role->tensors));
+        for (size_t i = 0; role->kind == CKPT_ROLE_OPTIMIZER && i < role->optimizer->entry_count;
+             i++)
+            CKPT_TRY(judge_variances(c, role->optimizer->entries[i].slots));
+    }
+    return CKPT_OK;
+}
+
+static void judge_hollow_weights(ckpt_checker *c, const ckpt_role *role)
+{
+    size_t count = ckpt_value_count(role->tensors), placeholders = 0, named = 0, meta = 0,
+           matrices = 0, zero_matrices = 0, adapters = 0, zero_adapters = 0;
+    for (size_t i = 0; i < count; i++) {
+        const ckpt_value *value = ckpt_value_item(role->tensors, i);
+        const char *name = ckpt_value_string(ckpt_value_key(role->tensors, i));
+        bool zero = *flags_of(c, value) & CKPT_ALL_ZERO,
+             weight = name && strcmp(last_segment(name), "weight") == 0;
+        bool adapter = name && (strstr(name, "lora_B") || strstr(name, "lora_up"));
+        named += weight;
+        placeholders += weight && value->tensor->count == 0;
+        meta += value->tensor->form == CKPT_TENSOR_META;
+        matrices += weight && value->tensor->rank > 1;
+        zero_matrices += weight && value->tensor->rank > 1 && zero;
+        adapters += adapter;
+        zero_adapters += adapter && zero;
+    }
+    ckpt_place place = ckpt_at(role->value, NULL);
+    /* ZeRO-3 saves placeholders on purpose, with the data in its optimizer's shards. */
+    if (placeholders > 0 && !ckpt_value_get(c->doc->root, "ds_version"))
+        ckpt_found(c, CKPT_ISSUE(2 * placeholders >= named ? CKPT_ERROR : CKPT_WARNING), place,
+                   "%zu of its %zu weights have no elements, as when ZeRO-3 or FSDP shards are "
+                   "saved without gathering",
+                   placeholders, named);
+    else if (meta > 0)
+        ckpt_found(c, CKPT_ISSUE(meta == count ? CKPT_ERROR : CKPT_WARNING), place,
+                   "%zu of its %zu tensors are on the meta device, and were saved without data",
+                   meta, count);
+    else if (matrices > 1 && zero_matrices == matrices)
+        ckpt_found(c, CKPT_ISSUE(CKPT_WARNING), place, "every weight matrix is zero");
+    else if (adapters > 0 && zero_adapters == adapters && ckpt_steps_taken(c) != 0)
+        ckpt_found(c, CKPT_ISSUE(CKPT_WARNING), place,
+                   "every LoRA B matrix is still zero, so the adapter changes nothing");
+}
+
+static bool is_empty_map(const ckpt_value *value)
+{
+    return ckpt_value_is(value, CKPT_MAP) && value->items.used == 0;
+}
+
+static ckpt_status detect_empty(ckpt_checker *c)
+{
+    const ckpt_value *root = c->doc->root;
+    CKPT_TRY(ckpt_scan_numbers(c));
+    /* A disabled scaler's own file is an empty map. */
+    if ((is_empty_map(root) || root->kind == CKPT_NONE) &&
+        !ckpt_name_ends(c->doc->info.path, "scaler.pt"))
+        ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), CKPT_IN_FILE,
+                   "it was saved without error, but holds nothing");
+    const char *const *keys = NAMES("model", "state_dict", "model_state_dict");
+    for (; *keys && !ckpt_nth_role(c, CKPT_ROLE_WEIGHTS, 0); keys++)
+        if (is_empty_map(ckpt_value_get(root, *keys)))
+            ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), ckpt_at(root, *keys),
+                       "the weights are an empty map");
+    CKPT_EACH_ROLE (role, c, CKPT_ROLE_WEIGHTS) {
+        judge_hollow_weights(c, role);
+    }
+    return CKPT_OK;
+}
+
+static const char roll_back[] = "No edit brings the numbers back. Resume from the last save that "
+                                "passes, which `ckpt latest` finds.";
+
+const ckpt_rule ckpt_rule_non_finite = {
+    {"non-finite", "Weights, an EMA or optimizer state hold NaN or Inf", roll_back,
+     CKPT_SYMPTOMS("loss is nan", "contains either `inf`, `nan`", "returned nan values")},
+    detect_non_finite,
+    .on_error = CKPT_WILL_NOT_RESUME,
+};
+
+const ckpt_rule ckpt_rule_negative_variance = {
+    {"negative-variance", "A second moment or a running variance is negative", roll_back,
+     CKPT_NO_SYMPTOMS},
+    detect_negative_variance,
+    .on_error = CKPT_WILL_NOT_RESUME,
+};
+
+const ckpt_rule ckpt_rule_empty = {
+    {"empty", "The save succeeded, but the weights are not in it",
+     "Look for the real weights in a neighbouring save, or in the shards of a ZeRO or FSDP run.",
+     CKPT_SYMPTOMS("shape torch.Size([0])", "Cannot copy out of meta tensor")},
+    detect_empty,
+    .on_error = CKPT_WILL_NOT_RESUME,
+};

@@ -1,0 +1,216 @@
+/* Tokens and home folders in a checkpoint's text. Findings never show them. */
+#include <string.h>
+#include <strings.h>
+
+#include "core/text.h"
+#include "core/walk.h"
+#include "rules/checker.h"
+
+#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+static const char mask[] = "***";
+
+/* The part of a text that is to be hidden. */
+typedef struct {
+    const char *start; /* of what is shown of it */
+    const char *hidden;
+    size_t size;
+} match;
+
+typedef bool (*finder)(match *out, const char *text, const char *key);
+
+static bool starts_word(const char *text, const char *at)
+{
+    return at == text || !strchr(ALPHANUMERIC "_", at[-1]);
+}
+
+static bool keep_earlier(match *best, match candidate)
+{
+    if (!best->start || candidate.hidden < best->hidden)
+        *best = candidate;
+    return true;
+}
+
+/* "eos_token" and the like name words of a vocabulary, and "<HUB_TOKEN>" is a mask already. */
+static bool names_credential(const char *key, const char *text)
+{
+    bool token =
+        ckpt_name_has_word(key, "token") &&
+        (strcasecmp(key, "token") == 0 || strcasestr(key, "auth") || strcasestr(key, "access") ||
+         strcasestr(key, "api") || strcasestr(key, "hub") || strcasestr(key, "hf"));
+    bool credential = token || strcasestr(key, "password") || strcasestr(key, "secret") ||
+                      ckpt_name_ends(key, "api_key") || ckpt_name_ends(key, "API_KEY") ||
+                      ckpt_name_ends(key, "wandb_key");
+    return credential && strlen(text) >= 8 && !strpbrk(text, "<>$ \n") && *text != '/' &&
+           !strstr(text, mask);
+}
+
+static bool find_secret(match *out, const char *text, const char *key)
+{
+    static const struct {
+        const char *prefix, *alphabet;
+        size_t length;
+    } tokens[] = {
+        {"hf_", ALPHANUMERIC, 30},
+        {"ghp_", ALPHANUMERIC, 30},
+        {"gho_", ALPHANUMERIC, 30},
+        {"ghs_", ALPHANUMERIC, 30},
+        {"github_pat_", ALPHANUMERIC "_", 40},
+        {"glpat-", ALPHANUMERIC "_-", 20},
+        {"sk-", ALPHANUMERIC "_-", 32},
+        {"AKIA", ALPHANUMERIC, 16},
+        {"AIza", ALPHANUMERIC "_-", 35},
+        {"xoxb-", ALPHANUMERIC "-", 20},
+        {"xoxp-", ALPHANUMERIC "-", 20},
+        {"PRIVATE KEY-----", ALPHANUMERIC "+/=\r\n", 40},
+    };
+    *out = (match){0};
+    for (size_t i = 0; i < CKPT_COUNT_OF(tokens); i++)
+        for (const char *at = text; (at = strstr(at, tokens[i].prefix)); at++) {
+            const char *rest = at + strlen(tokens[i].prefix);
+            size_t size = starts_word(text, at) ? strspn(rest, tokens[i].alphabet) : 0;
+            if (size >= tokens[i].length && keep_earlier(out, (match){at, rest, size}))
+                break;
+        }
+    /* scheme://user:password@host */
+    for (const char *at = text; (at = strstr(at, "://")); at++) {
+        const char *colon = at + 3 + strcspn(at + 3, ":/@ \n");
+        size_t size = *colon == ':' ? strcspn(colon + 1, "/@ \n") : 0;
+        if (size > 0 && colon[1 + size] == '@' && !ckpt_name_starts(colon + 1, mask) &&
+            keep_earlier(out, (match){colon, colon + 1, size}))
+            break;
+    }
+    if (!out->start && names_credential(key, text))
+        *out = (match){text, text, strlen(text)};
+    return out->start != NULL;
+}
+
+static bool find_home(match *out, const char *text, const char *key)
+{
+    static const char *const homes[] = {"/home/", "/Users/", "\\Users\\", "\\Users\\\\"};
+    (void)key;
+    *out = (match){0};
+    for (size_t i = 0; i < CKPT_COUNT_OF(homes); i++)
+        for (const char *at = text; (at = strstr(at, homes[i])); at++) {
+            const char *user = at + strlen(homes[i]);
+            size_t size = strcspn(user, "/\\'\"\n ");
+            if (size > 0 && !ckpt_name_starts(user, mask) &&
+                keep_earlier(out, (match){at, user, size}))
+                break;
+        }
+    return out->start != NULL;
+}
+
+size_t ckpt_text_mask(char *out, size_t capacity, const char *text)
+{
+    ckpt_line line = ckpt_line_start(out, capacity);
+    for (match secret, home; find_secret(&secret, text, "") | find_home(&home, text, "");) {
+        match first = !home.start || (secret.start && secret.hidden < home.hidden) ? secret : home;
+        ckpt_line_add(&line, text, (size_t)(first.hidden - text));
+        ckpt_line_add(&line, mask, strlen(mask));
+        text = first.hidden + first.size;
+    }
+    ckpt_line_add(&line, text, strlen(text));
+    return line.size;
+}
+
+typedef struct {
+    ckpt_checker *c;
+    finder find;
+} search;
+
+static ckpt_value *redacted(const search *s, const ckpt_value *value, const char *key)
+{
+    char *copy = ckpt_arena_alloc(&s->c->doc->arena, 2 * value->text.size + sizeof mask, 1),
+         *end = copy;
+    const char *rest = value->text.data;
+    for (match found; copy && s->find(&found, rest, key); rest = found.hidden + found.size)
+        end = stpcpy(mempcpy(end, rest, (size_t)(found.hidden - rest)), mask);
+    size_t left = value->text.size - (size_t)(rest - value->text.data);
+    return copy ? ckpt_text_new(s->c->doc, CKPT_STRING, copy,
+                                (size_t)((char *)mempcpy(end, rest, left) - copy))
+                : NULL;
+}
+
+static void report(const search *s, ckpt_value *text, ckpt_place place, const char *shown,
+                   const char *key)
+{
+    ckpt_checker *c = s->c;
+    bool wanted = s->find == find_secret
+                      ? ckpt_found(c, CKPT_ISSUE(CKPT_WARNING, CKPT_FIX_LOSSY), place,
+                                   "it holds what looks like a credential (%s%s)", shown, mask)
+                      : ckpt_found(c, CKPT_ISSUE(CKPT_NOTE, CKPT_FIX_LOSSY), place,
+                                   "it names a user's home folder (%s%s)", shown, mask);
+    if (!wanted)
+        return;
+    ckpt_plan_become(c->plan, text, key ? redacted(s, text, key) : ckpt_string_new(c->doc, mask));
+    ckpt_plan_tell(c->plan, place, s->find == find_secret ? "a credential" : "a user's name", mask,
+                   true);
+}
+
+static void examine(const search *s, ckpt_value *text, ckpt_place place, const char *key)
+{
+    enum { SHORTEST = 7 };
+    match found;
+    char shown[24] = {0};
+    if (!ckpt_value_is(text, CKPT_STRING) || text->text.size < SHORTEST ||
+        !s->find(&found, text->text.data, key))
+        return;
+    memcpy(shown, found.start, (size_t)(found.hidden - found.start));
+    report(s, text, place, shown, key);
+}
+
+static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *path)
+{
+    const search *s = context;
+    examine(s, value, ckpt_at(value, NULL), ckpt_path_name(path));
+    for (size_t i = 0; value->kind == CKPT_MAP && i < ckpt_value_count(value); i++)
+        examine(s, ckpt_value_key(value, i), ckpt_at(value, NULL), "");
+    /* A pickled path is a call with a string for each part. */
+    const ckpt_value *parts =
+        value->kind == CKPT_OBJECT && ckpt_name_starts(ckpt_value_class(value), "pathlib.")
+            ? value->recipe->args
+            : NULL;
+    ckpt_value *user = ckpt_value_item(parts, 2);
+    if (s->find == find_home && ckpt_value_string(user) && !ckpt_value_equals(user, mask) &&
+        (ckpt_value_equals(ckpt_value_item(parts, 1), "home") ||
+         ckpt_value_equals(ckpt_value_item(parts, 1), "Users")))
+        report(s, user, ckpt_at(value, NULL), "/home/", NULL);
+    return CKPT_WALK_INTO;
+}
+
+static ckpt_status detect(ckpt_checker *c, finder find)
+{
+    search s = {c, find};
+    const ckpt_value *metadata = c->doc->info.metadata;
+    for (size_t i = 0; i < ckpt_value_count(metadata); i++)
+        examine(&s, ckpt_value_item(metadata, i), CKPT_IN_FILE,
+                ckpt_value_key(metadata, i)->text.data);
+    return ckpt_walk(c->doc, c->doc->root, CKPT_WALK_ONCE, visit, &s, c->err);
+}
+
+static ckpt_status detect_secrets(ckpt_checker *c)
+{
+    return detect(c, find_secret);
+}
+
+static ckpt_status detect_homes(ckpt_checker *c)
+{
+    return detect(c, find_home);
+}
+
+const ckpt_rule ckpt_rule_secret = {
+    {"secret", "Its text holds a token, a key or a password",
+     "Revoke it if the file has been shared, and publish only a redacted copy.",
+     CKPT_SYMPTOMS("contains valid Hugging Face secrets")},
+    detect_secrets,
+    .mends = true,
+};
+
+const ckpt_rule ckpt_rule_home_path = {
+    {"home-path", "Its text names a user's home folder",
+     "This matters only for publishing. Resuming may need the paths, so redact a copy.",
+     CKPT_NO_SYMPTOMS},
+    detect_homes,
+    .mends = true,
+};

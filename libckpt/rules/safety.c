@@ -1,0 +1,236 @@
+/* What loading the file would run: in its own pickle, in pickles kept as bytes, and in the
+ * archive's other members. */
+#include <string.h>
+
+#include "core/bytes.h"
+#include "core/text.h"
+#include "core/walk.h"
+#include "formats/pickle.h"
+#include "formats/torch.h"
+#include "rules/globals.h"
+
+enum { MAX_NESTING = 8, SCAN_ALLOWANCE = 96 << 20, SCAN_GROWTH = 256 };
+
+typedef struct {
+    ckpt_checker *c;
+    ckpt_trust wanted;
+    ckpt_doc *doc;     /* whose pickles are being judged */
+    ckpt_place origin; /* where that sits in the file, if it is nested */
+    const char *where; /* the same for messages */
+    ckpt_table *reported;
+    int depth;
+    ckpt_status status;
+} scan;
+
+static ckpt_status scan_doc(scan *s);
+
+static void report(const scan *s, const ckpt_value *value, const char *name)
+{
+    ckpt_checker *c = s->c;
+    const char *key = ckpt_arena_copy(&c->doc->arena, name, strlen(name));
+    void **seen = key ? ckpt_table_at(s->reported, key, strlen(key)) : NULL;
+    if (!seen || *seen)
+        return;
+    *seen = c;
+    ckpt_place place = s->depth > 0 ? s->origin : ckpt_at(value, NULL);
+    if (s->wanted == CKPT_GLOBAL_DANGEROUS)
+        ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), place,
+                   "%s uses %s, which can reach the system, files or the network", s->where, name);
+    else
+        ckpt_found(
+            c, CKPT_ISSUE(CKPT_WARNING), place,
+            "%s imports and runs %s, which must be installed, and which ckpt cannot vouch for",
+            s->where, name);
+    ckpt_found_name(c, name);
+}
+
+static ckpt_status resolve_nothing(ckpt_value **out, void *context, ckpt_value *id, ckpt_error *err)
+{
+    (void)context, (void)err;
+    *out = id;
+    return CKPT_OK;
+}
+
+/* Reads pickles until one fails. Python would have run whatever came before the failure. */
+static ckpt_status scan_extent(const scan *outer, ckpt_extent *extent, ckpt_place origin,
+                               const char *where)
+{
+    ckpt_checker *c = outer->c;
+    if (outer->depth == MAX_NESTING)
+        return CKPT_FAIL(c->err, CKPT_LIMIT, c->doc->info.path,
+                         "its pickles nest more than %d deep; do not load it", MAX_NESTING);
+    scan s = {c,
+              outer->wanted,
+              ckpt_doc_new(),
+              outer->depth ? outer->origin : origin,
+              outer->depth ? outer->where : where,
+              outer->reported,
+              outer->depth + 1,
+              CKPT_OK};
+    if (!s.doc)
+        return CKPT_FAIL_MEMORY(c->err, c->doc->info.path);
+    s.doc->scanning = true;
+    s.doc->info.path = c->doc->info.path;
+    s.doc->arena.limit = SCAN_ALLOWANCE + SCAN_GROWTH * extent->stored_size;
+    s.doc->root = ckpt_list_new(s.doc);
+    ckpt_error failure;
+    ckpt_cursor cursor;
+    ckpt_value *value;
+    ckpt_cursor_start(&cursor, &s.doc->reader, extent, "a pickle", &failure);
+    while (ckpt_unpickle(&value, s.doc, &cursor, &(ckpt_resolver){resolve_nothing, NULL}) ==
+           CKPT_OK)
+        ckpt_value_append(s.doc, s.doc->root, value);
+    ckpt_status status = failure.status == CKPT_IO || failure.status == CKPT_LIMIT ||
+                                 failure.status == CKPT_NO_MEMORY
+                             ? failure.status
+                             : CKPT_OK;
+    if (status == CKPT_OK)
+        status = scan_doc(&s);
+    else
+        *c->err = failure;
+    ckpt_doc_close(s.doc);
+    return status;
+}
+
+/* Protocols 0 and 1 have no signature, but start with a global or a container when they call. */
+static bool looks_like_pickle(const uint8_t *start, size_t size)
+{
+    return size >= 4 && ((start[0] == OP_PROTO && start[1] >= 2 && start[1] <= 5) ||
+                         (start[0] && strchr("c(]}", start[0]) && memchr(start, '\n', size)));
+}
+
+static ckpt_walk_step scan_value(void *context, ckpt_value *value, const ckpt_path *path)
+{
+    (void)path;
+    scan *s = context;
+    /* Passed on as a value, it could fetch anything. */
+    if (ckpt_is_getattr(value) && s->wanted == CKPT_GLOBAL_DANGEROUS)
+        report(s, value, "builtins.getattr as an argument");
+    if (value->kind != CKPT_BYTES ||
+        !looks_like_pickle((const uint8_t *)value->text.data, ckpt_min(value->text.size, 256)))
+        return CKPT_WALK_INTO;
+    /* The bytes of a NumPy array can start like anything, but seldom end like a pickle too. */
+    bool declared = (uint8_t)value->text.data[0] == OP_PROTO;
+    if (!declared && value->text.data[value->text.size - 1] != OP_STOP)
+        return CKPT_WALK_INTO;
+    ckpt_source *source = ckpt_source_in_memory(&s->doc->arena, s->doc->info.path, value->text.data,
+                                                value->text.size);
+    ckpt_extent *extent = source ? ckpt_extent_new(&s->doc->arena, source, 0, source->size) : NULL;
+    s->status = extent ? scan_extent(s, extent, ckpt_at(value, NULL), "a pickle kept as bytes")
+                       : ckpt_doc_exhausted(s->doc, s->c->err);
+    return s->status == CKPT_OK ? CKPT_WALK_INTO : CKPT_WALK_STOP;
+}
+
+static ckpt_status scan_doc(scan *s)
+{
+    ckpt_doc *doc = s->doc;
+    for (size_t i = 0; i < ckpt_value_count(doc->globals); i++) {
+        const ckpt_value *global = ckpt_value_item(doc->globals, i);
+        if (ckpt_trust_global(s->c, global->global) == s->wanted)
+            report(s, global, ckpt_global_name(doc, global->global));
+    }
+    for (size_t i = 0; i < ckpt_value_count(doc->fetches); i++) {
+        const ckpt_value *call = ckpt_value_item(doc->fetches, i);
+        if (ckpt_trust_fetch(s->c, call) == s->wanted)
+            report(s, call, ckpt_show(s->c, call));
+    }
+    if (!doc->globals && !doc->has_bytes)
+        return CKPT_OK;
+    /* Tensors' own calls are many, so they are searched only where something could hide in them. */
+    bool thorough = doc->fetches || doc->has_bytes;
+    for (size_t i = 0; i < ckpt_value_count(doc->globals); i++)
+        thorough |= ckpt_is_getattr(ckpt_value_item(doc->globals, i));
+    ckpt_value *starts[] = {doc->root, doc->discarded_calls};
+    for (size_t i = 0; i < CKPT_COUNT_OF(starts) && thorough && s->status == CKPT_OK; i++)
+        CKPT_TRY(ckpt_walk(doc, starts[i], CKPT_WALK_RECIPES | CKPT_WALK_ONCE, scan_value, s,
+                           s->c->err));
+    return s->status;
+}
+
+/* TorchScript has no imports, but two of its operators touch files. */
+static ckpt_status scan_script(const scan *s, ckpt_extent *record)
+{
+    static const char *const operators[] = {"torch.save(", "torch.from_file(", "ops.aten.save(",
+                                            "ops.aten.from_file("};
+    enum { OVERLAP = 32 };
+    char piece[32 << 10];
+    for (size_t done = 0, kept = 0, size; done < record->size; done += size) {
+        size = ckpt_min(sizeof piece - kept, record->size - done);
+        CKPT_TRY(ckpt_reader_read(piece + kept, &s->doc->reader, record, done, size, s->c->err));
+        for (size_t i = 0; i < CKPT_COUNT_OF(operators); i++)
+            if (memmem(piece, kept + size, operators[i], strlen(operators[i])))
+                ckpt_found(s->c, CKPT_ISSUE(CKPT_ERROR), CKPT_IN_FILE,
+                           "its code in %s calls %s), which touches files when the module runs",
+                           record->record, operators[i]);
+        size_t filled = kept + size;
+        kept = ckpt_min(OVERLAP, filled);
+        memmove(piece, piece + filled - kept, kept);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status scan_member(const scan *s, ckpt_extent *record)
+{
+    uint8_t start[256];
+    size_t size = ckpt_min(sizeof start, record->size);
+    if (ckpt_name_ends(record->record, ".py"))
+        return s->wanted == CKPT_GLOBAL_DANGEROUS ? scan_script(s, record) : CKPT_OK;
+    CKPT_TRY(ckpt_reader_read(start, &s->doc->reader, record, 0, size, s->c->err));
+    const char *where = ckpt_arena_print(&s->doc->arena, "its member %s", record->record);
+    bool named = ckpt_name_ends(record->record, "pkl") || ckpt_name_ends(record->record, ".pickle");
+    return where && (named || looks_like_pickle(start, size))
+               ? scan_extent(s, record, CKPT_IN_FILE, where)
+               : CKPT_OK;
+}
+
+static ckpt_status detect(ckpt_checker *c, ckpt_trust wanted)
+{
+    ckpt_doc *doc = c->doc;
+    ckpt_table reported = {.arena = &doc->arena};
+    scan s = {.c = c, .wanted = wanted, .doc = doc, .where = "loading it", .reported = &reported};
+    CKPT_TRY(scan_doc(&s));
+    const ckpt_torch_archive *archive = doc->archive;
+    const ckpt_extent *read[] = {archive ? ckpt_archive_find(archive, "", "data.pkl") : NULL,
+                                 archive ? ckpt_archive_find(archive, "", "constants.pkl") : NULL};
+    for (size_t i = 0; archive && i < archive->zip.count; i++) {
+        ckpt_extent *record = &archive->zip.records[i];
+        ckpt_status status =
+            archive->storages[i] || record->dropped || record == read[0] || record == read[1]
+                ? CKPT_OK
+                : scan_member(&s, record);
+        if (status != CKPT_OK && status != CKPT_DAMAGED) /* which the rule on checksums reports */
+            return status;
+    }
+    return doc->trailer
+               ? scan_extent(&s, doc->trailer, CKPT_IN_FILE, "a further pickle after its end")
+               : CKPT_OK;
+}
+
+static ckpt_status detect_dangerous(ckpt_checker *c)
+{
+    return detect(c, CKPT_GLOBAL_DANGEROUS);
+}
+
+static ckpt_status detect_unknown(ckpt_checker *c)
+{
+    return detect(c, CKPT_GLOBAL_UNKNOWN);
+}
+
+const ckpt_rule ckpt_rule_dangerous_call = {
+    {"dangerous-call", "Loading it can reach the operating system, files, the network or eval",
+     "Do not load it. `ckpt migrate --to torch-2.13 -o OUT` keeps its tensors and turns every call "
+     "into plain data.",
+     CKPT_SYMPTOMS("whose module posix is blocked", "whose module os is blocked",
+                   "whose module nt is blocked", "whose module sys is blocked")},
+    detect_dangerous,
+    .on_error = CKPT_UNSAFE,
+};
+
+const ckpt_rule ckpt_rule_unknown_global = {
+    {"unknown-global",
+     "Loading it runs code that is not on the allow-list, such as its author's classes",
+     "If you trust that code, pass --allow-global NAME. `ckpt migrate --to torch-2.13 -o OUT` "
+     "removes the need for it.",
+     CKPT_SYMPTOMS("No module named", "Can't get attribute", "ModuleNotFoundError")},
+    .detect = detect_unknown,
+};

@@ -1,0 +1,16 @@
+/* The quickest question about a tensor's numbers: is anything unusual there at all? */
+#ifndef CKPT_EXTREMES_H
+#define CKPT_EXTREMES_H
+
+#include "core/doc.h"
+
+typedef struct {
+    bool nonfinite, negative, nonzero; /* NaN may count as negative; -0 does not */
+} ckpt_extremes;
+
+/* For a tensor of floats or complex numbers that has a storage. It may also see numbers of that
+ * storage outside the view, so confirm what it reports. */
+ckpt_status ckpt_extremes_find(ckpt_extremes *out, const ckpt_tensor *tensor, ckpt_reader *reader,
+                               ckpt_error *err);
+
+#endif

@@ -1,0 +1,34 @@
+/* What the commands that run the rules share: their options, the project file, and their reports.
+ */
+#ifndef TOOLS_CHECKING_H
+#define TOOLS_CHECKING_H
+
+#include "command.h"
+
+typedef struct {
+    const char *runtime;
+    word_list ignored, allowed;
+    bool strict;
+} checking;
+
+// clang-format off
+#define CHECKING_OPTIONS(k) \
+    {"ignore", "RULE", .list = &(k).ignored, .help = "skip a rule; may be repeated"}, \
+    {"allow-global", "NAME", .list = &(k).allowed, .help = "trust a class or function, such as models.Net; may be repeated"}
+// clang-format on
+
+/* Adds the project file's settings to the command line's. Exits if either is wrong. */
+ckpt_check_options settle_options(checking *k);
+
+bool report_fails(const ckpt_report *report, bool strict);
+/* The text of a key path, with credentials and user names masked. */
+const char *finding_path(const ckpt_path *path);
+/* The command that mends the finding, or NULL. */
+const char *fix_command(const ckpt_finding *finding, const char *path, const char *runtime);
+/* Findings from `least` up, then the verdict. */
+void print_report(const char *path, const ckpt_report *report, const char *runtime,
+                  ckpt_severity least);
+/* The members of an open object. */
+void json_report(const char *path, const ckpt_report *report, const char *runtime);
+
+#endif

@@ -1,0 +1,185 @@
+/* Reports, as text and as JSON. */
+#include <stdio.h>
+#include <string.h>
+
+#include "checking.h"
+#include "json.h"
+#include "selection.h"
+#include "terminal.h"
+
+enum { LISTED_PATHS = 1000, LISTED_NAMES = 8 };
+
+bool report_fails(const ckpt_report *report, bool strict)
+{
+    return report->count > 0 &&
+           report->findings[0].severity >= (strict ? CKPT_WARNING : CKPT_ERROR);
+}
+
+static const char *masked(const char *text)
+{
+    char safe[2 * PATH_TEXT_SIZE];
+    ckpt_text_mask(safe, sizeof safe, text);
+    return duplicate(safe);
+}
+
+const char *finding_path(const ckpt_path *path)
+{
+    char text[PATH_TEXT_SIZE];
+    ckpt_path_format(text, sizeof text, path);
+    return masked(text);
+}
+
+/* Safe to paste into a shell, whatever the file is called. */
+static const char *quoted(const char *word)
+{
+    size_t size = strlen(word);
+    if (size > 0 && *word != '-' &&
+        strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@") ==
+            size)
+        return word;
+    char *text = allocate(4 * size + sizeof "$'./'", 1), *end = text;
+    bool plain = true;
+    for (size_t i = 0; i < size; i++)
+        plain &= word[i] != '\'' && word[i] != '\\';
+    plain = plain && strcmp(escaped(word).text, word) == 0;
+    end = stpcpy(stpcpy(end, plain ? "'" : "$'"), *word == '-' ? "./" : "");
+    for (size_t i = 0; i < size; i++)
+        end += sprintf(end,
+                       plain || (word[i] >= ' ' && word[i] <= '~' && !strchr("'\\", word[i]))
+                           ? "%c"
+                           : "\\x%02x",
+                       (uint8_t)word[i]);
+    *end = '\'';
+    return text;
+}
+
+const char *fix_command(const ckpt_finding *finding, const char *path, const char *runtime)
+{
+    const char *id = finding->rule->id, *output = finding->fix_needs_output ? " -o OUT" : "";
+    bool unasked = finding->severity == CKPT_ERROR && !runtime;
+    char text[4 * PATH_TEXT_SIZE];
+    if (strcmp(id, "salvaged") == 0)
+        snprintf(text, sizeof text, "ckpt edit --accept-losses %s", quoted(path));
+    else if (finding->fix == CKPT_FIX_NONE)
+        return NULL;
+    else if (strcmp(id, "step-device") == 0)
+        snprintf(text, sizeof text, "ckpt migrate --steps-to-cpu %s%s", quoted(path), output);
+    else if (finding->fix_is_migration)
+        snprintf(text, sizeof text, "ckpt migrate --to %s %s%s", quoted(runtime), quoted(path),
+                 output);
+    else if (strcmp(id, "device-tag") == 0)
+        snprintf(text, sizeof text, "ckpt redevice --to cpu %s%s", quoted(path), output);
+    else
+        snprintf(text, sizeof text, "ckpt repair %s%s%s%s%s", unasked ? "" : "--fix ",
+                 unasked ? "" : id, unasked ? "" : " ", quoted(path), output);
+    return duplicate(text);
+}
+
+static void print_finding(const ckpt_finding *finding, const char *path, const char *runtime)
+{
+    static const style styles[] = {
+        [CKPT_NOTE] = STYLE_DIM, [CKPT_WARNING] = STYLE_WARNING, [CKPT_ERROR] = STYLE_ERROR};
+    printf("  %s%-8s%s%s%s%s", paint(styles[finding->severity]),
+           ckpt_severity_name(finding->severity), paint(STYLE_PLAIN), paint(STYLE_BOLD),
+           finding->rule->id, paint(STYLE_PLAIN));
+    if (finding->paths[0])
+        printf(" at %s%s%s", paint(STYLE_KEY), finding_path(finding->paths[0]), paint(STYLE_PLAIN));
+    if (finding->count > 1)
+        printf(", and %s more like it", grouped(finding->count - 1).text);
+    printf("\n          %s\n", finding->message);
+    bool names_others = finding->count > 1 && finding->name_count > 1;
+    for (size_t i = 1; names_others && i < finding->name_count && i <= LISTED_NAMES; i++)
+        printf("%s%s%s", i == 1 ? "          also " : ", ", finding->names[i],
+               i + 1 == finding->name_count ? "\n"
+               : i == LISTED_NAMES          ? ", ...\n"
+                                            : "");
+    const char *fix = fix_command(finding, path, runtime);
+    if (fix)
+        printf("          %sfix%s:%s %s\n", paint(STYLE_DIM),
+               finding->fix == CKPT_FIX_LOSSY ? " (lossy)" : "", paint(STYLE_PLAIN), fix);
+    if (finding->severity > CKPT_NOTE && (!fix || finding->fix != CKPT_FIX_EXACT) &&
+        finding->paths[0])
+        printf("          %s%s%s\n", paint(STYLE_DIM), finding->rule->advice, paint(STYLE_PLAIN));
+}
+
+void print_report(const char *path, const ckpt_report *report, const char *runtime,
+                  ckpt_severity least)
+{
+    static const char *const verdicts[] = {
+        [CKPT_RESUMES_EXACTLY] = "resumes exactly",
+        [CKPT_RESUMES_APPROXIMATELY] = "resumes approximately",
+        [CKPT_WEIGHTS_ONLY] = "weights only: it has no optimizer state to resume from",
+        [CKPT_NO_WEIGHTS] = "loads, but holds no weights",
+        [CKPT_WILL_NOT_RESUME] = "will not resume",
+        [CKPT_WILL_NOT_LOAD] = "will not load",
+        [CKPT_UNSAFE] = "unsafe to load",
+    };
+    printf("%s%s%s\n", paint(STYLE_BOLD), escaped(path).text, paint(STYLE_PLAIN));
+    for (size_t i = 0; i < report->count && report->findings[i].severity >= least; i++)
+        print_finding(&report->findings[i], path, runtime);
+    bool fails = report->verdict >= CKPT_WILL_NOT_RESUME;
+    printf("  %sverdict %s%s", paint(fails ? STYLE_ERROR : STYLE_GOOD), verdicts[report->verdict],
+           paint(STYLE_PLAIN));
+    for (size_t i = 0; i < report->reason_count; i++)
+        printf("%s%s", i ? "; " : ": ", report->reasons[i]);
+    printf("%s\n", fails || report->verified
+                       ? ""
+                       : " (it has no checksums, so flipped bits would go unseen)");
+}
+
+static void json_steps(const ckpt_path *path)
+{
+    if (!path)
+        return;
+    json_steps(path->parent);
+    int64_t number = (int64_t)path->index;
+    if (!path->part && (!path->key || (ckpt_value_kind(path->key) == CKPT_INT &&
+                                       ckpt_value_int(&number, path->key))))
+        json_integer(NULL, number);
+    else
+        json_string(NULL, finding_path(&(ckpt_path){
+                              .key = path->key, .part = path->part, .index = path->index}));
+}
+
+static void json_path(const char *key, const ckpt_path *path)
+{
+    json_open(key, '[');
+    json_steps(path);
+    json_close(']');
+}
+
+static void json_strings(const char *key, const char *const *strings, size_t count)
+{
+    json_open(key, '[');
+    for (size_t i = 0; i < count; i++)
+        json_string(NULL, strings[i]);
+    json_close(']');
+}
+
+void json_report(const char *path, const ckpt_report *report, const char *runtime)
+{
+    json_string("path", path);
+    json_string("verdict", ckpt_verdict_name(report->verdict));
+    json_strings("reasons", report->reasons, report->reason_count);
+    json_bool("verified", report->verified);
+    json_open("findings", '[');
+    for (const ckpt_finding *finding = report->findings; finding < report->findings + report->count;
+         finding++) {
+        json_open(NULL, '{');
+        json_string("rule", finding->rule->id);
+        json_string("severity", ckpt_severity_name(finding->severity));
+        json_path("path", finding->paths[0]);
+        json_string("message", finding->message);
+        json_integer("count", (int64_t)finding->count);
+        json_open("more_paths", '[');
+        for (size_t i = 1; i < finding->count && i <= LISTED_PATHS; i++)
+            json_path(NULL, finding->paths[i]);
+        json_close(']');
+        if (finding->name_count > 0)
+            json_strings("globals", finding->names, finding->name_count);
+        json_string("fix", fix_command(finding, path, runtime));
+        json_string("advice", finding->rule->advice);
+        json_close('}');
+    }
+    json_close(']');
+}

@@ -1,0 +1,90 @@
+/* The project file, .ckpt.json: {"ignore": [...], "allow_globals": [...]}. It is looked for from
+ * the working folder up, and never beside a checkpoint, whose author could vouch for anything
+ * there. */
+#include <cjson/cJSON.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "checking.h"
+
+enum { MAX_SIZE = 1 << 20 };
+
+static const char file_name[] = ".ckpt.json";
+
+/* Stops at a repository's root. Another user's file, as in /tmp, is not this project's. */
+static const char *find_project_file(void)
+{
+    char folder[PATH_MAX], path[PATH_MAX + sizeof file_name + 1];
+    struct stat found;
+    for (char *end = getcwd(folder, sizeof folder) ? folder + strlen(folder) : NULL; end;
+         end = strrchr(folder, '/')) {
+        *end = '\0';
+        snprintf(path, sizeof path, "%s/.git", folder);
+        bool at_root = access(path, F_OK) == 0;
+        snprintf(path, sizeof path, "%s/%s", folder, file_name);
+        if (stat(path, &found) == 0 && (at_root || found.st_uid == geteuid()))
+            return duplicate(path);
+        if (at_root)
+            break;
+    }
+    return NULL;
+}
+
+static bool add_words(word_list *list, const cJSON *array)
+{
+    for (const cJSON *item = array->child; item && cJSON_IsArray(array); item = item->next) {
+        if (!cJSON_IsString(item))
+            return false;
+        add_word(list, duplicate(item->valuestring));
+    }
+    return cJSON_IsArray(array);
+}
+
+static void read_project_file(checking *k, const char *path)
+{
+    char *text = allocate(MAX_SIZE + 1, 1);
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        exit(complain("%s: cannot open it: %s; check its permissions", path, strerror(errno)));
+    size_t size = fread(text, 1, MAX_SIZE, file);
+    fclose(file);
+    const char *end = text;
+    cJSON *json =
+        size < MAX_SIZE && strlen(text) == size ? cJSON_ParseWithOpts(text, &end, true) : NULL;
+    if (!json || !cJSON_IsObject(json))
+        exit(complain("%s: it is not a JSON object in UTF-8 (near byte %td); write it as "
+                      "{\"ignore\": [...], \"allow_globals\": [...]}",
+                      path, end - text));
+    for (const cJSON *item = json->child; item; item = item->next) {
+        word_list *list = strcmp(item->string, "ignore") == 0          ? &k->ignored
+                          : strcmp(item->string, "allow_globals") == 0 ? &k->allowed
+                                                                       : NULL;
+        if (!list || !add_words(list, item))
+            exit(complain("%s: cannot use '%s'; the keys are ignore and allow_globals, each a list "
+                          "of strings",
+                          path, item->string));
+    }
+    cJSON_Delete(json);
+}
+
+ckpt_check_options settle_options(checking *k)
+{
+    ckpt_error err;
+    ckpt_check_options options = {k->runtime, k->ignored.items, k->ignored.count, k->allowed.items,
+                                  k->allowed.count};
+    if (ckpt_check_options_validate(&options, &err) != CKPT_OK)
+        exit(report(&err));
+    const char *path = find_project_file();
+    if (path)
+        read_project_file(k, path);
+    options = (ckpt_check_options){k->runtime, k->ignored.items, k->ignored.count, k->allowed.items,
+                                   k->allowed.count};
+    if (ckpt_check_options_validate(&options, &err) != CKPT_OK)
+        exit(complain("%s: %s", path, err.message));
+    return options;
+}
