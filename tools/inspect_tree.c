@@ -121,7 +121,9 @@ static void absorb_arguments(node *n)
     if (!only || only->first || strcmp(only->name, "(args)") != 0)
         return;
     char *joined = allocate(strlen(n->description) + strlen(only->description) + 1, 1);
-    stpcpy(stpcpy(joined, n->description), only->description);
+    char *end = stpcpy(stpcpy(joined, n->description), only->description);
+    if (end - joined > 2 && end[-2] == ',') /* a call has no comma after its one argument */
+        stpcpy(end - 2, ")");
     n->description = joined;
     n->first = NULL;
 }

@@ -170,8 +170,8 @@ ckpt_value *ckpt_tensor_new(ckpt_doc *doc, const ckpt_array *array)
     ckpt_error ignored;
     ckpt_value *value = ckpt_value_new(doc, CKPT_NONE);
     ckpt_tensor view = {.dtype = array->dtype, .rank = (uint8_t)array->rank, .shape = array->shape};
-    bool valid = array->rank >= 0 && array->rank <= CKPT_MAX_RANK &&
-                 array->dtype < CKPT_DTYPE_COUNT &&
+    bool valid = array->rank >= 0 && (array->shape || array->rank == 0) &&
+                 array->rank <= CKPT_MAX_RANK && array->dtype < CKPT_DTYPE_COUNT &&
                  ckpt_tensor_init(doc, value, &view, &ignored) == CKPT_OK &&
                  (array->data || value->tensor->count == 0);
     if (!valid) {

@@ -49,7 +49,8 @@ static void add_bigint(ckpt_line *line, const ckpt_value *value)
         ckpt_line_add(line, &"0123456789"[digits[--count]], 1);
 }
 
-static void add_items(ckpt_line *line, const ckpt_value *value, const char *brackets, int depth)
+static void add_items(ckpt_line *line, const ckpt_value *value, const char *brackets, bool is_tuple,
+                      int depth)
 {
     size_t count = ckpt_value_count(value);
     ckpt_line_add(line, brackets, 1);
@@ -62,6 +63,7 @@ static void add_items(ckpt_line *line, const ckpt_value *value, const char *brac
         }
         add_value(line, ckpt_value_item(value, i), depth + 1);
     }
+    ckpt_line_add(line, ",", count == 1 && is_tuple);
     ckpt_line_add(line, brackets + 1, 1);
 }
 
@@ -102,14 +104,14 @@ static void add_value(ckpt_line *line, const ckpt_value *value, int depth)
         ckpt_line_print(line, "'");
         break;
     case CKPT_LIST:
-        add_items(line, value, "[]", depth);
+        add_items(line, value, "[]", false, depth);
         break;
     case CKPT_TUPLE:
-        add_items(line, value, "()", depth);
+        add_items(line, value, "()", true, depth);
         break;
     case CKPT_SET:
     case CKPT_MAP:
-        add_items(line, value, "{}", depth);
+        add_items(line, value, "{}", false, depth);
         break;
     case CKPT_TENSOR:
         add_tensor(line, value->tensor);
@@ -119,7 +121,7 @@ static void add_value(ckpt_line *line, const ckpt_value *value, int depth)
         break;
     case CKPT_OBJECT:
         add_value(line, value->recipe->callable, depth + 1);
-        add_items(line, value->recipe->args, "()", depth);
+        add_items(line, value->recipe->args, "()", false, depth);
         break;
     }
 }

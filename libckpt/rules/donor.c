@@ -121,11 +121,10 @@ ckpt_status ckpt_restore_from_donor(ckpt_checker *c)
             ckpt_plan_tell(c->plan, ckpt_at(own.tensors[i], NULL), "lost", after, false);
         any |= taken;
     }
-    if (any)
+    if (any || same)
         return CKPT_OK;
     return CKPT_FAIL(c->err, CKPT_MISMATCH, other.doc->info.path,
-                     same ? "it has lost the same tensors as %s; try another copy"
-                          : "it is not a copy of %s, and another save's tensors would not belong; "
-                            "name a copy of the same save",
+                     "it is not a copy of %s, and another save's tensors would not belong; name a "
+                     "copy of the same save",
                      c->doc->info.path);
 }

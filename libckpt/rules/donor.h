@@ -5,7 +5,7 @@
 #include "rules/checker.h"
 
 /* Restores the storages that the donor provably has, and leaves the others lost. Fails if it is
- * of no use at all. */
+ * another checkpoint altogether. */
 ckpt_status ckpt_restore_from_donor(ckpt_checker *c);
 
 #endif

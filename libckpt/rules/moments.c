@@ -201,18 +201,35 @@ static const ckpt_value *find_disorder(pool *p, const ckpt_optimizer *optimizer,
     return NULL;
 }
 
-/* safetensors sorts its names, and a plain dict from before Python 3.6 has no order. */
-static bool keeps_order(const ckpt_checker *c, const ckpt_role *weights)
+/* A state dict keeps each layer's entries together. Names that have been through safetensors are
+ * sorted instead, and a dict from before Python 3.6 has no order at all. */
+static bool keeps_order(ckpt_checker *c, const ckpt_value *weights)
 {
-    return weights->value->recipe || c->doc->info.format == CKPT_FORMAT_TORCH_ZIP;
+    ckpt_table layers = {.arena = &c->doc->arena};
+    const char *previous = "";
+    bool sorted = true;
+    for (size_t i = 0, previous_size = SIZE_MAX; i < ckpt_value_count(weights); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(weights, i));
+        if (!name)
+            return false;
+        size_t size = strrchr(name, '.') ? (size_t)(strrchr(name, '.') - name) : 0;
+        void **seen = ckpt_table_at(&layers, name, size);
+        if (!seen || (*seen && (size != previous_size || memcmp(name, previous, size) != 0)))
+            return false;
+        *seen = c;
+        sorted &= strcmp(previous, name) <= 0;
+        previous = name;
+        previous_size = size;
+    }
+    return !sorted || weights->recipe;
 }
 
 static ckpt_status detect_order(ckpt_checker *c)
 {
     const ckpt_role *weights = ckpt_nth_role(c, CKPT_ROLE_WEIGHTS, 0);
     pool p;
-    if (!weights || !keeps_order(c, weights) || !ckpt_nth_role(c, CKPT_ROLE_OPTIMIZER, 0) ||
-        c->doc->info.losses)
+    if (!weights || !keeps_order(c, weights->tensors) ||
+        !ckpt_nth_role(c, CKPT_ROLE_OPTIMIZER, 0) || c->doc->info.losses)
         return CKPT_OK;
     CKPT_TRY(gather(&p, c));
     size_t models = ckpt_count_roles(c, CKPT_ROLE_WEIGHTS);

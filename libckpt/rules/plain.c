@@ -7,6 +7,7 @@
 #include "core/bytes.h"
 #include "core/dtype.h"
 #include "core/text.h"
+#include "core/walk.h"
 #include "formats/meanings.h"
 #include "rules/globals.h"
 #include "scan/derive.h"
@@ -174,6 +175,48 @@ static ckpt_value *without(ckpt_doc *doc, const ckpt_value *object, const char *
     return map;
 }
 
+typedef struct {
+    ckpt_doc *doc;
+    ckpt_table listed; /* tensors of the state dict, by id */
+    ckpt_value *others;
+} gleaner;
+
+static ckpt_walk_step glean(void *context, ckpt_value *value, const ckpt_path *path)
+{
+    gleaner *g = context;
+    bool wanted = value->kind == CKPT_TENSOR && ckpt_tensor_has_data(value->tensor) &&
+                  !ckpt_table_find(&g->listed, &value->id, sizeof value->id);
+    const char *name = wanted ? ckpt_path_copy(g->doc, path) : NULL;
+    if (name)
+        ckpt_map_add(g->doc, g->others, ckpt_string_new(g->doc, name),
+                     value->tensor->form == CKPT_TENSOR_QUANTIZED
+                         ? value
+                         : ckpt_plain_tensor(g->doc, value));
+    return CKPT_WALK_INTO;
+}
+
+/* Tensors that state_dict() leaves out, such as gradients, transient buffers and TorchScript's
+ * constants, are kept in an attribute, which load_state_dict does not see. */
+static ckpt_value *plain_module(ckpt_checker *c, ckpt_value *module)
+{
+    ckpt_doc *doc = c->doc;
+    ckpt_value *flat = ckpt_weights_flatten(doc, module),
+               *state_dict = ckpt_plain_state_dict(doc, flat);
+    gleaner g = {doc, {.arena = &doc->arena}, ckpt_map_new(doc)};
+    for (size_t i = 0; i < ckpt_value_count(flat); i++) {
+        void **slot = ckpt_table_at(&g.listed, &ckpt_value_item(flat, i)->id, sizeof flat->id);
+        if (slot)
+            *slot = flat;
+    }
+    ckpt_error ignored; /* the whole graph has been walked before */
+    ckpt_walk(doc, module, CKPT_WALK_ONCE, glean, &g, &ignored);
+    if (state_dict && ckpt_value_count(g.others) > 0) {
+        state_dict->recipe->state = ckpt_map_new(doc);
+        ckpt_value_set(doc, state_dict->recipe->state, "other_tensors", g.others);
+    }
+    return state_dict;
+}
+
 /* Classes whose shape we know. NULL for the rest. */
 static ckpt_value *plain_known_object(const char **description, ckpt_checker *c, ckpt_value *object)
 {
@@ -182,7 +225,7 @@ static ckpt_value *plain_known_object(const char **description, ckpt_checker *c,
     const ckpt_role *optimizer = role_of(c, object, CKPT_ROLE_OPTIMIZER);
     *description = "its state dict";
     if (ckpt_is_module(object))
-        return ckpt_plain_state_dict(doc, ckpt_weights_flatten(doc, object));
+        return plain_module(c, object);
     if (optimizer)
         return ckpt_plain_optimizer(doc, optimizer);
     if (ckpt_is_scheduler(object))

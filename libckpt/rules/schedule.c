@@ -169,7 +169,7 @@ static ckpt_status detect_counters(ckpt_checker *c)
                                 ? ckpt_nth_role(c, CKPT_ROLE_OPTIMIZER, 0)
                                 : NULL;
     if (only && counts_updates && c->roles->step >= 0 &&
-        only->optimizer->max_step - 1 > c->roles->step)
+        only->optimizer->max_step - 2 - c->roles->step / 100 > c->roles->step)
         ckpt_found(c, CKPT_ISSUE(CKPT_WARNING), ckpt_at(only->value, NULL),
                    "the optimizer has taken %jd steps, but the run counts only %jd",
                    (intmax_t)only->optimizer->max_step, (intmax_t)c->roles->step);

@@ -210,6 +210,8 @@ static ckpt_walk_step convert(void *context, ckpt_value *value, const ckpt_path 
 {
     const converter *v = context;
     ckpt_checker *c = v->c;
+    if (value == c->doc->info.constants) /* the module's state dict takes them along */
+        return CKPT_WALK_PAST;
     if (!is_refused(v, value, 0)) {
         convert_keys(v, value);
         for (size_t i = 0; value->kind == CKPT_MAP && i < ckpt_value_count(value); i++) {
@@ -249,27 +251,23 @@ static bool drop_log_history(ckpt_checker *c)
     return true;
 }
 
-/* The module's code and constants go, with the rest of the archive. */
-static bool leave_torchscript(ckpt_checker *c)
+/* The module's code goes, with the rest of the archive. */
+static void leave_torchscript(ckpt_checker *c)
 {
     ckpt_doc *doc = c->doc;
     if (!doc->info.constants)
-        return false;
-    ckpt_plan_tell(c->plan, CKPT_IN_FILE,
-                   ckpt_value_count(doc->info.constants)
-                       ? "TorchScript code, constants and extra files"
-                       : "TorchScript code and extra files",
-                   "dropped", true);
+        return;
+    ckpt_plan_tell(c->plan, CKPT_IN_FILE, "TorchScript code and extra files", "dropped", true);
     CKPT_PLAN_ASSIGN(c->plan, doc->info.constants, NULL);
     CKPT_PLAN_ASSIGN(c->plan, doc->archive, NULL);
-    return true;
 }
 
 static ckpt_status make_plain(ckpt_checker *c)
 {
     ckpt_doc *doc = c->doc;
-    if (drop_log_history(c) || leave_torchscript(c))
+    if (drop_log_history(c))
         return CKPT_OK;
+    leave_torchscript(c);
     if (doc->discarded_calls) {
         ckpt_plan_tell(c->plan, CKPT_IN_FILE, "calls that its pickle makes for their effect alone",
                        "dropped", true);
