@@ -199,7 +199,7 @@ static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *p
     if (value->kind != CKPT_MAP && value->kind != CKPT_OBJECT)
         return CKPT_WALK_INTO;
     /* Old schedulers drag in a second copy of their optimizer. */
-    if (path && ckpt_is_scheduler(value))
+    if (!finder->inside_schedulers && ckpt_is_scheduler(value))
         return CKPT_WALK_PAST;
     if (!ckpt_is_optimizer(value))
         return CKPT_WALK_INTO;
@@ -223,5 +223,11 @@ static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *p
 
 ckpt_status ckpt_find_optimizers(ckpt_finder *finder, ckpt_error *err)
 {
-    return ckpt_walk(finder->doc, finder->doc->root, CKPT_WALK_ONCE, visit, finder, err);
+    size_t before = finder->found->count;
+    CKPT_TRY(ckpt_walk(finder->doc, finder->doc->root, CKPT_WALK_ONCE, visit, finder, err));
+    /* A pickled scheduler may hold the only copy. */
+    finder->inside_schedulers = finder->found->count == before;
+    return finder->inside_schedulers
+               ? ckpt_walk(finder->doc, finder->doc->root, CKPT_WALK_ONCE, visit, finder, err)
+               : CKPT_OK;
 }

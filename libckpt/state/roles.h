@@ -13,6 +13,7 @@ typedef struct {
     ckpt_role spare;        /* handed out when the list cannot grow */
     uint8_t *claimed;       /* by value id */
     uint32_t claimed_count; /* later values are our own, such as flat maps */
+    bool inside_schedulers; /* look for optimizers there too */
 } ckpt_finder;
 
 typedef struct {
