@@ -64,7 +64,7 @@ const char *fix_command(const ckpt_finding *finding, const char *path, const cha
         return NULL;
     else if (strcmp(id, "step-device") == 0)
         snprintf(text, sizeof text, "ckpt migrate --steps-to-cpu %s%s", quoted(path), output);
-    else if (finding->fix_is_migration)
+    else if (finding->fix_is_migration && runtime)
         snprintf(text, sizeof text, "ckpt migrate --to %s %s%s", quoted(runtime), quoted(path),
                  output);
     else if (strcmp(id, "device-tag") == 0)

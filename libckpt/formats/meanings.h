@@ -30,7 +30,7 @@ void ckpt_torch_family_find(ckpt_global *global);
 
 static inline ckpt_value *ckpt_argument(const ckpt_value *object, size_t index)
 {
-    return ckpt_value_item(object->recipe->args, index);
+    return object && object->recipe ? ckpt_value_item(object->recipe->args, index) : NULL;
 }
 
 /* Reads a tuple, list or torch.Size of up to CKPT_MAX_RANK integers. */

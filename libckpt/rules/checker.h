@@ -98,6 +98,7 @@ static inline ckpt_place ckpt_at(const ckpt_value *value, const char *key)
 #define CKPT_IN_FILE ((ckpt_place){NULL, NULL})
 #define CKPT_ISSUE(...) ((ckpt_issue){.severity = __VA_ARGS__})
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name to declare
 #define CKPT_EACH_ROLE(role, c, wanted)                                                            \
     for (const ckpt_role *role = (c)->roles->roles; role < (c)->roles->roles + (c)->roles->count;  \
          role++)                                                                                   \
@@ -105,6 +106,7 @@ static inline ckpt_place ckpt_at(const ckpt_value *value, const char *key)
 #define CKPT_EACH_ENTRY(entry, optimizer)                                                          \
     for (const ckpt_optimizer_entry *entry = (optimizer)->entries;                                 \
          entry < (optimizer)->entries + (optimizer)->entry_count; entry++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* The role of a kind at `index` among them, or NULL. */
 const ckpt_role *ckpt_nth_role(const ckpt_checker *c, ckpt_role_kind kind, size_t index);

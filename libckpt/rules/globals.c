@@ -50,8 +50,8 @@ static const char *const harmless[] = {
     "decimal.Decimal",
     "fractions.Fraction",
     "uuid.UUID",
-    "builtins.@(bytes|frozenset|range|slice|int|float|bool|str|list|dict|tuple|object|Ellipsis|"
-    "NotImplemented)",
+    "builtins.@(bytes|frozenset|range|slice|int|float|bool|str|list)",
+    "builtins.@(dict|tuple|object|Ellipsis|NotImplemented)",
     "copyreg.@(_reconstructor|__newobj__|__newobj_ex__)",
     "functools.partial",
     "array.@(array|_array_reconstructor)",
@@ -63,8 +63,8 @@ static const char *const harmless[] = {
     "numpy.dtypes.*",
     "numpy.?(_)core.multiarray.@(_reconstruct|scalar)",
     "numpy.?(_)core.numeric._frombuffer",
-    "numpy.random.@(_pickle.__*_ctor|bit_generator.*|_mt19937.MT19937|_pcg64.PCG64|mtrand."
-    "RandomState)",
+    "numpy.random.@(_pickle.__*_ctor|bit_generator.*|_mt19937.MT19937)",
+    "numpy.random.@(_pcg64.PCG64|mtrand.RandomState)",
     "torch._utils._rebuild_*",
     "torch.?(_)tensor._rebuild_from_type",
     "torch.storage.@(_load_from_bytes|_UntypedStorage)",
@@ -213,9 +213,9 @@ static const char *const dangerous_packages[] = {"os",
                                                  NULL};
 
 static const char *const dangerous[] = {
-    "builtins.@(eval|exec|execfile|compile|open|file|input|raw_input|__import__|__build_class__|"
-    "globals|locals|vars|breakpoint|help|exit|quit|apply|map|filter|iter|next|delattr|setattr|"
-    "memoryview|type)",
+    "builtins.@(eval|exec|execfile|compile|open|file|input|raw_input|__import__|__build_class__)",
+    "builtins.@(globals|locals|vars|breakpoint|help|exit|quit|apply)",
+    "builtins.@(map|filter|iter|next|delattr|setattr|memoryview|type)",
     "?(_)operator.@(attrgetter|methodcaller|call|getitem|setitem)",
     "?(_)functools.reduce",
     "itertools.@(starmap|accumulate)",
@@ -227,21 +227,23 @@ static const char *const dangerous[] = {
     "argparse.FileType",
     "string.Formatter",
     "dataclasses._create_fn",
-    "dill*.@(load*|_create_function|_create_code|_create_filehandle|_import_module|_eval_repr|_get_"
-    "attr|_getattr)",
-    "cloudpickle*.@(load*|_make_function|_make_skel_func|_builtin_type|subimport|_fill_function)",
+    "dill*.@(load*|_create_function|_create_code|_create_filehandle)",
+    "dill*.@(_import_module|_eval_repr|_get_attr|_getattr)",
+    "cloudpickle*.@(load*|_make_function|_make_skel_func)",
+    "cloudpickle*.@(_builtin_type|subimport|_fill_function)",
     "joblib*.@(load|dump)",
     "yaml*.*load*",
-    "numpy*.@(load|loadtxt|genfromtxt|fromfile|fromregex|save|savez*|savetxt|memmap|open_memmap|"
-    "runstring|DataSource)",
+    "numpy*.@(load|loadtxt|genfromtxt|fromfile|fromregex)",
+    "numpy*.@(save|savez*|savetxt|memmap|open_memmap|runstring|DataSource)",
     "numpy.@(f2py|distutils|ctypeslib|testing).*",
     "pandas*.@(read_*|eval|query)",
     "sympy*.@(sympify|parse_expr|lambdify)",
-    "torch?(.*).@(load|_load|_legacy_load|save|from_file|load_library|load_inline|compile|script|"
-    "CompilationUnit|PyTorchFileWriter|PyTorchFileReader|_import_dotted_name)",
-    "torch.@(hub|package|_dynamo.guards|_inductor|fx.graph_module|fx.experimental|utils.cpp_"
-    "extension|utils.collect_env|utils.bottleneck|utils._config_module|utils.model_zoo|utils.data."
-    "datapipes|jit.unsupported_tensor_ops|multiprocessing|distributed.elastic|distributed.rpc).*",
+    "torch?(.*).@(load|_load|_legacy_load|save|from_file|load_library|load_inline)",
+    "torch?(.*).@(compile|script|CompilationUnit|PyTorchFileWriter|PyTorchFileReader|_import_"
+    "dotted_name)",
+    "torch.@(hub|package|_dynamo.guards|_inductor|fx.graph_module|fx.experimental).*",
+    "torch.utils.@(cpp_extension|collect_env|bottleneck|_config_module|model_zoo|data.datapipes).*",
+    "torch.@(jit.unsupported_tensor_ops|multiprocessing|distributed.elastic|distributed.rpc).*",
     NULL};
 
 /* Methods and attributes that lead out of the data, whoever owns them. */

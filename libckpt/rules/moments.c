@@ -64,8 +64,10 @@ static ckpt_status gather(pool *p, ckpt_checker *c)
     }
     *p = (pool){
         ckpt_arena_alloc(arena, most, sizeof *p->weights), 0, {.arena = arena}, {.arena = arena}};
+    if (!p->weights)
+        return ckpt_doc_exhausted(c->doc, c->err);
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_WEIGHTS) {
-        const ckpt_value *parameters = p->weights ? ckpt_weights_parameters(c->doc, role) : NULL;
+        const ckpt_value *parameters = ckpt_weights_parameters(c->doc, role);
         for (size_t i = 0; i < ckpt_value_count(parameters); i++)
             p->weights[p->count++] = (weight){ckpt_value_key(parameters, i),
                                               ckpt_value_item(parameters, i)->tensor, NULL, false};

@@ -60,7 +60,7 @@ static const char *dtype_class(ckpt_doc *doc, const char *code)
         if (*code == *others[i][0])
             return ckpt_arena_print(&doc->arena, "numpy.dtypes.%sDType", others[i][1]);
     ckpt_dtype dtype;
-    if (!ckpt_dtype_parse(&dtype, code, CKPT_SPELLING_NUMPY))
+    if (!code || !ckpt_dtype_parse(&dtype, code, CKPT_SPELLING_NUMPY))
         return NULL;
     const char *family = *code == 'f'   ? "Float"
                          : *code == 'i' ? "Int"
