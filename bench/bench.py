@@ -19,7 +19,7 @@ COLUMNS = (
     "PyTorch, whole process",
     "ckpt memory",
     "PyTorch memory",
-    "Durable copy",
+    "I/O alone",
 )
 
 

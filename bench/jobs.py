@@ -48,6 +48,20 @@ def inspect(file: str) -> Job:
     )
 
 
+def check(file: str) -> Job:
+    """PyTorch looks only for NaN and Inf; ckpt also verifies checksums and applies every rule."""
+
+    def read(s: Setup) -> Timing:
+        return run_brief("dd", f"if={s.inputs / file}", "of=/dev/null", "bs=256K", "status=none")
+
+    return Job(
+        f"check {file}",
+        ours=lambda s: run_brief(s.ckpt, "check", s.inputs / file),
+        pytorch=lambda s: pytorch_file_job(s, "check", s.inputs / file),
+        copy=read,
+    )
+
+
 def migrate(file: str) -> Job:
     def ours(s: Setup) -> Timing:
         return run(s.ckpt, "migrate", s.inputs / file, "--steps-to-cpu", "-o", s.scratch / file)[0]
@@ -82,6 +96,8 @@ def training_step(workload: str, steps: int) -> Job:
 JOBS = [
     inspect("large.pth"),
     inspect("many.pth"),
+    check("large.pth"),
+    check("many.pth"),
     migrate("large.pth"),
     migrate("many.pth"),
     training_step("mlp", steps=2000),
