@@ -1,3 +1,4 @@
+subdir('unit')
 if get_option('trainer')
   subdir('trainer')
 endif
