@@ -38,17 +38,17 @@ static const char *quoted(const char *word)
             size)
         return word;
     char *text = allocate(4 * size + sizeof "$'./'", 1), *end = text;
-    bool plain = true;
+    char *shown = allocate(size + 2, 1);
+    bool printable =
+        ckpt_text_escape(shown, size + 2, word, size) == size && strcmp(shown, word) == 0;
+    end = stpcpy(stpcpy(end, printable ? "'" : "$'"), *word == '-' ? "./" : "");
     for (size_t i = 0; i < size; i++)
-        plain &= word[i] != '\'' && word[i] != '\\';
-    plain = plain && strcmp(escaped(word).text, word) == 0;
-    end = stpcpy(stpcpy(end, plain ? "'" : "$'"), *word == '-' ? "./" : "");
-    for (size_t i = 0; i < size; i++)
-        end += sprintf(end,
-                       plain || (word[i] >= ' ' && word[i] <= '~' && !strchr("'\\", word[i]))
-                           ? "%c"
-                           : "\\x%02x",
-                       (uint8_t)word[i]);
+        if (printable && word[i] == '\'')
+            end = stpcpy(end, "'\\''");
+        else if (printable || (word[i] >= ' ' && word[i] <= '~' && !strchr("'\\", word[i])))
+            *end++ = word[i];
+        else
+            end += sprintf(end, "\\x%02x", (uint8_t)word[i]);
     *end = '\'';
     return text;
 }

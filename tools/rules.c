@@ -29,13 +29,15 @@ static char *join(word_list words)
     return text;
 }
 
-/* A longer symptom is better evidence. A word of the rule's own text is the weakest. */
+/* Messages go from the general to the cause, so a symptom that ends later is better evidence. A
+ * word of the rule's own text is the weakest. */
 static size_t relevance(const ckpt_rule_info *rule, const char *text)
 {
     size_t best = !*text || strcasestr(rule->id, text) || strcasestr(rule->summary, text);
     for (const char *const *symptom = rule->symptoms; *symptom; symptom++) {
-        size_t score =
-            strcasestr(text, *symptom) ? 1 + strlen(*symptom) : strcasestr(*symptom, text) != NULL;
+        const char *found = strcasestr(text, *symptom);
+        size_t score = found ? 1 + (size_t)(found - text) + strlen(*symptom)
+                             : strcasestr(*symptom, text) != NULL;
         best = score > best ? score : best;
     }
     return strcmp(rule->id, text) == 0 ? SIZE_MAX : best;

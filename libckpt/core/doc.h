@@ -32,6 +32,7 @@ struct ckpt_doc {
     ckpt_source *unwrapped;   /* the temporary file that it was unpacked to, or NULL */
     ckpt_extent *trailer;     /* the bytes after its end, or NULL */
     bool has_bytes;           /* its pickles hold some */
+    bool has_module_source;   /* its persistent ids name module classes */
     bool scanning;            /* pickles are read only for what they name */
     ckpt_value *globals;      /* a list of all that its pickles name */
     ckpt_value *fetches;      /* a list of their calls of getattr */

@@ -186,6 +186,28 @@ ckpt_status ckpt_doc_salvage(ckpt_doc **out, const char *path, ckpt_error *err)
     return CKPT_OK;
 }
 
+ckpt_doc *ckpt_doc_open_wreck(const char *path)
+{
+    ckpt_error known;
+    ckpt_doc *doc = ckpt_doc_new();
+    if (doc)
+        read_path(doc, path, STRICTLY, &known);
+    if (doc && !doc->globals) {
+        ckpt_doc_close(doc);
+        if ((doc = ckpt_doc_new())) {
+            doc->salvaging = true;
+            read_path(doc, path, SALVAGING, &known);
+        }
+    }
+    if (doc) {
+        doc->root = doc->info.constants = NULL;
+        doc->archive = NULL;
+        doc->arena.failed = doc->arena.over_limit = false;
+        doc->storage_count = 0;
+    }
+    return doc;
+}
+
 static ckpt_status check_unchanged(const ckpt_doc *doc, bool by_name, ckpt_error *err)
 {
     for (const ckpt_source *file = doc->files; file; file = file->next)

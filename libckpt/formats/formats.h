@@ -28,6 +28,10 @@ ckpt_status ckpt_bare_pickle_read(ckpt_doc *doc, ckpt_error *err);
 bool ckpt_unpacked_matches(const char *folder);
 ckpt_status ckpt_unpacked_read(ckpt_doc *doc, ckpt_error *err);
 
+/* What a checkpoint that cannot be opened had named by then: a document with `globals` and no root.
+ * NULL when out of memory. */
+ckpt_doc *ckpt_doc_open_wreck(const char *path);
+
 /* Whether some format claims the folder, or the start of the file. */
 bool ckpt_is_checkpoint_folder(const char *path);
 bool ckpt_head_is_checkpoint(const ckpt_head *head);

@@ -385,7 +385,7 @@ static ckpt_status keep_calls(machine *m, operands dropped)
 {
     ckpt_doc *doc = m->doc;
     for (size_t i = 0; i < dropped.count; i++) {
-        if (!dropped.at[i] || (!dropped.at[i]->recipe && !ckpt_value_count(dropped.at[i])))
+        if (!dropped.at[i] || !dropped.at[i]->recipe)
             continue;
         if (!ckpt_doc_record(doc, &doc->discarded_calls, dropped.at[i]))
             return ckpt_doc_exhausted(doc, m->err);

@@ -412,8 +412,8 @@ ckpt_status ckpt_pickle(uint32_t *crc, ckpt_doc *doc, const ckpt_value *root,
         return CKPT_FAIL_MEMORY(err, doc->info.path);
     put_with(&p, OP_PROTO, 2, 1);
     put_value(&p, root);
-    if (target->discarded) {
-        put_value(&p, target->discarded);
+    for (size_t i = 0; i < ckpt_value_count(target->discarded); i++) {
+        put_value(&p, ckpt_value_item(target->discarded, i));
         put(&p, OP_POP);
     }
     put(&p, OP_STOP);

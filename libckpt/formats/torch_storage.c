@@ -72,6 +72,7 @@ ckpt_status ckpt_storage_cut(ckpt_value **out, ckpt_doc *doc, const ckpt_value *
 
 void ckpt_note_module_source(ckpt_doc *doc)
 {
+    doc->has_module_source = true;
     ckpt_doc_add_leftover(
         doc, "the saved source text of its module classes, which loading does not need");
 }

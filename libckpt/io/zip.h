@@ -42,7 +42,7 @@ ckpt_status ckpt_zip_walk(ckpt_zip *out, ckpt_arena *arena, const ckpt_source *s
 /* Gives an unbounded record its size, if that many bytes are there and what follows them is as it
  * should be. Otherwise it stays unbounded. */
 ckpt_status ckpt_zip_bound(ckpt_extent *record, uint64_t size, bool has_checksums, ckpt_error *err);
-/* Finds a record's data, given its local header. */
+/* Finds a record's data, given its local header and as many more bytes as its name has. */
 ckpt_status ckpt_zip_locate(uint64_t *out, const ckpt_extent *record, const uint8_t *header,
                             ckpt_error *err);
 

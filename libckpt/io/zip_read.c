@@ -9,6 +9,7 @@
 enum {
     TAIL_SIZE = UINT16_MAX + CKPT_ZIP_END_SIZE, /* the end record and its longest comment */
     FLAG_ENCRYPTED = 1,
+    FLAGS_NEVER_SET = 0x2060, /* patched data, and two further kinds of encryption */
     ATTRIBUTE_FOLDER = 0x10,
     MAX_DEFLATE_RATIO = 1032,
 };
@@ -39,26 +40,44 @@ static ckpt_status find_end(uint64_t *out, const ckpt_source *source, ckpt_error
     return status;
 }
 
+/* Replaces the classic end record's figures, if a locator stands before it. */
+static ckpt_status read_end64(directory *out, bool *consistent, const ckpt_source *source,
+                              uint64_t end, ckpt_error *err)
+{
+    uint8_t locator[CKPT_ZIP_LOCATOR_SIZE], record[CKPT_ZIP_END64_SIZE];
+    if (end < sizeof locator + sizeof record)
+        return CKPT_OK;
+    CKPT_TRY(ckpt_source_read(locator, source, end - sizeof locator, sizeof locator, err));
+    if (ckpt_load_le(locator, 4) != CKPT_ZIP_LOCATOR)
+        return CKPT_OK;
+    uint64_t offset = ckpt_load_le(locator + 8, 8);
+    if (!(*consistent =
+              offset <= end - sizeof record && ckpt_load_le(locator + 16, 4) == 1 /* disk */))
+        return CKPT_OK;
+    CKPT_TRY(ckpt_source_read(record, source, offset, sizeof record, err));
+    *out = (directory){ckpt_load_le(record + 48, 8), ckpt_load_le(record + 40, 8),
+                       ckpt_load_le(record + 32, 8)};
+    *consistent = ckpt_load_le(record, 4) == CKPT_ZIP_END64 &&
+                  ckpt_load_le(record + 4, 8) >= sizeof record - 12 &&
+                  ckpt_load_le(record + 16, 8) == 0 /* disks */ &&
+                  ckpt_load_le(record + 24, 8) == out->count;
+    return CKPT_OK;
+}
+
 static ckpt_status find_directory(directory *out, const ckpt_source *source, ckpt_error *err)
 {
     uint64_t end;
-    uint8_t record[CKPT_ZIP_END64_SIZE];
+    uint8_t record[CKPT_ZIP_END_SIZE];
     CKPT_TRY(find_end(&end, source, err));
-    CKPT_TRY(ckpt_source_read(record, source, end, CKPT_ZIP_END_SIZE, err));
+    CKPT_TRY(ckpt_source_read(record, source, end, sizeof record, err));
     *out = (directory){ckpt_load_le(record + 16, 4), ckpt_load_le(record + 12, 4),
                        ckpt_load_le(record + 10, 2)};
-
-    if (end >= CKPT_ZIP_LOCATOR_SIZE + CKPT_ZIP_END64_SIZE) {
-        CKPT_TRY(ckpt_source_read(record, source, end - CKPT_ZIP_LOCATOR_SIZE,
-                                  CKPT_ZIP_LOCATOR_SIZE, err));
-        uint64_t end64 = ckpt_load_le(record + 8, 8);
-        if (ckpt_load_le(record, 4) == CKPT_ZIP_LOCATOR && end64 <= end - CKPT_ZIP_END64_SIZE) {
-            CKPT_TRY(ckpt_source_read(record, source, end64, sizeof record, err));
-            if (ckpt_load_le(record, 4) == CKPT_ZIP_END64)
-                *out = (directory){ckpt_load_le(record + 48, 8), ckpt_load_le(record + 40, 8),
-                                   ckpt_load_le(record + 32, 8)};
-        }
-    }
+    bool consistent =
+        ckpt_load_le(record + 4, 4) == 0 /* disks */ && ckpt_load_le(record + 8, 2) == out->count;
+    CKPT_TRY(read_end64(out, &consistent, source, end, err));
+    if (!consistent)
+        return CKPT_FAIL(err, CKPT_DAMAGED, source->path,
+                         "the end of its ZIP directory is garbled");
     if (out->offset > end || out->size > end - out->offset ||
         out->count > out->size / CKPT_ZIP_CENTRAL_SIZE)
         return CKPT_FAIL(err, CKPT_DAMAGED, source->path, "its ZIP directory lies outside it");
@@ -95,6 +114,10 @@ static ckpt_status check_entry(const ckpt_extent *record, const uint8_t *entry, 
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, path,
                          "record %s is encrypted, or compressed in a way that PyTorch cannot read; "
                          "unpack the archive, and pack it again with `zip -0 -r`",
+                         record->record);
+    if ((ckpt_load_le(entry + 8, 2) & FLAGS_NEVER_SET) ||
+        ckpt_load_le(entry + 34, 2) > 1 /* its disk */)
+        return CKPT_FAIL(err, CKPT_DAMAGED, path, "the directory's entry for %s is garbled",
                          record->record);
     if (ckpt_load_le(entry + 38, 4) & ATTRIBUTE_FOLDER)
         return CKPT_FAIL(err, CKPT_DAMAGED, path,
@@ -181,7 +204,9 @@ ckpt_status ckpt_zip_locate(uint64_t *out, const ckpt_extent *record, const uint
 {
     *out = record->offset + CKPT_ZIP_LOCAL_SIZE + ckpt_load_le(header + 26, 2) +
            ckpt_load_le(header + 28, 2);
-    if (ckpt_load_le(header, 4) != CKPT_ZIP_LOCAL ||
+    size_t name_size = strlen(record->record);
+    if (ckpt_load_le(header, 4) != CKPT_ZIP_LOCAL || ckpt_load_le(header + 26, 2) != name_size ||
+        memcmp(header + CKPT_ZIP_LOCAL_SIZE, record->record, name_size) != 0 ||
         *out + record->stored_size > record->source->size)
         return CKPT_FAIL(err, CKPT_DAMAGED, record->source->path,
                          "the header of record %s is garbled", record->record);

@@ -184,10 +184,12 @@ static ckpt_status check(owned_report *owned, const char *path, const ckpt_error
     if (!plan)
         return CKPT_FAIL_MEMORY(err, path);
     CKPT_TRY(start(&c, plan, CKPT_CHECKING, &(ckpt_repair_options){.check = *options}, err));
-    if (failure)
-        CKPT_TRY(record_failure(&c, path, *failure));
-    else if (ckpt_run_rules(&c) != CKPT_OK)
-        CKPT_TRY(record_failure(&c, path, *err));
+    if (failure || ckpt_run_rules(&c) != CKPT_OK)
+        CKPT_TRY(record_failure(&c, path, failure ? *failure : *err));
+    /* Python makes each call as it reads it, so those before the fault would run. */
+    c.rule = &ckpt_rule_dangerous_call;
+    if (failure && !ckpt_is_ignored(&c, c.rule))
+        c.rule->detect(&c);
     for (const ckpt_source *file = owned->doc->files; file; file = file->next)
         CKPT_TRY(ckpt_source_check_unchanged(file, false, err));
     return finish(&owned->report, &c);
@@ -200,7 +202,7 @@ ckpt_status ckpt_check(ckpt_report **out, const char *path, const ckpt_check_opt
     ckpt_error failure;
     bool opened = ckpt_doc_salvage(&doc, path, &failure) == CKPT_OK;
     if (!opened)
-        doc = ckpt_doc_new();
+        doc = ckpt_doc_open_wreck(path);
     owned_report *owned = doc ? ckpt_arena_alloc(&doc->arena, 1, sizeof *owned) : NULL;
     if (owned)
         owned->doc = doc;

@@ -87,8 +87,8 @@ static const char *const harmless[] = {
     "mmengine.logging.history_buffer.HistoryBuffer",
     "mmengine.config.config.ConfigDict",
     "mmcv.utils.config.ConfigDict",
-    "@(pytorch_lightning|lightning|lightning_fabric).*.@(AttributeDict|ModelCheckpoint|"
-    "EarlyStopping)",
+    "@(pytorch_lightning|lightning|lightning_fabric).*.AttributeDict",
+    "@(pytorch_lightning|lightning).*.@(ModelCheckpoint|EarlyStopping)",
     "easydict.EasyDict",
     "addict.addict.Dict",
     "yacs.config.CfgNode",
@@ -239,8 +239,7 @@ static const char *const dangerous[] = {
     "pandas*.@(read_*|eval|query)",
     "sympy*.@(sympify|parse_expr|lambdify)",
     "torch?(.*).@(load|_load|_legacy_load|save|from_file|load_library|load_inline)",
-    "torch?(.*).@(compile|script|CompilationUnit|PyTorchFileWriter|PyTorchFileReader|_import_"
-    "dotted_name)",
+    "torch?(.*).@(compile|script|CompilationUnit|PyTorchFile*|_import_dotted_name)",
     "torch.@(hub|package|_dynamo.guards|_inductor|fx.graph_module|fx.experimental).*",
     "torch.utils.@(cpp_extension|collect_env|bottleneck|_config_module|model_zoo|data.datapipes).*",
     "torch.@(jit.unsupported_tensor_ops|multiprocessing|distributed.elastic|distributed.rpc).*",

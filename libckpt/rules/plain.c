@@ -235,6 +235,9 @@ static ckpt_value *plain_known_object(const char **description, ckpt_checker *c,
         return plain_path(doc, object, class);
     if (ckpt_is_getattr(object->recipe->callable) && ckpt_value_string(ckpt_argument(object, 1)))
         return ckpt_argument(object, 1);
+    if (ckpt_value_is(ckpt_argument(object, 0), CKPT_BYTES) &&
+        (ckpt_name_ends(class, "._load_from_bytes") || ckpt_name_ends(class, ".loads")))
+        return ckpt_string_new(doc, class); /* the bytes are a pickle, which may call anything */
     *description = "its contents";
     if (ckpt_name_starts(class, "numpy."))
         return plain_numpy_object(doc, object, class);

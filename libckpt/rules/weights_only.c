@@ -233,6 +233,24 @@ static ckpt_walk_step convert(void *context, ckpt_value *value, const ckpt_path 
     return CKPT_WALK_PAST;
 }
 
+/* A tuple that contains itself can be spelled only with POP, so it becomes a list. */
+static void open_tuple_cycles(ckpt_checker *c, uint8_t *marks, ckpt_value *value, int depth)
+{
+    enum { FRESH, OPEN, DONE };
+    if (marks[value->id] == OPEN && value->kind == CKPT_TUPLE) {
+        CKPT_PLAN_ASSIGN(c->plan, value->kind, CKPT_LIST);
+        ckpt_plan_tell(c->plan, ckpt_at(value, NULL), "a tuple that contains itself", "a list",
+                       true);
+        marks[value->id] = DONE;
+    }
+    if (marks[value->id] != FRESH || !ckpt_value_has_items(value) || depth > CKPT_MAX_DEPTH)
+        return;
+    marks[value->id] = OPEN;
+    for (size_t i = 0; i < ckpt_value_count(value); i++)
+        open_tuple_cycles(c, marks, ckpt_value_item(value, i), depth + 1);
+    marks[value->id] = DONE;
+}
+
 /* MMEngine skips a logged history that is not a HistoryBuffer, with a warning for each. */
 static bool drop_log_history(ckpt_checker *c)
 {
@@ -273,10 +291,15 @@ static ckpt_status make_plain(ckpt_checker *c)
                        "dropped", true);
         ckpt_plan_set(c->plan, &doc->discarded_calls, NULL);
     }
-    converter v = {c, ckpt_arena_alloc(&doc->arena, doc->value_count, 1)};
+    size_t known_values = doc->value_count;
+    converter v = {c, ckpt_arena_alloc(&doc->arena, known_values, 1)};
     if (!v.verdicts)
         return ckpt_doc_exhausted(doc, c->err);
     CKPT_TRY(ckpt_walk(doc, doc->root, CKPT_WALK_ONCE, convert, &v, c->err));
+    if (c->plan->edit_count == 0) {
+        memset(v.verdicts, 0, known_values);
+        open_tuple_cycles(c, v.verdicts, doc->root, 0);
+    }
     /* Some calls are refused only as they were spelled, and our writer spells them otherwise. */
     for (size_t i = 0; i < ckpt_value_count(doc->globals) && c->plan->change_count == 0; i++)
         if (is_refused_global(c, ckpt_value_item(doc->globals, i)))
@@ -310,23 +333,27 @@ static ckpt_status detect_protocol(ckpt_checker *c)
     const ckpt_doc *doc = c->doc;
     bool tar = doc->info.format == CKPT_FORMAT_TORCH_TAR;
     if (!is_torch_file(doc) || doc->info.format == CKPT_FORMAT_PICKLE ||
-        doc->info.format == CKPT_FORMAT_TORCHSCRIPT || (!doc->unusual_opcode && !tar))
+        doc->info.format == CKPT_FORMAT_TORCHSCRIPT ||
+        (!doc->unusual_opcode && !tar && !doc->has_module_source))
         return CKPT_OK;
     /* These stand for values that protocol 2 spells no other way. */
     bool needs_plain_data = doc->unusual_opcode == OP_LONG4 ||
                             doc->unusual_opcode == OP_BINSTRING || doc->unusual_opcode == OP_POP;
-    char before[64];
-    snprintf(before, sizeof before, tar ? "the tar format" : "pickle protocol %d, with opcode %d",
-             doc->info.pickle_protocol, doc->unusual_opcode);
-    if (ckpt_found(c, issue_for(c, needs_plain_data ? CKPT_FIX_LOSSY : CKPT_FIX_EXACT),
-                   CKPT_IN_FILE,
-                   "it uses %s, which a default torch.load from 2.6 on refuses whatever is allowed",
-                   before) &&
-        !tar)
-        ckpt_plan_tell(c->plan, CKPT_IN_FILE, before, "protocol 2", false);
-    else if (tar && c->mode == CKPT_MIGRATING &&
-             issue_for(c, CKPT_FIX_EXACT).severity == CKPT_ERROR && c->plan->change_count == 0)
-        ckpt_plan_tell(c->plan, CKPT_IN_FILE, before, "replaced", false);
+    char cause[80];
+    if (tar || doc->has_module_source)
+        snprintf(cause, sizeof cause, "%s",
+                 tar ? "the tar format" : "the legacy format's way of naming modules");
+    else if (doc->info.pickle_protocol < 2)
+        snprintf(cause, sizeof cause, "pickle protocol 0 or 1 (operand %d)", doc->unusual_opcode);
+    else
+        snprintf(cause, sizeof cause, "pickle protocol %d (operand %d)", doc->info.pickle_protocol,
+                 doc->unusual_opcode);
+    if (!ckpt_found(
+            c, issue_for(c, needs_plain_data ? CKPT_FIX_LOSSY : CKPT_FIX_EXACT), CKPT_IN_FILE,
+            "it uses %s, which a default torch.load from 2.6 on refuses whatever is allowed",
+            cause))
+        return CKPT_OK;
+    ckpt_plan_tell(c->plan, CKPT_IN_FILE, cause, "a ZIP in plain protocol 2", false);
     return CKPT_OK;
 }
 
