@@ -1,6 +1,7 @@
 """The benchmarks: each job says how to time ckpt, and how to time PyTorch doing the same."""
 
 import json
+import os
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -78,6 +79,28 @@ def migrate(file: str) -> Job:
     )
 
 
+def consolidate(kind: str) -> Job:
+    """The framework's side of `zero` leaves the optimizer out; ours writes it too."""
+    script = Path(__file__).with_name("folders.py")
+
+    def folder(s: Setup) -> Path:
+        if not (s.inputs / kind).exists():
+            run(s.python, "-B", script, "make", kind, s.scratch / kind)
+            (s.scratch / kind).rename(s.inputs / kind)
+            os.sync()
+        return s.inputs / kind
+
+    def ours(s: Setup) -> Timing:
+        return run(s.ckpt, "redevice", folder(s), "--to", "cpu", "-o", s.scratch / "out.pt")[0]
+
+    def framework(s: Setup) -> Timing:
+        arguments = "consolidate", kind, folder(s), s.scratch / "out.pt"
+        timing, output = run(s.python, "-B", script, *arguments)
+        return replace(timing, work_s=json.loads(output.splitlines()[-1])["s"])
+
+    return Job(f"consolidate {kind}", ours, framework)
+
+
 def training_step(workload: str, steps: int) -> Job:
     def ours(s: Setup) -> Timing:
         config = EXAMPLES / f"{workload}.json"
@@ -100,5 +123,7 @@ JOBS = [
     check("many.pth"),
     migrate("large.pth"),
     migrate("many.pth"),
+    consolidate("dcp"),
+    consolidate("zero"),
     training_step("mlp", steps=2000),
 ]

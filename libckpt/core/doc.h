@@ -27,6 +27,7 @@ struct ckpt_doc {
     ckpt_value *discarded_calls; /* a list of those that a pickle makes for their effect alone */
     const char **leftovers;      /* what the file has that no format we write can hold */
     size_t leftover_count;
+    ckpt_value *model_config; /* the config.json beside its weights, or NULL */
     bool salvaging;           /* readers mark what is lost, rather than fail */
     const ckpt_error *damage; /* why it had to be salvaged, or NULL */
     ckpt_source *unwrapped;   /* the temporary file that it was unpacked to, or NULL */

@@ -26,9 +26,10 @@ void ckpt_error_set(ckpt_error *err, ckpt_status status, const char *path, const
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
 
-    const char *verdict = status == CKPT_TRUNCATED ? "the file is cut short: "
-                          : status == CKPT_DAMAGED ? "the file is damaged: "
-                                                   : "";
+    const char *verdict = status == CKPT_TRUNCATED    ? "the file is cut short: "
+                          : status == CKPT_DAMAGED    ? "the file is damaged: "
+                          : status == CKPT_INCOMPLETE ? "the checkpoint is incomplete: "
+                                                      : "";
     const char *advice = *verdict ? "; fetch it again, or use an earlier save" : "";
     ckpt_fail(err, status, "%s: %s%s%s", path ? path : "(in memory)", verdict, cause, advice);
 }

@@ -14,7 +14,8 @@
 
 #define CKPT_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
-/* "PATH: cause". Cut and damaged files get the verdict before the cause and the advice after it. */
+/* "PATH: cause". What is cut, damaged or incomplete gets the verdict before the cause and the
+ * advice after it. */
 void ckpt_error_set(ckpt_error *err, ckpt_status status, const char *path, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 /* "PATH: cannot ACTION: reason; advice" for an errno value. */

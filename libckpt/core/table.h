@@ -2,6 +2,7 @@
 #ifndef CKPT_TABLE_H
 #define CKPT_TABLE_H
 
+#include "ckpt.h"
 #include "core/arena.h"
 
 /* Valid and empty with only `arena` set. */
@@ -17,5 +18,7 @@ bool ckpt_table_reserve(ckpt_table *table, size_t count);
  * memory. */
 void **ckpt_table_at(ckpt_table *table, const void *key, size_t size);
 void *ckpt_table_find(const ckpt_table *table, const void *key, size_t size);
+/* Enters a map's items under its string keys, or a list's strings under themselves. */
+bool ckpt_table_add_keys(ckpt_table *table, const ckpt_value *container);
 
 #endif

@@ -1,6 +1,8 @@
 /* Safe display text, and tests on names. */
 #include "core/text.h"
 
+#include <fnmatch.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -143,4 +145,9 @@ bool ckpt_name_among(const char *name, const char *const *names)
     while (*names && strcmp(name, *names) != 0)
         names++;
     return *names != NULL;
+}
+
+bool ckpt_name_matches(const char *name, const char *pattern)
+{
+    return strlen(name) <= NAME_MAX && fnmatch(pattern, name, FNM_EXTMATCH) == 0;
 }

@@ -26,5 +26,8 @@ bool ckpt_name_starts(const char *name, const char *prefix);
 bool ckpt_name_ends(const char *name, const char *suffix);
 /* `names` ends with NULL. */
 bool ckpt_name_among(const char *name, const char *const *names);
+/* By a shell pattern with the extensions ?(a|b), @(a|b), +(a), *(a) and !(a). Nothing longer than
+ * a file's name matches. */
+bool ckpt_name_matches(const char *name, const char *pattern);
 
 #endif

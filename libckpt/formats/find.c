@@ -46,33 +46,44 @@ static bool has_checkpoint_name(const char *name)
             strstr(name, "weights"));
 }
 
-static bool has_checkpoint_content(search *s, const char *path)
+static bool has_checkpoint_content(const char *path)
 {
+    ckpt_arena arena = {0};
     ckpt_source *file = NULL;
     ckpt_error ignored;
     ckpt_head head = {0};
-    bool readable = ckpt_source_open(&file, &s->arena, path, &ignored) == CKPT_OK;
+    bool readable = ckpt_source_open(&file, &arena, path, &ignored) == CKPT_OK;
     head.size = readable ? ckpt_min(sizeof head.bytes, file->size) : 0;
     readable = readable && ckpt_source_read(head.bytes, file, 0, head.size, &ignored) == CKPT_OK;
     ckpt_source_close(file);
+    ckpt_arena_free(&arena);
     return readable && ckpt_head_is_checkpoint(&head);
 }
 
-static ckpt_status search_folder(search *s, const char *path, int depth)
+bool ckpt_is_checkpoint_file(const ckpt_folder_entry *entry)
 {
+    return !entry->is_folder && !is_backup_or_temporary(entry->name) &&
+           (has_checkpoint_name(entry->name) || has_checkpoint_content(entry->path));
+}
+
+/* A checkpoint folder can hold further checkpoints, which opening it would not reach. */
+static ckpt_status search_folder(search *s, const char *path, bool is_link, int depth)
+{
+    ckpt_format format = ckpt_folder_format(path);
+    if (format != CKPT_FORMAT_FILES)
+        CKPT_TRY(s->visit(s->context, path, s->err));
+    if (is_link || depth > MAX_DEPTH)
+        return CKPT_OK;
     ckpt_folder folder;
     CKPT_TRY(ckpt_folder_list(&folder, &s->arena, path, s->err));
     for (const ckpt_folder_entry *entry = folder.entries; entry < folder.entries + folder.count;
          entry++) {
-        if (is_backup_or_temporary(entry->name))
+        if (is_backup_or_temporary(entry->name) || ckpt_folder_reads(format, path, entry))
             continue;
-        bool is_one = entry->is_folder ? ckpt_is_checkpoint_folder(entry->path)
-                                       : has_checkpoint_name(entry->name) ||
-                                             has_checkpoint_content(s, entry->path);
-        if (is_one)
+        if (entry->is_folder)
+            CKPT_TRY(search_folder(s, entry->path, entry->is_link, depth + 1));
+        else if (ckpt_is_checkpoint_file(entry))
             CKPT_TRY(s->visit(s->context, entry->path, s->err));
-        else if (entry->is_folder && !entry->is_link && depth < MAX_DEPTH)
-            CKPT_TRY(search_folder(s, entry->path, depth + 1));
     }
     return CKPT_OK;
 }
@@ -83,10 +94,10 @@ ckpt_status ckpt_find_checkpoints(const char *path,
                                   void *context, ckpt_error *err)
 {
     struct stat found;
-    if (stat(path, &found) != 0 || !S_ISDIR(found.st_mode) || ckpt_is_checkpoint_folder(path))
+    if (stat(path, &found) != 0 || !S_ISDIR(found.st_mode))
         return visit(context, path, err);
     search s = {.visit = visit, .context = context, .err = err};
-    ckpt_status status = search_folder(&s, path, 0);
+    ckpt_status status = search_folder(&s, path, false, 0);
     ckpt_arena_free(&s.arena);
     return status;
 }

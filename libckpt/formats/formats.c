@@ -1,14 +1,24 @@
 /* The table of formats, and opening and saving through it. */
 #include "formats/formats.h"
 
+#include <errno.h>
+
 #include "core/bytes.h"
 #include "core/error.h"
+#include "core/text.h"
 #include "scan/verify.h"
 
 /* Real structures take under 40 times their stored size. */
 enum { STRUCTURE_ALLOWANCE = 96 << 20, STRUCTURE_GROWTH = 256 };
 
-/* In the order they are asked: a safetensors length can look like the start of a pickle. */
+static bool is_any_folder(const char *path)
+{
+    (void)path;
+    return true;
+}
+
+/* In the order they are asked: a safetensors length can look like the start of a pickle. A format
+ * that is found in two ways has its names in its first line. */
 static const struct format {
     ckpt_format id;
     const char *name, *title;
@@ -16,6 +26,9 @@ static const struct format {
     bool (*matches_folder)(const char *path);
     ckpt_status (*read)(ckpt_doc *doc, ckpt_error *err);
     ckpt_status (*write)(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+    /* The entries of a folder that `read` takes in: a pattern, or else a test. */
+    const char *own_files;
+    bool (*reads)(const char *folder, const ckpt_folder_entry *entry);
 } formats[] = {
     {CKPT_FORMAT_SAFETENSORS, "safetensors", "safetensors", .matches = ckpt_safetensors_matches,
      .read = ckpt_safetensors_read, .write = ckpt_safetensors_write},
@@ -30,7 +43,26 @@ static const struct format {
     {CKPT_FORMAT_PICKLE, "pickle", "plain pickle", .matches = ckpt_bare_pickle_matches,
      .read = ckpt_bare_pickle_read},
     {CKPT_FORMAT_TORCH_UNPACKED, "torch-unpacked", "extracted PyTorch ZIP",
-     .matches_folder = ckpt_unpacked_matches, .read = ckpt_unpacked_read},
+     .matches_folder = ckpt_unpacked_matches, .read = ckpt_unpacked_read, .own_files = "*"},
+    {CKPT_FORMAT_DCP, "dcp", "PyTorch distributed checkpoint", .matches_folder = ckpt_dcp_matches,
+     .read = ckpt_dcp_read, .own_files = "@(*.distcp|meta.pt)"},
+    {CKPT_FORMAT_DEEPSPEED, "deepspeed", "DeepSpeed checkpoint",
+     .matches_folder = ckpt_deepspeed_matches, .read = ckpt_deepspeed_read,
+     .own_files = "*mp_rank_*_states.pt"},
+    {CKPT_FORMAT_HUGGINGFACE, "huggingface", "Hugging Face folder",
+     .matches_folder = ckpt_huggingface_save_matches, .read = ckpt_huggingface_read,
+     .reads = ckpt_huggingface_reads},
+    {CKPT_FORMAT_SHARDED, "sharded", "shards with an index", .matches = ckpt_index_matches,
+     .matches_folder = ckpt_sharded_matches, .read = ckpt_sharded_read,
+     .reads = ckpt_sharded_reads},
+    {CKPT_FORMAT_HUGGINGFACE, .matches_folder = ckpt_huggingface_model_matches,
+     .read = ckpt_huggingface_read},
+    {CKPT_FORMAT_DEEPSPEED, .matches_folder = ckpt_deepspeed_lost_run_matches,
+     .read = ckpt_deepspeed_run_read},
+    /* Folders that hold saves, rather than being one. DeepSpeed's opens as its latest. */
+    {CKPT_FORMAT_FILES, "files", "folder of checkpoint files",
+     .matches_folder = ckpt_deepspeed_run_matches, .read = ckpt_deepspeed_run_read},
+    {CKPT_FORMAT_FILES, .matches_folder = is_any_folder, .read = ckpt_files_read},
 };
 
 static const struct format *format_of(ckpt_format id)
@@ -67,9 +99,21 @@ static const struct format *recognise(const ckpt_head *head, const char *folder)
     return NULL;
 }
 
+ckpt_format ckpt_folder_format(const char *path)
+{
+    return ckpt_huggingface_holds_saves(path) ? CKPT_FORMAT_FILES : recognise(NULL, path)->id;
+}
+
 bool ckpt_is_checkpoint_folder(const char *path)
 {
-    return recognise(NULL, path) != NULL;
+    return ckpt_folder_format(path) != CKPT_FORMAT_FILES;
+}
+
+bool ckpt_folder_reads(ckpt_format id, const char *folder, const ckpt_folder_entry *entry)
+{
+    const struct format *format = format_of(id);
+    return format->reads ? format->reads(folder, entry)
+                         : format->own_files && ckpt_name_matches(entry->name, format->own_files);
 }
 
 /* Other files start like an old pickle, a ZIP or a tar too often for those to count. */
@@ -81,7 +125,8 @@ bool ckpt_head_is_checkpoint(const ckpt_head *head)
     return format && format->id != CKPT_FORMAT_PICKLE && format->id != CKPT_FORMAT_TORCH_TAR;
 }
 
-static ckpt_status read_source(ckpt_doc *doc, const ckpt_source *source, ckpt_error *err)
+static ckpt_status read_source(ckpt_doc *doc, const ckpt_source *source, bool is_member,
+                               ckpt_error *err)
 {
     doc->source = source;
     doc->info = (ckpt_doc_info){.path = source->path,
@@ -91,7 +136,7 @@ static ckpt_status read_source(ckpt_doc *doc, const ckpt_source *source, ckpt_er
     ckpt_head head = {.size = ckpt_min(sizeof head.bytes, source->size)};
     CKPT_TRY(ckpt_source_read(head.bytes, source, 0, head.size, err));
     const struct format *format = recognise(&head, NULL);
-    if (!format)
+    if (!format || (is_member && format->matches_folder)) /* an index could name itself */
         return ckpt_explain_foreign(doc, err);
     doc->info.format = format->id;
     doc->arena.limit = doc->arena.reserved + STRUCTURE_ALLOWANCE + STRUCTURE_GROWTH * source->size;
@@ -100,46 +145,70 @@ static ckpt_status read_source(ckpt_doc *doc, const ckpt_source *source, ckpt_er
     return status == CKPT_OK ? ckpt_doc_check_whole(doc, err) : status;
 }
 
-ckpt_status ckpt_read_member(ckpt_value **out, ckpt_doc_info *info, ckpt_doc *doc,
-                             const ckpt_source *source, ckpt_error *err)
-{
-    const ckpt_source *folder = doc->source;
-    ckpt_doc_info whole = doc->info;
-    ckpt_value *root = doc->root;
-    ckpt_status status = read_source(doc, source, err);
-    *out = doc->root;
-    if (info)
-        *info = doc->info;
-    whole.losses = doc->info.losses;
-    whole.has_checksums |= doc->info.has_checksums;
-    whole.deflated |= doc->info.deflated;
-    doc->info = whole;
-    doc->source = folder;
-    doc->root = root;
-    doc->archive = NULL;
-    return status;
-}
-
-static ckpt_status read_folder(ckpt_doc *doc, const char *path, const struct stat *found,
-                               ckpt_error *err)
+static ckpt_status read_folder(ckpt_doc *doc, const char *path, ckpt_error *err)
 {
     const struct format *format = recognise(NULL, path);
-    if (!format)
-        return CKPT_FAIL(
-            err, CKPT_FOREIGN, path,
-            "this folder is not one checkpoint; name one in it, or let `ckpt latest` choose");
+    struct stat *found = ckpt_arena_alloc(&doc->arena, 1, sizeof *found);
     ckpt_source *folder = ckpt_source_in_memory(
         &doc->arena, ckpt_arena_copy(&doc->arena, path, strlen(path)), NULL, 0);
-    if (!folder || !folder->path ||
-        !(folder->found = (const void *)ckpt_arena_copy(&doc->arena, found, sizeof *found)))
+    if (!found || !folder || !folder->path)
         return CKPT_FAIL_MEMORY(err, path);
+    if (stat(path, found) != 0)
+        return CKPT_FAIL_ERRNO(err, path, "open it", errno);
+    folder->found = found;
     doc->source = folder;
     doc->info.path = folder->path;
     doc->info.format = format->id;
     CKPT_TRY(format->read(doc, err));
-    for (const ckpt_source *file = doc->files; file; file = file->next)
-        doc->info.file_size += file->size;
     return ckpt_doc_check_whole(doc, err);
+}
+
+/* What reading a member overwrites. */
+typedef struct {
+    const ckpt_source *source;
+    ckpt_doc_info info;
+    ckpt_value *root;
+} outer_state;
+
+/* Members are not salvaged, since nothing may be consolidated from a damaged set. */
+static outer_state enter_member(ckpt_doc *doc)
+{
+    doc->salvaging = false;
+    return (outer_state){doc->source, doc->info, doc->root};
+}
+
+/* Gives the member's root. */
+static ckpt_value *leave_member(ckpt_doc *doc, outer_state *outer)
+{
+    ckpt_value *content = doc->root;
+    outer->info.losses = doc->info.losses;
+    outer->info.has_checksums |= doc->info.has_checksums;
+    outer->info.deflated |= doc->info.deflated;
+    doc->info = outer->info;
+    doc->source = outer->source;
+    doc->root = outer->root;
+    doc->archive = NULL;
+    return content;
+}
+
+ckpt_status ckpt_read_member(ckpt_value **out, ckpt_doc_info *info, ckpt_doc *doc,
+                             const ckpt_source *source, ckpt_error *err)
+{
+    outer_state outer = enter_member(doc);
+    ckpt_status status = read_source(doc, source, true, err);
+    if (info)
+        *info = doc->info;
+    *out = leave_member(doc, &outer);
+    return status;
+}
+
+ckpt_status ckpt_read_member_folder(ckpt_value **out, ckpt_doc *doc, const char *path,
+                                    ckpt_error *err)
+{
+    outer_state outer = enter_member(doc);
+    ckpt_status status = read_folder(doc, path, err);
+    *out = leave_member(doc, &outer);
+    return status;
 }
 
 typedef enum { STRICTLY, SALVAGING, UNWRAPPING } manner;
@@ -147,13 +216,19 @@ typedef enum { STRICTLY, SALVAGING, UNWRAPPING } manner;
 static ckpt_status read_path(ckpt_doc *doc, const char *path, manner how, ckpt_error *err)
 {
     struct stat found;
-    if (stat(path, &found) == 0 && S_ISDIR(found.st_mode))
-        return read_folder(doc, path, &found, err);
     const ckpt_source *file;
-    CKPT_TRY(ckpt_doc_open_file(&file, doc, path, err));
-    if (how == UNWRAPPING)
-        CKPT_TRY(ckpt_unwrap(&file, doc, file, err));
-    return read_source(doc, file, err);
+    if (stat(path, &found) == 0 && S_ISDIR(found.st_mode)) {
+        CKPT_TRY(read_folder(doc, path, err));
+    } else {
+        CKPT_TRY(ckpt_doc_open_file(&file, doc, path, err));
+        if (how == UNWRAPPING)
+            CKPT_TRY(ckpt_unwrap(&file, doc, file, err));
+        CKPT_TRY(read_source(doc, file, false, err));
+    }
+    doc->info.file_size = 0;
+    for (file = doc->files; file; file = file->next)
+        doc->info.file_size += file->size;
+    return CKPT_OK;
 }
 
 static ckpt_status open_doc(ckpt_doc **out, const char *path, manner how, ckpt_error *err)

@@ -4,6 +4,7 @@
 
 #include "core/doc.h"
 #include "io/draft.h"
+#include "io/folder.h"
 #include "io/output.h"
 
 /* The start of a file, with zeros after its end. */
@@ -27,6 +28,24 @@ ckpt_status ckpt_bare_pickle_read(ckpt_doc *doc, ckpt_error *err);
 /* Folders are recognised by the files in them. `doc->source` gives only the folder's path. */
 bool ckpt_unpacked_matches(const char *folder);
 ckpt_status ckpt_unpacked_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_dcp_matches(const char *folder);
+ckpt_status ckpt_dcp_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_deepspeed_matches(const char *folder);
+ckpt_status ckpt_deepspeed_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_deepspeed_run_matches(const char *folder);
+bool ckpt_deepspeed_lost_run_matches(const char *folder);
+ckpt_status ckpt_deepspeed_run_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_huggingface_save_matches(const char *folder);
+bool ckpt_huggingface_model_matches(const char *folder);
+bool ckpt_huggingface_holds_saves(const char *folder);
+bool ckpt_huggingface_reads(const char *folder, const ckpt_folder_entry *entry);
+ckpt_status ckpt_huggingface_read(ckpt_doc *doc, ckpt_error *err);
+ckpt_status ckpt_files_read(ckpt_doc *doc, ckpt_error *err);
+/* Shards are opened by their folder or by their index. */
+bool ckpt_sharded_matches(const char *folder);
+bool ckpt_index_matches(const ckpt_head *head);
+bool ckpt_sharded_reads(const char *folder, const ckpt_folder_entry *entry);
+ckpt_status ckpt_sharded_read(ckpt_doc *doc, ckpt_error *err);
 
 /* What a checkpoint that cannot be opened had named by then: a document with `globals` and no root.
  * NULL when out of memory. */
@@ -34,10 +53,19 @@ ckpt_doc *ckpt_doc_open_wreck(const char *path);
 
 /* Whether some format claims the folder, or the start of the file. */
 bool ckpt_is_checkpoint_folder(const char *path);
+/* CKPT_FORMAT_FILES for a folder that is not one checkpoint. */
+ckpt_format ckpt_folder_format(const char *path);
 bool ckpt_head_is_checkpoint(const ckpt_head *head);
+/* By its name or its content. Backups, temporary and hidden files are not. */
+bool ckpt_is_checkpoint_file(const ckpt_folder_entry *entry);
+/* Whether opening a checkpoint folder, in the given format, takes in one of its entries. */
+bool ckpt_folder_reads(ckpt_format format, const char *folder, const ckpt_folder_entry *entry);
 /* Reads one file of a folder, or a slice of one, into the same document. `info` may be NULL. */
 ckpt_status ckpt_read_member(ckpt_value **out, ckpt_doc_info *info, ckpt_doc *doc,
                              const ckpt_source *source, ckpt_error *err);
+/* The same for a checkpoint folder inside it. */
+ckpt_status ckpt_read_member_folder(ckpt_value **out, ckpt_doc *doc, const char *path,
+                                    ckpt_error *err);
 
 /* A salvaged checkpoint's losses as lines of text, and back. Every writer stores them, or refuses
  * the document. Printing gives NULL if there are none. */

@@ -24,8 +24,7 @@ ckpt_status ckpt_folder_list(ckpt_folder *out, ckpt_arena *arena, const char *pa
         return CKPT_FAIL_ERRNO(err, path, "list it", errno);
     *out = (ckpt_folder){ckpt_arena_alloc(arena, (size_t)count, sizeof *out->entries), 0};
     for (int i = 0; i < count; i++) {
-        const char *child = ckpt_arena_print(
-            arena, "%s%s%s", path, ckpt_name_ends(path, "/") ? "" : "/", found[i]->d_name);
+        const char *child = ckpt_folder_join(arena, path, found[i]->d_name);
         struct stat own, target;
         if (out->entries && child)
             out->entries[out->count++] = (ckpt_folder_entry){
@@ -46,4 +45,21 @@ bool ckpt_folder_has(const char *folder, const char *name)
     struct stat found;
     return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX &&
            lstat(path, &found) == 0;
+}
+
+bool ckpt_folder_has_match(const char *folder, const char *pattern)
+{
+    DIR *listing = opendir(folder);
+    bool found = false;
+    for (const struct dirent *entry; listing && !found && (entry = readdir(listing));)
+        found = is_child(entry) && ckpt_name_matches(entry->d_name, pattern);
+    if (listing)
+        closedir(listing);
+    return found;
+}
+
+const char *ckpt_folder_join(ckpt_arena *arena, const char *folder, const char *name)
+{
+    return ckpt_arena_print(arena, "%s%s%s", folder,
+                            !*folder || ckpt_name_ends(folder, "/") ? "" : "/", name);
 }

@@ -21,5 +21,9 @@ typedef struct {
 ckpt_status ckpt_folder_list(ckpt_folder *out, ckpt_arena *arena, const char *path,
                              ckpt_error *err);
 bool ckpt_folder_has(const char *folder, const char *name);
+/* Whether some name in it, even a hidden one, fits a pattern for ckpt_name_matches. */
+bool ckpt_folder_has_match(const char *folder, const char *pattern);
+/* The path of a name in a folder, where "" is the working folder. NULL when out of memory. */
+const char *ckpt_folder_join(ckpt_arena *arena, const char *folder, const char *name);
 
 #endif

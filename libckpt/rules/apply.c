@@ -55,6 +55,10 @@ static ckpt_status check_fit_for_replacing(const ckpt_plan *plan, ckpt_format fo
     if (plan->doc->unwrapped)
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
                          "it would be unpacked from its archive, %s", advice);
+    if (S_ISDIR(plan->doc->source->found->st_mode) || info->format == CKPT_FORMAT_SHARDED)
+        return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
+                         "a folder's files are not changed in place; name a new file with -o, and "
+                         "all of it is written there");
     if (format != info->format)
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
                          "its container would change from %s to %s, %s",

@@ -88,6 +88,8 @@ static const ckpt_rule *rule_for(ckpt_status status)
         return NULL;
     case CKPT_TRUNCATED:
         return &ckpt_rule_truncated;
+    case CKPT_INCOMPLETE:
+        return &ckpt_rule_incomplete;
     case CKPT_POINTER:
         return &ckpt_rule_lfs_pointer;
     case CKPT_FOREIGN:

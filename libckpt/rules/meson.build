@@ -11,6 +11,7 @@ libckpt_sources += files(
   'envelope.c',
   'envelope_lightning.c',
   'envelope_mmengine.c',
+  'folders.c',
   'globals.c',
   'moments.c',
   'numbers.c',

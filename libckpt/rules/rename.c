@@ -98,6 +98,8 @@ static ckpt_status rename_in_role(const renaming *r, const ckpt_role *role)
     if (ckpt_is_average_container(role->value))
         r = &inside;
     CKPT_TRY(rename_slots(r, role->value, role));
+    for (size_t i = 0; r->proposing && i < ckpt_value_count(role->shards); i++)
+        CKPT_TRY(rename_slots(r, ckpt_value_item(role->shards, i), NULL));
     if (r->proposing)
         rename_metadata(r, ckpt_value_get(ckpt_value_attributes(role->value), "_metadata"));
     return CKPT_OK;

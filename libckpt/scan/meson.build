@@ -1,4 +1,5 @@
 libckpt_sources += files(
+  'assemble.c',
   'derive.c',
   'elements.c',
   'extremes.c',

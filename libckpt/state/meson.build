@@ -1,6 +1,8 @@
 libckpt_sources += files(
   'build.c',
+  'layout_deepspeed.c',
   'layout_fairseq.c',
+  'layout_huggingface.c',
   'layout_lightning.c',
   'layout_openmmlab.c',
   'layout_own.c',

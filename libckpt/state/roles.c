@@ -8,8 +8,9 @@
 #include "core/walk.h"
 
 static const ckpt_layout *const layouts[] = {
-    &ckpt_layout_own,  &ckpt_layout_lightning, &ckpt_layout_mmengine, &ckpt_layout_mmcv,
-    &ckpt_layout_timm, &ckpt_layout_fairseq,   &ckpt_layout_pytorch,  &ckpt_layout_generic,
+    &ckpt_layout_own,     &ckpt_layout_lightning, &ckpt_layout_mmengine,    &ckpt_layout_mmcv,
+    &ckpt_layout_timm,    &ckpt_layout_fairseq,   &ckpt_layout_huggingface, &ckpt_layout_deepspeed,
+    &ckpt_layout_pytorch, &ckpt_layout_generic,
 };
 
 const char *ckpt_role_name(ckpt_role_kind kind)
@@ -38,6 +39,12 @@ int64_t ckpt_counter_among(const ckpt_value *map, const char *const *keys)
     return -1;
 }
 
+void ckpt_mark_claimed(ckpt_finder *finder, const ckpt_value *value)
+{
+    if (value->id < finder->claimed_count && value->kind >= CKPT_LIST) /* scalars are shared */
+        finder->claimed[value->id] = true;
+}
+
 bool ckpt_is_claimed(const ckpt_finder *finder, const ckpt_value *value)
 {
     return value->id < finder->claimed_count && finder->claimed[value->id];
@@ -52,8 +59,7 @@ ckpt_role *ckpt_role_add(ckpt_finder *finder, ckpt_role_kind kind, ckpt_value *v
     if (list && value && path && name) {
         finder->list = list;
         role = &list[finder->found->count++];
-        if (value->id < finder->claimed_count && value->kind >= CKPT_LIST) /* scalars are shared */
-            finder->claimed[value->id] = true;
+        ckpt_mark_claimed(finder, value);
     }
     *role = (ckpt_role){.kind = kind, .value = value, .path = path, .name = name, .updates = -1};
     return role;

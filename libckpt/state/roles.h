@@ -24,7 +24,7 @@ typedef struct {
 
 extern const ckpt_layout ckpt_layout_own, ckpt_layout_lightning, ckpt_layout_mmengine,
     ckpt_layout_mmcv, ckpt_layout_timm, ckpt_layout_fairseq, ckpt_layout_pytorch,
-    ckpt_layout_generic;
+    ckpt_layout_huggingface, ckpt_layout_deepspeed, ckpt_layout_generic;
 
 enum { CKPT_BID_FALLBACK = 1, CKPT_BID_FORMAT, CKPT_BID_STRUCTURE, CKPT_BID_NAMED };
 
@@ -39,11 +39,18 @@ ckpt_role *ckpt_role_add(ckpt_finder *finder, ckpt_role_kind kind, ckpt_value *v
                          const char *path, const char *name);
 ckpt_role *ckpt_role_add_at(ckpt_finder *finder, ckpt_role_kind kind, ckpt_value *value,
                             const ckpt_path *path);
+/* Keeps the search by structure out of a value. */
+void ckpt_mark_claimed(ckpt_finder *finder, const ckpt_value *value);
 bool ckpt_is_claimed(const ckpt_finder *finder, const ckpt_value *value);
 /* For layouts. The role is a throwaway if nothing suitable is at the path. */
 ckpt_role *ckpt_claim(ckpt_finder *finder, ckpt_role_kind kind, const char *path);
 /* A role for each entry of the map at the path. */
 void ckpt_claim_each(ckpt_finder *finder, ckpt_role_kind kind, const char *path);
+
+/* A consolidated DeepSpeed save, which Hugging Face's folders can hold too. */
+bool ckpt_is_deepspeed(const ckpt_value *value);
+void ckpt_claim_deepspeed(ckpt_finder *finder, ckpt_value *save, const char *path,
+                          bool with_weights);
 
 ckpt_status ckpt_find_optimizers(ckpt_finder *finder, ckpt_error *err);
 ckpt_status ckpt_find_by_structure(ckpt_finder *finder, ckpt_error *err);

@@ -35,7 +35,8 @@ typedef enum {
     CKPT_EXISTS,      /* the output exists and may not be replaced */
     CKPT_INVALID,     /* a bad argument */
     CKPT_NO_MEMORY,
-    CKPT_POINTER, /* a Git LFS or git-annex pointer stands in for the file */
+    CKPT_POINTER,    /* a Git LFS or git-annex pointer stands in for the file */
+    CKPT_INCOMPLETE, /* a folder lacks a part, or its parts do not fit together */
 } ckpt_status;
 
 typedef struct {

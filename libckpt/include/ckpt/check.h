@@ -106,7 +106,7 @@ size_t ckpt_text_mask(char *out, size_t capacity, const char *text);
 
 /* Calls `visit` for each checkpoint in or below a folder, in order of name: checkpoint folders,
  * and files that are checkpoints by extension or by content. Backups, temporary and hidden files
- * are skipped. A path that is itself a checkpoint is the only one visited. */
+ * are skipped. So are the parts of a checkpoint folder, but not other checkpoints inside it. */
 ckpt_status ckpt_find_checkpoints(const char *path,
                                   ckpt_status (*visit)(void *context, const char *path,
                                                        ckpt_error *err),

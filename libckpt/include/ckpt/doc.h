@@ -14,6 +14,12 @@ typedef enum {
     CKPT_FORMAT_PICKLE,       /* read only */
     CKPT_FORMAT_SAFETENSORS,
     CKPT_FORMAT_TORCH_UNPACKED, /* a ZIP that was extracted to a folder; read only */
+    /* Folders, which are read only. The first three hold whole tensors, however they were split. */
+    CKPT_FORMAT_SHARDED,
+    CKPT_FORMAT_DCP,
+    CKPT_FORMAT_DEEPSPEED,
+    CKPT_FORMAT_HUGGINGFACE, /* its root, and the next one's, is keyed by file name */
+    CKPT_FORMAT_FILES,
 } ckpt_format;
 
 typedef struct {
@@ -28,7 +34,8 @@ typedef struct {
     ckpt_value *losses;    /* a list of the key paths that salvaging had to leave out, or NULL */
 } ckpt_doc_info;
 
-/* Opens a file, recognised by content. Reads its structure only: tensor bytes stay on disk. */
+/* Opens a file or a folder, recognised by content. Reads its structure only: tensor bytes stay on
+ * disk. */
 ckpt_status ckpt_doc_open(ckpt_doc **out, const char *path, ckpt_error *err);
 /* Also opens a cut or damaged file, if its structure survives. Tensors that did not are marked as
  * lost: reading or saving them fails. ckpt_plan_repair leaves them out. */

@@ -45,6 +45,7 @@ typedef struct {
     const char *remark; /* something surprising about where it sits, or NULL */
     ckpt_value *value;
     ckpt_value *tensors; /* weights, EMA: a flat map from name, or else position, to tensor */
+    ckpt_value *shards;  /* weights in several files: a list of their maps, which `value` unites */
     uint64_t parameters, buffers;    /* weights, EMA: elements, with tied tensors counted once */
     int64_t updates;                 /* EMA, scheduler: its own counter, or -1 */
     const ckpt_optimizer *optimizer; /* an optimizer, or the one that an EMA sits in */
