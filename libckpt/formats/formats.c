@@ -101,7 +101,7 @@ static const struct format *recognise(const ckpt_head *head, const char *folder)
 
 ckpt_format ckpt_folder_format(const char *path)
 {
-    return ckpt_huggingface_holds_saves(path) ? CKPT_FORMAT_FILES : recognise(NULL, path)->id;
+    return recognise(NULL, path)->id;
 }
 
 bool ckpt_is_checkpoint_folder(const char *path)

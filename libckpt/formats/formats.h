@@ -37,7 +37,6 @@ bool ckpt_deepspeed_lost_run_matches(const char *folder);
 ckpt_status ckpt_deepspeed_run_read(ckpt_doc *doc, ckpt_error *err);
 bool ckpt_huggingface_save_matches(const char *folder);
 bool ckpt_huggingface_model_matches(const char *folder);
-bool ckpt_huggingface_holds_saves(const char *folder);
 bool ckpt_huggingface_reads(const char *folder, const ckpt_folder_entry *entry);
 ckpt_status ckpt_huggingface_read(ckpt_doc *doc, ckpt_error *err);
 ckpt_status ckpt_files_read(ckpt_doc *doc, ckpt_error *err);

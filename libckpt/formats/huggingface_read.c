@@ -25,7 +25,8 @@ static bool is_named_like_a_save(const char *folder)
 static bool is_trainer_save(const char *folder)
 {
     if (ckpt_folder_has(folder, "trainer_state.json"))
-        return ckpt_folder_has_match(folder, WEIGHT_FILES) || !ckpt_huggingface_holds_saves(folder);
+        return ckpt_folder_has_match(folder, WEIGHT_FILES) ||
+               !ckpt_folder_has_match(folder, SAVE_FOLDERS);
     if (ckpt_folder_has(folder, "training_args.bin"))
         return is_named_like_a_save(folder) ||
                ckpt_folder_has_match(folder, "@(optimizer.pt|scheduler.pt|" TRAINER_RNG_FILES ")");
@@ -53,11 +54,6 @@ bool ckpt_huggingface_model_matches(const char *folder)
             ckpt_folder_has(folder, "adapter_config.json")) &&
            ckpt_folder_has_match(folder, "?(pytorch_|adapter_|diffusion_pytorch_)model"
                                          "?(.+([a-z0-9_])).@(safetensors|bin)");
-}
-
-bool ckpt_huggingface_holds_saves(const char *folder)
-{
-    return ckpt_folder_has_match(folder, SAVE_FOLDERS);
 }
 
 /* Under FSDP and DeepSpeed, and for each network of a diffusion model, a save has folders in it. */

@@ -199,6 +199,16 @@ static ckpt_status choose_index(shard_set *out, ckpt_doc *doc, ckpt_error *err)
     return CKPT_OK;
 }
 
+/* Neither is a weight, but checking needs the first, and must see what the second calls. */
+static ckpt_status read_settings(ckpt_doc *doc, ckpt_error *err)
+{
+    ckpt_value *unused;
+    CKPT_TRY(ckpt_json_load(&doc->model_config, doc, "config.json", err));
+    return ckpt_folder_has(doc->info.path, "training_args.bin")
+               ? ckpt_member_load(&unused, doc, "training_args.bin", err)
+               : CKPT_OK;
+}
+
 ckpt_status ckpt_sharded_read(ckpt_doc *doc, ckpt_error *err)
 {
     shard_set set = {.doc = doc, .err = err};
@@ -215,14 +225,14 @@ ckpt_status ckpt_sharded_read(ckpt_doc *doc, ckpt_error *err)
         const ckpt_value *shard = ckpt_value_item(files, i);
         ckpt_value_extend(doc, doc->root, shard->items.slots, shard->items.used);
     }
-    return by_folder ? ckpt_json_load(&doc->model_config, doc, "config.json", err) : CKPT_OK;
+    return by_folder ? read_settings(doc, err) : CKPT_OK;
 }
 
 /* Another set of shards is left to its own index. */
 bool ckpt_sharded_reads(const char *folder, const ckpt_folder_entry *entry)
 {
     if (!ckpt_name_matches(entry->name, CKPT_INDEX_NAMES))
-        return ckpt_name_matches(entry->name, CKPT_SHARD_NAMES);
+        return ckpt_name_matches(entry->name, "@(training_args.bin|" CKPT_SHARD_NAMES ")");
     ckpt_doc *doc = ckpt_doc_new();
     ckpt_error ignored;
     const ckpt_source *index;

@@ -380,6 +380,15 @@ def test_check_reaches_what_opening_the_folder_does_not(ckpt, tmp_path):
     assert [file["path"] for file in check(ckpt, folder, status=0)] == list(map(str, wanted))
 
 
+@pytest.mark.parametrize("final", ["trainer_model_only", "sharded_safetensors"])
+def test_a_trainers_final_model_is_checked_beside_its_saves(ckpt, final, tmp_path):
+    run = copy_folder(final, tmp_path)
+    save = copy_folder("trainer", run, "checkpoint-3")
+    shutil.copy(save / "training_args.bin", run)
+    checked = check(ckpt, run, "--strict", "--for", "torch-2.13", status=0)
+    assert [file["path"] for file in checked] == [str(run), str(save)]
+
+
 def test_check_sees_a_call_hidden_in_dcp_metadata(ckpt, tmp_path):
     class Call:
         def __reduce__(self):
