@@ -457,3 +457,10 @@ def test_a_folder_is_migrated_only_to_a_new_file(ckpt, name, tmp_path):
     out = tmp_path / "whole.pt"
     ckpt.succeed("migrate", folder, "--to", "torch-1.12.0", "-o", out)
     check(ckpt, out, "--for", "torch-1.12.0", "--strict", status=0)
+
+
+def test_a_member_that_is_forced_to_be_the_output_is_kept(ckpt, tmp_path):
+    folder = copy_folder("trainer", tmp_path)
+    before = (folder / "optimizer.pt").read_bytes()
+    ckpt.succeed("redevice", folder, "--to", "cpu", "-o", folder / "optimizer.pt", "--force")
+    assert (folder / "optimizer.pt.bak").read_bytes() == before
