@@ -24,6 +24,7 @@ void ckpt_line_add_value(ckpt_line *line, const ckpt_value *value);
 bool ckpt_name_has_word(const char *name, const char *word);
 bool ckpt_name_starts(const char *name, const char *prefix);
 bool ckpt_name_ends(const char *name, const char *suffix);
+#define CKPT_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 /* `names` ends with NULL. */
 bool ckpt_name_among(const char *name, const char *const *names);
 /* By a shell pattern with the extensions ?(a|b), @(a|b), +(a), *(a) and !(a). Nothing longer than

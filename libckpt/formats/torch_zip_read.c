@@ -1,6 +1,7 @@
 /* torch.save's ZIP, and TorchScript's: one folder with data.pkl and a record for each storage. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "core/text.h"
 #include "formats/formats.h"
@@ -191,6 +192,35 @@ static void note_stray_records(ckpt_doc *doc)
     }
 }
 
+/* PyTorch finds records whatever their case, so it could read another than we did. */
+static ckpt_status check_case(ckpt_doc *doc, ckpt_error *err)
+{
+    const ckpt_torch_archive *archive = doc->archive;
+    ckpt_table folded = {.arena = &doc->arena};
+    size_t prefix_size = strlen(archive->prefix);
+    for (size_t i = 0; i < archive->zip.count; i++) {
+        const char *name = archive->zip.records[i].record;
+        if (strncasecmp(name, archive->prefix, prefix_size) != 0 ||
+            (ckpt_name_starts(name, archive->prefix) &&
+             !strpbrk(name + prefix_size, "ABCDEFGHIJKLMNOPQRSTUVWXYZ")))
+            continue;
+        char *lower = ckpt_arena_copy(&doc->arena, name + prefix_size, strlen(name + prefix_size));
+        for (char *at = lower; at && *at; at++)
+            *at = (char)(*at >= 'A' && *at <= 'Z' ? *at | 0x20 : *at);
+        void **seen = lower ? ckpt_table_at(&folded, lower, strlen(lower)) : NULL;
+        if (!seen)
+            return ckpt_doc_exhausted(doc, err);
+        if (*seen || find_any(archive, "", lower) || strcmp(lower, "constants.pkl") == 0 ||
+            strcmp(lower, "byteorder") == 0)
+            return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
+                             "record %s differs only in case from another name, so PyTorch may "
+                             "read something other than it seems to; do not load it",
+                             name);
+        *seen = lower;
+    }
+    return CKPT_OK;
+}
+
 ckpt_status ckpt_archive_read(ckpt_doc *doc, ckpt_error *err)
 {
     ckpt_torch_archive *archive = doc->archive;
@@ -199,6 +229,7 @@ ckpt_status ckpt_archive_read(ckpt_doc *doc, ckpt_error *err)
               ckpt_arena_alloc(&doc->arena, archive->zip.count, sizeof(ckpt_value *))))
         return ckpt_doc_exhausted(doc, err);
     CKPT_TRY(find_prefix(doc, err));
+    CKPT_TRY(check_case(doc, err));
     CKPT_TRY(read_settings(doc, err));
     CKPT_TRY(read_losses(doc, err));
     note_stray_records(doc);

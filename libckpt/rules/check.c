@@ -123,6 +123,10 @@ static ckpt_verdict judge(ckpt_checker *c)
         return CKPT_WEIGHTS_ONLY;
     if (!ckpt_nth_role(c, CKPT_ROLE_RNG, 0))
         ckpt_approximate(c, "no RNG state is saved, so dropout and shuffling will not repeat");
+    else if (!c->has_torch_rng && c->doc->info.pickle_protocol >= 0 &&
+             !ckpt_layout_is(c, &ckpt_layout_own) && !ckpt_is_ignored(c, &ckpt_rule_rng_state))
+        ckpt_approximate(
+            c, "PyTorch's own RNG state is not saved, so dropout and shuffling will not repeat");
     if (c->roles->step < 0 && c->roles->epoch < 0)
         ckpt_approximate(c, "no epoch or step is saved, so the place in the data is lost");
     return c->reason_count ? CKPT_RESUMES_APPROXIMATELY : CKPT_RESUMES_EXACTLY;

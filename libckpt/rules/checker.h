@@ -61,7 +61,7 @@ struct ckpt_checker {
     ckpt_runtime runtime;
     const ckpt_rule *rule;   /* that is running */
     const ckpt_roles *roles; /* current for each rule */
-    bool changed_framework;
+    bool changed_framework, has_torch_rng;
 
     ckpt_record *records, *latest;
     size_t record_count;

@@ -155,15 +155,20 @@ static ckpt_walk_step check_state(void *context, ckpt_value *value, const ckpt_p
     if (!tensor || tensor->form != CKPT_TENSOR_DENSE || tensor->storage->lost)
         return CKPT_WALK_INTO;
     ckpt_place place = ckpt_at(value, NULL);
+    const char *name = path && path->parent
+                           ? ckpt_path_name(path)
+                           : ckpt_nth_role(c, CKPT_ROLE_RNG, path ? path->index : 0)->name;
     bool host_generator =
-        ckpt_name_among(ckpt_path_name(path), (const char *const[]){"cpu", "torch", NULL}) &&
-        tensor->dtype == CKPT_UINT8;
+        tensor->dtype == CKPT_UINT8 && !ckpt_is_rng_tensor(tensor) &&
+        ckpt_name_among(name, CKPT_NAMES("cpu", "torch", "rng", "rng_state", "torch_rng",
+                                         "torch_rng_state", "cpu_rng", "cpu_rng_state",
+                                         "torch_manual_seed"));
+    c->has_torch_rng |= tensor->dtype == CKPT_UINT8;
     if (tensor->count == CKPT_CPU_RNG_BYTES && tensor->dtype != CKPT_UINT8)
         ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), place,
                    "a generator's state was cast to %s, and set_rng_state takes only bytes",
                    ckpt_dtype_name(tensor->dtype));
-    else if (host_generator && tensor->count != CKPT_CPU_RNG_BYTES &&
-             tensor->count != OLDEST_CPU_RNG_BYTES)
+    else if (host_generator && tensor->count != OLDEST_CPU_RNG_BYTES)
         ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), place,
                    "the CPU generator's state has %ju bytes, not 5056", (uintmax_t)tensor->count);
     else if (!ckpt_is_rng_tensor(tensor))

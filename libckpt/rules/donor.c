@@ -1,6 +1,5 @@
-/* A donor's bytes are taken on one of two proofs: they have the checksum that the lost record
- * should have, or the two files agree in structure, in every plain value and in every tensor that
- * survives in both. Another save of the same run passes neither. */
+/* A donor's bytes are proved by the checksum that the lost record should have. Without one, the two
+ * files must agree in structure, in every plain value and in every tensor that survives in both. */
 #include "rules/donor.h"
 
 #include <string.h>
@@ -98,6 +97,16 @@ static ckpt_status try_storage(bool *taken, ckpt_checker *c, ckpt_storage *lost,
     return status == CKPT_DAMAGED ? CKPT_OK : status;
 }
 
+/* Frozen weights agree between any two saves of a run. A counter or a moment does not. */
+static bool identifies_save(const ckpt_checker *c)
+{
+    bool identified = c->roles->step >= 0 || c->roles->epoch >= 0;
+    CKPT_EACH_ROLE (role, c, CKPT_ROLE_OPTIMIZER) {
+        identified |= role->optimizer->max_step >= 0;
+    }
+    return identified;
+}
+
 ckpt_status ckpt_restore_from_donor(ckpt_checker *c)
 {
     outline own = {.doc = c->doc, .arena = &c->doc->arena},
@@ -107,7 +116,7 @@ ckpt_status ckpt_restore_from_donor(ckpt_checker *c)
     CKPT_TRY(ckpt_walk(other.doc, other.doc->root, CKPT_WALK_PARTS | CKPT_WALK_ONCE, add_to_outline,
                        &other, c->err));
     CKPT_TRY(ckpt_doc_check_whole(c->doc, c->err));
-    bool same, any = false;
+    bool same, any = false, identified = identifies_save(c);
     CKPT_TRY(compare_survivors(&same, c, &own, &other));
     const char *after = ckpt_arena_print(&c->doc->arena, "restored from %s", other.doc->info.path);
     for (size_t i = 0; i < own.count; i++) {
@@ -117,8 +126,12 @@ ckpt_status ckpt_restore_from_donor(ckpt_checker *c)
             CKPT_TRY(try_storage(&taken, c, storage, other.tensors[i]->tensor->storage));
         for (size_t j = 0; j < other.count && storage->lost && !same && has_checksum(storage); j++)
             CKPT_TRY(try_storage(&taken, c, storage, other.tensors[j]->tensor->storage));
+        bool proved = has_checksum(storage) || identified;
         if (taken)
-            ckpt_plan_tell(c->plan, ckpt_at(own.tensors[i], NULL), "lost", after, false);
+            ckpt_plan_tell(c->plan, ckpt_at(own.tensors[i], NULL),
+                           proved ? "lost"
+                                  : "lost, with nothing left to tell this save from another",
+                           after, !proved);
         any |= taken;
     }
     if (any || same)

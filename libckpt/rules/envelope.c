@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/text.h"
+#include "rules/pairing.h"
 #include "rules/plain.h"
 
 ckpt_value *ckpt_map_of(ckpt_doc *doc, const ckpt_pair *pairs)
@@ -34,31 +35,14 @@ ckpt_value *ckpt_run_rates(ckpt_doc *doc, const ckpt_run_optimizer *optimizer, c
     return rates;
 }
 
-static bool names_segment(const char *path, const char *name)
+static void take_scheduler(ckpt_run_optimizer *out, ckpt_checker *c, const ckpt_role *optimizer)
 {
-    size_t size = strlen(name);
-    for (const char *at = path; size > 0 && (at = strstr(at, name)); at++)
-        if ((at == path || at[-1] == '/') && (at[size] == '/' || !at[size]))
-            return true;
-    return false;
-}
-
-/* With several optimizers, a scheduler goes by the optimizer's name in its path, or else by order.
- */
-static void take_scheduler(ckpt_run_optimizer *out, ckpt_checker *c, size_t position)
-{
-    size_t optimizers = ckpt_count_roles(c, CKPT_ROLE_OPTIMIZER),
-           schedulers = ckpt_count_roles(c, CKPT_ROLE_SCHEDULER), count = 0;
+    size_t count = ckpt_count_schedulers_of(c, optimizer);
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_SCHEDULER) {
-        if (optimizers == 1 || names_segment(role->path, out->name)) {
+        if (ckpt_scheduler_owner(c, role) == optimizer)
             out->scheduler = role;
-            count++;
-        }
     }
-    if (count == 0 && schedulers == optimizers) {
-        out->scheduler = ckpt_nth_role(c, CKPT_ROLE_SCHEDULER, position);
-        count = 1;
-    }
+    count = out->scheduler ? count : 0;
     out->scheduler_steps =
         count == 1 ? CKPT_COUNTER(out->scheduler->value, "_global_step", "last_epoch") : -1;
     bool one_piece = count == 1 && !ckpt_value_get(out->scheduler->value, "_schedulers") &&
@@ -168,7 +152,14 @@ static ckpt_status take_run(ckpt_run *run, ckpt_checker *c)
             .name = role->name,
             .state = CKPT_MAP_OF(c->doc, {"state", ckpt_value_get(state, "state")},
                                  {"param_groups", ckpt_value_get(state, "param_groups")})};
-        take_scheduler(&run->optimizers[i], c, i);
+        take_scheduler(&run->optimizers[i], c, role);
+    }
+    CKPT_EACH_ROLE (role, c, CKPT_ROLE_SCHEDULER) {
+        if (!ckpt_scheduler_owner(c, role))
+            ckpt_plan_remark(c->plan, true,
+                             "nothing says which optimizer the scheduler at %s belongs to, so it "
+                             "is not moved, and its schedule will start over",
+                             role->path);
     }
     take_counters(run, c);
     take_average(run, c, weights);
@@ -179,8 +170,9 @@ static bool was_moved(const ckpt_checker *c, const ckpt_run *run, const char *ke
 {
     for (const ckpt_role *role = c->roles->roles; role < c->roles->roles + c->roles->count;
          role++) {
-        bool moved =
-            role->kind <= CKPT_ROLE_SCALER && (role->kind != CKPT_ROLE_EMA || run->average);
+        bool moved = role->kind <= CKPT_ROLE_SCALER &&
+                     (role->kind != CKPT_ROLE_EMA || run->average) &&
+                     (role->kind != CKPT_ROLE_SCHEDULER || ckpt_scheduler_owner(c, role));
         if (moved && (!*role->path ||
                       (ckpt_name_starts(role->path, key) && strchr("/", role->path[strlen(key)]))))
             return true;

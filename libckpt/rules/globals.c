@@ -7,8 +7,6 @@
 
 #include "core/text.h"
 
-#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 /* Beside dtypes, storage classes and tensor classes. From torch/_weights_only_unpickler.py. */
 static const char *const accepted[] = {"collections.OrderedDict",
                                        "collections.Counter",
@@ -74,7 +72,7 @@ static const char *const harmless[] = {
     "torch.nested._internal.nested_tensor.@(_rebuild_njt|NestedTensor)",
     "torch.nn.@(modules|parallel|parameter|utils|quantized|intrinsic).*.[A-Z]*([!.])",
     "torch.nn.parameter.[A-Z]*",
-    "torch.nn.functional.+([a-z0-9_])",
+    "torch.nn.functional.@(*elu|relu6|silu|mish|hard*|soft*|log_softmax|sigmoid|tanh|*_loss)",
     "torch._C._nn.@(gelu|softplus|linear)",
     "torch.nn.backends.thnn._get_thnn_function_backend",
     "torch.optim.*.[A-Z]*([!.])",
@@ -201,7 +199,7 @@ static const char *const dangerous_packages[] = {"os",
                                                  "_osx_support",
                                                  "_aix_support",
                                                  "_pyrepl",
-                                                 "test",
+
                                                  "unittest",
                                                  "tkinter",
                                                  "antigravity",
@@ -226,6 +224,7 @@ static const char *const dangerous[] = {
     "typing.@(ForwardRef|get_type_hints|_eval_type)",
     "argparse.FileType",
     "string.Formatter",
+    "test.@(support|test_|libregrtest)*.*",
     "dataclasses._create_fn",
     "dill*.@(load*|_create_function|_create_code|_create_filehandle)",
     "dill*.@(_import_module|_eval_repr|_get_attr|_getattr)",
@@ -309,15 +308,15 @@ static bool leads_to_danger(const char *name, size_t module_size)
         bool in_module = at < name + module_size, first = at == name;
         at = take_segment(segment, sizeof segment, at);
         if (in_module)
-            found = !first && ckpt_name_among(segment, NAMES("os", "sys", "subprocess", "builtins",
-                                                             "__builtins__"));
+            found = !first && ckpt_name_among(segment, CKPT_NAMES("os", "sys", "subprocess",
+                                                                  "builtins", "__builtins__"));
         else if (nested)
             found = is_dangerous_attribute(segment) ||
                     (*at && ckpt_name_among(segment, dangerous_packages));
         else
-            found =
-                ckpt_name_among(segment, dangerous_packages) ||
-                ckpt_name_among(segment, NAMES("__builtins__", "__dict__", "__loader__", "__spec__",
+            found = ckpt_name_among(segment, dangerous_packages) ||
+                    ckpt_name_among(segment,
+                                    CKPT_NAMES("__builtins__", "__dict__", "__loader__", "__spec__",
                                                "system", "popen", "Popen", "import_module"));
     }
     return found;
@@ -332,6 +331,9 @@ static ckpt_trust trust_name(const ckpt_checker *c, const char *name, size_t mod
     bool nested = strchr(name + module_size + 1, '.') != NULL;
     if (!nested && ckpt_name_among(name, accepted))
         return CKPT_GLOBAL_ACCEPTED;
+    if (!nested && ckpt_name_among(name, CKPT_NAMES("_io.BytesIO", "_io.StringIO", "io.BytesIO",
+                                                    "io.StringIO")))
+        return CKPT_GLOBAL_HARMLESS;
     if (leads_to_danger(name, module_size) || matches_any(name, dangerous) ||
         (nested && ckpt_name_starts(name, "pathlib.")))
         return CKPT_GLOBAL_DANGEROUS;
@@ -357,7 +359,8 @@ ckpt_trust ckpt_trust_global(const ckpt_checker *c, const ckpt_global *global)
 bool ckpt_is_getattr(const ckpt_value *value)
 {
     return ckpt_value_is(value, CKPT_GLOBAL) &&
-           ckpt_name_among(value->global->name, NAMES("builtins.getattr", "__builtin__.getattr"));
+           ckpt_name_among(value->global->name,
+                           CKPT_NAMES("builtins.getattr", "__builtin__.getattr"));
 }
 
 /* The dotted name of a global, of an object's class, or of an attribute fetched from either. */
@@ -379,6 +382,25 @@ static const char *name_of(const ckpt_checker *c, size_t *module_size, const ckp
     return owner && attribute ? ckpt_arena_print(&c->doc->arena, "%s.%s", owner, attribute) : NULL;
 }
 
+static bool is_capitalised(const char *name)
+{
+    name += strspn(name, "_");
+    return *name >= 'A' && *name <= 'Z';
+}
+
+static bool is_class(const ckpt_value *value)
+{
+    return ckpt_value_is(value, CKPT_GLOBAL) &&
+           is_capitalised(strrchr(value->global->name, '.') + 1);
+}
+
+bool ckpt_fetches_class(const ckpt_value *call)
+{
+    const char *attribute = ckpt_value_string(ckpt_value_item(call->recipe->args, 1));
+    return attribute && is_capitalised(attribute) &&
+           is_class(ckpt_value_item(call->recipe->args, 0));
+}
+
 ckpt_trust ckpt_trust_fetch(const ckpt_checker *c, const ckpt_value *call)
 {
     const ckpt_value *attribute = ckpt_value_item(call->recipe->args, 1);
@@ -389,6 +411,11 @@ ckpt_trust ckpt_trust_fetch(const ckpt_checker *c, const ckpt_value *call)
     ckpt_trust trust = name ? trust_name(c, name, module_size)
                        : is_dangerous_attribute(attribute->text.data) ? CKPT_GLOBAL_DANGEROUS
                                                                       : CKPT_GLOBAL_HARMLESS;
-    /* Its owner is judged, and reported, on its own. */
-    return trust == CKPT_GLOBAL_UNKNOWN ? CKPT_GLOBAL_HARMLESS : trust;
+    /* A class or an instance is judged on its own, and its methods go with it. From a module, or
+     * from another fetch, anything can be reached. */
+    const ckpt_value *owner = ckpt_value_item(call->recipe->args, 0);
+    bool is_method = is_class(owner) || (owner->recipe && is_class(owner->recipe->callable));
+    return trust == CKPT_GLOBAL_DANGEROUS || trust == CKPT_GLOBAL_ACCEPTED ? trust
+           : is_method                                                     ? CKPT_GLOBAL_HARMLESS
+                                                                           : CKPT_GLOBAL_UNKNOWN;
 }

@@ -15,6 +15,8 @@ typedef enum {
 const char *ckpt_global_name(ckpt_doc *doc, const ckpt_global *global);
 ckpt_trust ckpt_trust_global(const ckpt_checker *c, const ckpt_global *global);
 bool ckpt_is_getattr(const ckpt_value *value);
+/* Whether a call of getattr names a class inside a class, as protocol 2 must. */
+bool ckpt_fetches_class(const ckpt_value *call);
 /* Judges a call of getattr by what it fetches. */
 ckpt_trust ckpt_trust_fetch(const ckpt_checker *c, const ckpt_value *call);
 

@@ -17,6 +17,7 @@ libckpt_sources += files(
   'numbers.c',
   'optimizer.c',
   'optimizer_release.c',
+  'pairing.c',
   'plain.c',
   'plan.c',
   'prefix.c',

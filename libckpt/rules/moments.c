@@ -128,28 +128,39 @@ static void report_mismatch(ckpt_checker *c, int severity, const ckpt_value *mom
                ckpt_show(c, moment), ckpt_show(c, w->name), ckpt_show(c, &shown));
 }
 
+static bool is_near_miss(const weight *w, const ckpt_tensor *moment)
+{
+    return w && w->tensor->rank > 1 && differing_dimensions(w->tensor, moment) == 1;
+}
+
+/* `aligned` says that the optimizer has an entry for each weight, in order and of the same rank. */
 static void report_unmatched(ckpt_checker *c, const pool *p, const ckpt_value *unmatched,
-                             size_t listed)
+                             size_t listed, bool aligned)
 {
     enum { EXAMINED = 64 };
     size_t count = ckpt_value_count(unmatched), unclaimed = 0;
     for (size_t i = 0; i < p->count; i++)
         unclaimed += !p->weights[i].claimed;
-    bool pinned = listed == p->count || unclaimed == count;
-    for (size_t i = 0; i < count && i < EXAMINED; i++)
-        pinned = pinned && nearest_unclaimed(p, ckpt_value_item(unmatched, i)->tensor);
+    bool pairable = listed == p->count || unclaimed == count, resized = false;
+    for (size_t i = 0; i < count && i < EXAMINED; i++) {
+        const ckpt_tensor *moment = ckpt_value_item(unmatched, i)->tensor;
+        pairable = pairable && nearest_unclaimed(p, moment);
+        resized = resized || is_near_miss(nearest_unclaimed(p, moment), moment);
+    }
+    bool certain = pairable && (aligned || resized);
     for (size_t i = 0; i < count && i < EXAMINED; i++) {
         const ckpt_value *moment = ckpt_value_item(unmatched, i);
         const weight *w = nearest_unclaimed(p, moment->tensor);
-        if (pinned ||
-            (w && w->tensor->rank > 1 && differing_dimensions(w->tensor, moment->tensor) == 1))
-            report_mismatch(c, pinned ? CKPT_ERROR : CKPT_WARNING, moment, w);
+        if (certain || is_near_miss(w, moment->tensor))
+            report_mismatch(c, certain ? CKPT_ERROR : CKPT_WARNING, moment, w);
         else
             ckpt_found(c, CKPT_ISSUE(CKPT_NOTE), ckpt_at(moment, NULL),
                        "no weight in the file is left to match this state of %s: its parameter is "
-                       "flattened, or saved elsewhere",
+                       "flattened, saved elsewhere, or missing",
                        ckpt_show(c, moment));
     }
+    if (count > 0)
+        ckpt_approximate(c, "some optimizer state matches no saved weight");
 }
 
 static ckpt_status detect_shapes(ckpt_checker *c)
@@ -159,22 +170,31 @@ static ckpt_status detect_shapes(ckpt_checker *c)
         return CKPT_OK;
     CKPT_TRY(gather(&p, c));
     ckpt_value *unmatched = ckpt_list_new(c->doc);
-    size_t listed = 0;
+    size_t listed = 0, out_of_place = 0;
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_OPTIMIZER) {
-        listed += role->optimizer->entry_count;
         CKPT_EACH_ENTRY (entry, role->optimizer) {
-            const ckpt_value *moment = p.count ? ckpt_moment_of(entry) : NULL;
-            const weight *named = moment && entry->name ? ckpt_table_find(&p.by_name, entry->name,
-                                                                          strlen(entry->name))
-                                                        : NULL;
+            const weight *in_place = listed < p.count ? &p.weights[listed] : NULL;
+            /* GaLore and its kin keep moments of a lower rank. */
+            bool projected = ckpt_value_get(ckpt_value_item(role->optimizer->groups, entry->group),
+                                            "rank") != NULL;
+            const ckpt_value *moment = p.count && !projected ? ckpt_moment_of(entry) : NULL;
+            listed++;
+            if (!moment)
+                continue;
+            const weight *named =
+                entry->name ? ckpt_table_find(&p.by_name, entry->name, strlen(entry->name)) : NULL;
+            int differences =
+                in_place ? differing_dimensions(in_place->tensor, moment->tensor) : INT8_MAX;
             if (named && named != (void *)&p &&
-                !ckpt_tensor_has_shape(moment->tensor, named->tensor->rank, named->tensor->shape))
+                differing_dimensions(named->tensor, moment->tensor) > 0)
                 report_mismatch(c, CKPT_ERROR, moment, named);
-            else if (moment && !claim(&p, moment->tensor))
-                ckpt_value_append(c->doc, unmatched, (ckpt_value *)moment);
+            else if (claim(&p, moment->tensor))
+                out_of_place += differences > 0;
+            else if (ckpt_value_append(c->doc, unmatched, (ckpt_value *)moment))
+                out_of_place += differences == INT8_MAX;
         }
     }
-    report_unmatched(c, &p, unmatched, listed);
+    report_unmatched(c, &p, unmatched, listed, listed == p.count && out_of_place == 0);
     return CKPT_OK;
 }
 

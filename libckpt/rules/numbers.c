@@ -10,9 +10,7 @@
 #include "rules/checker.h"
 #include "scan/extremes.h"
 
-#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
-
-enum { JUDGED = 8 };
+enum { JUDGED = 8, HAS_POSITIVE_INFINITY = 16 };
 
 typedef struct {
     ckpt_checker *c;
@@ -47,7 +45,8 @@ static ckpt_status scan_tensor(void *context, size_t index, ckpt_worker *worker)
         p->c->number_flags[p->tensors[index]->id] =
             (uint8_t)((found.nonfinite ? CKPT_HAS_NONFINITE : 0) |
                       (found.negative ? CKPT_HAS_NEGATIVE : 0) |
-                      (found.nonzero ? 0 : CKPT_ALL_ZERO));
+                      (found.nonzero ? 0 : CKPT_ALL_ZERO) |
+                      (found.upward ? HAS_POSITIVE_INFINITY : 0));
     return status == CKPT_DAMAGED || status == CKPT_TRUNCATED
                ? CKPT_OK
                : status; /* for the rule on checksums */
@@ -92,18 +91,22 @@ static const char *last_segment(const char *name)
     return strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
 }
 
-/* Masks, the ranges of quantization observers and best scores are infinite on purpose. */
-static bool may_be_infinite(const char *name, const ckpt_value *tensor, const ckpt_stats *stats)
+/* Masks and forbidden transitions are -Inf on purpose. So are limits, such as a quantization
+ * observer's range or a best score, and those can be +Inf too. */
+static int severity_of_infinity(const char *name, const ckpt_tensor *tensor,
+                                const ckpt_stats *stats, bool positive)
 {
+    static const char *const limits[] = {"min",   "max",   "minimum", "maximum",  "best",
+                                         "mask",  "bound", "bounds",  "low",      "high",
+                                         "lower", "upper", "limit",   "threshold"};
     const char *last = last_segment(name);
-    if (tensor->tensor->parameter ||
-        ckpt_name_among(last, NAMES("weight", "running_mean", "running_var")))
-        return false;
-    bool mask = stats->zeros > 0 && stats->zeros == stats->finite;
-    bool bound = ckpt_name_has_word(last, "min") || ckpt_name_has_word(last, "max") ||
-                 ckpt_name_has_word(last, "best") || ckpt_name_has_word(last, "mask") ||
-                 ckpt_name_has_word(last, "bound");
-    return mask || bound || (tensor->tensor->count == 1 && strcmp(last, "bias") != 0);
+    if (tensor->parameter || strstr(last, "weight") || ckpt_name_starts(last, "running_") ||
+        (strstr(last, "bias") && tensor->rank == 1))
+        return CKPT_ERROR;
+    for (size_t i = 0; i < CKPT_COUNT_OF(limits); i++)
+        if (ckpt_name_has_word(last, limits[i]))
+            return CKPT_IRRELEVANT;
+    return positive ? CKPT_ERROR : stats->zeros == stats->finite ? CKPT_IRRELEVANT : CKPT_NOTE;
 }
 
 /* `name` is NULL where no infinity has an excuse. */
@@ -116,12 +119,18 @@ static ckpt_status judge(ckpt_checker *c, const ckpt_value *tensor, const char *
         return CKPT_OK;
     *flags |= JUDGED;
     CKPT_TRY(measure(&stats, c, tensor));
-    if (stats.nan == 0 && (stats.inf == 0 || role == CKPT_ROLE_COUNT ||
-                           (name && may_be_infinite(name, tensor, &stats))))
+    int severity = stats.nan == 0 && name ? severity_of_infinity(name, tensor->tensor, &stats,
+                                                                 *flags & HAS_POSITIVE_INFINITY)
+                                          : CKPT_ERROR;
+    if (stats.nan == 0 && (stats.inf == 0 || role == CKPT_ROLE_COUNT))
         return CKPT_OK;
     ckpt_issue error = CKPT_ISSUE(CKPT_ERROR);
     ckpt_place place = ckpt_at(tensor, NULL);
-    if (role == CKPT_ROLE_WEIGHTS)
+    if (severity != CKPT_ERROR)
+        ckpt_found(c, CKPT_ISSUE(severity), place,
+                   "it holds %" PRIu64 " -Inf among other numbers, which is right only for a mask",
+                   stats.inf);
+    else if (role == CKPT_ROLE_WEIGHTS)
         ckpt_found(c, error, place,
                    "the weights hold %" PRIu64 " NaN and %" PRIu64 " Inf: the run had diverged",
                    stats.nan, stats.inf);
@@ -150,8 +159,11 @@ static ckpt_status judge_optimizer(ckpt_checker *c, const ckpt_optimizer *optimi
     }
     for (size_t i = 0; i < ckpt_value_count(optimizer->groups); i++) {
         const ckpt_value *group = ckpt_value_item(optimizer->groups, i);
+        const ckpt_value *stored = ckpt_value_get(group, "lr");
         double rate;
-        if (ckpt_value_float(&rate, ckpt_value_get(group, "lr")) && !isfinite(rate))
+        if (ckpt_value_tensor(stored))
+            *flags_of(c, stored) |= JUDGED;
+        if (ckpt_value_float(&rate, stored) && !isfinite(rate))
             ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), ckpt_at(group, "lr"), "the learning rate is %g",
                        rate);
     }
@@ -192,9 +204,10 @@ static ckpt_status judge_variances(ckpt_checker *c, const ckpt_value *map)
         if (!name || tensor->kind != CKPT_TENSOR || !(*flags_of(c, tensor) & CKPT_HAS_NEGATIVE) ||
             ckpt_dtype_classify(tensor->tensor->dtype) != CKPT_CLASS_FLOAT ||
             !(ckpt_name_ends(name, "running_var") ||
-              ckpt_name_among(name, NAMES("exp_avg_sq", "max_exp_avg_sq", "exp_avg_sq_row",
-                                          "exp_avg_sq_col", "square_avg", "acc_delta", "exp_inf",
-                                          "row_var", "col_var", "variance", "sum"))))
+              ckpt_name_among(name,
+                              CKPT_NAMES("exp_avg_sq", "max_exp_avg_sq", "exp_avg_sq_row",
+                                         "exp_avg_sq_col", "square_avg", "acc_delta", "exp_inf",
+                                         "row_var", "col_var", "variance", "sum"))))
             continue;
         CKPT_TRY(measure(&stats, c, tensor));
         if (stats.min < 0)
@@ -220,8 +233,8 @@ static ckpt_status detect_negative_variance(ckpt_checker *c)
 
 static void judge_hollow_weights(ckpt_checker *c, const ckpt_role *role)
 {
-    size_t count = ckpt_value_count(role->tensors), placeholders = 0, named = 0, meta = 0,
-           matrices = 0, zero_matrices = 0, adapters = 0, zero_adapters = 0;
+    size_t count = ckpt_value_count(role->tensors), placeholders = 0, stubs = 0, named = 0,
+           meta = 0, matrices = 0, zero_matrices = 0, adapters = 0, zero_adapters = 0;
     for (size_t i = 0; i < count; i++) {
         const ckpt_value *value = ckpt_value_item(role->tensors, i);
         const char *name = ckpt_value_string(ckpt_value_key(role->tensors, i));
@@ -229,7 +242,8 @@ static void judge_hollow_weights(ckpt_checker *c, const ckpt_role *role)
              weight = name && strcmp(last_segment(name), "weight") == 0;
         bool adapter = name && (strstr(name, "lora_B") || strstr(name, "lora_up"));
         named += weight;
-        placeholders += weight && value->tensor->count == 0;
+        placeholders += weight && value->tensor->rank == 1 && value->tensor->count == 0;
+        stubs += weight && value->tensor->rank == 1 && value->tensor->count == 1;
         meta += value->tensor->form == CKPT_TENSOR_META;
         matrices += weight && value->tensor->rank > 1;
         zero_matrices += weight && value->tensor->rank > 1 && zero;
@@ -237,10 +251,12 @@ static void judge_hollow_weights(ckpt_checker *c, const ckpt_role *role)
         zero_adapters += adapter && zero;
     }
     ckpt_place place = ckpt_at(role->value, NULL);
+    placeholders +=
+        stubs > 1 && stubs + placeholders == named ? stubs : 0; /* older ones have one element */
     /* ZeRO-3 saves placeholders on purpose, with the data in its optimizer's shards. */
     if (placeholders > 0 && !ckpt_value_get(c->doc->root, "ds_version"))
         ckpt_found(c, CKPT_ISSUE(2 * placeholders >= named ? CKPT_ERROR : CKPT_WARNING), place,
-                   "%zu of its %zu weights have no elements, as when ZeRO-3 or FSDP shards are "
+                   "%zu of its %zu weights are placeholders, as when ZeRO-3 or FSDP shards are "
                    "saved without gathering",
                    placeholders, named);
     else if (meta > 0)
@@ -268,7 +284,7 @@ static ckpt_status detect_empty(ckpt_checker *c)
         !ckpt_name_ends(c->doc->info.path, "scaler.pt"))
         ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), CKPT_IN_FILE,
                    "it was saved without error, but holds nothing");
-    const char *const *keys = NAMES("model", "state_dict", "model_state_dict");
+    const char *const *keys = CKPT_NAMES("model", "state_dict", "model_state_dict");
     for (; *keys && !ckpt_nth_role(c, CKPT_ROLE_WEIGHTS, 0); keys++)
         if (is_empty_map(ckpt_value_get(root, *keys)))
             ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), ckpt_at(root, *keys),

@@ -5,10 +5,12 @@
 #include "rules/checker.h"
 #include "rules/moments.h"
 
+/* NovoGrad borrows Adam's names for a second moment of one number. */
 static bool is_torch_adam(const ckpt_optimizer *optimizer)
 {
+    const ckpt_value *group = ckpt_value_item(optimizer->groups, 0);
     return optimizer->algorithm && ckpt_name_starts(optimizer->algorithm, "Adam") &&
-           ckpt_value_get(ckpt_value_item(optimizer->groups, 0), "amsgrad");
+           ckpt_value_get(group, "amsgrad") && !ckpt_value_get(group, "grad_averaging");
 }
 
 static void check_slots(ckpt_checker *c, const ckpt_optimizer *optimizer,
@@ -101,6 +103,11 @@ static ckpt_status detect_state(ckpt_checker *c)
                 ckpt_found(c, CKPT_ISSUE(CKPT_WARNING), ckpt_at(entry->slots, NULL),
                            "no group lists this state, so it is loaded and never used");
         }
+        if (!ckpt_value_get(role->value, "state") && !ckpt_value_get(role->value, "fast_state") &&
+            role->value->kind == CKPT_MAP && optimizer->algorithm &&
+            ckpt_value_count(role->value) == 1)
+            ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), ckpt_at(role->value, NULL),
+                       "it has groups but no `state`, so load_state_dict raises KeyError");
         check_empty_entries(c, role);
         check_groups(c, optimizer);
     }

@@ -125,23 +125,48 @@ static ckpt_value *plain_texts(ckpt_doc *doc, const ckpt_value *dtype, const ckp
     return list;
 }
 
-/* Arrays of text, objects or records, and dtypes. */
+/* Nested lists of the given shape, from row-major items. */
+static ckpt_value *reshaped(ckpt_doc *doc, ckpt_value *items, const ckpt_value *shape)
+{
+    for (size_t dimension = ckpt_value_count(shape); dimension > 1; dimension--) {
+        int64_t length;
+        if (!ckpt_value_int(&length, ckpt_value_item(shape, dimension - 1)) || length <= 0 ||
+            dimension > CKPT_MAX_RANK)
+            break;
+        ckpt_value *rows = ckpt_list_new(doc), *row = NULL;
+        for (size_t i = 0; i < ckpt_value_count(items); i++) {
+            if (i % (uint64_t)length == 0)
+                ckpt_value_append(doc, rows, row = ckpt_list_new(doc));
+            ckpt_value_append(doc, row, ckpt_value_item(items, i));
+        }
+        items = rows;
+    }
+    return items;
+}
+
+/* Dtypes, and arrays of text or objects. NULL for other arrays, which keep their whole state. */
 static ckpt_value *plain_numpy_object(ckpt_doc *doc, const ckpt_value *object, const char *class)
 {
     const ckpt_value *state = object->recipe->state;
-    bool scalar = ckpt_name_ends(class, ".scalar"),
-         buffered = ckpt_name_ends(class, "._frombuffer");
     if (strcmp(class, "numpy.dtype") == 0)
         return ckpt_argument(object, 0);
-    ckpt_value *data = scalar     ? ckpt_argument(object, 1)
-                       : buffered ? ckpt_argument(object, 0)
-                                  : ckpt_value_item(state, 4);
-    ckpt_value *texts = plain_texts(doc,
-                                    scalar     ? ckpt_argument(object, 0)
-                                    : buffered ? ckpt_argument(object, 1)
-                                               : ckpt_value_item(state, 2),
-                                    data);
-    return !texts ? data : scalar ? ckpt_value_item(texts, 0) : texts;
+    if (ckpt_name_ends(class, ".scalar"))
+        return ckpt_value_item(plain_texts(doc, ckpt_argument(object, 0), ckpt_argument(object, 1)),
+                               0);
+    bool buffered = ckpt_name_ends(class, "._frombuffer"), fortran = false;
+    if (!buffered && !ckpt_name_ends(class, "._reconstruct"))
+        return NULL;
+    ckpt_value *data = buffered ? ckpt_argument(object, 0) : ckpt_value_item(state, 4);
+    const ckpt_value *shape = buffered ? ckpt_argument(object, 2) : ckpt_value_item(state, 1);
+    if (ckpt_value_is(data, CKPT_LIST))
+        return reshaped(doc, data, shape);
+    ckpt_value_bool(&fortran, ckpt_value_item(state, 3));
+    if (ckpt_value_count(shape) > 1 &&
+        (buffered ? !ckpt_value_equals(ckpt_argument(object, 3), "C") : fortran))
+        return NULL;
+    ckpt_value *texts =
+        plain_texts(doc, buffered ? ckpt_argument(object, 1) : ckpt_value_item(state, 2), data);
+    return texts ? reshaped(doc, texts, shape) : NULL;
 }
 
 static ckpt_value *plain_path(ckpt_doc *doc, const ckpt_value *object, const char *class)

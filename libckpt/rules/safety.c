@@ -99,13 +99,34 @@ static bool looks_like_pickle(const uint8_t *start, size_t size)
                          (start[0] && strchr("c(]}", start[0]) && memchr(start, '\n', size)));
 }
 
+static bool loads_bytes(const ckpt_value *value)
+{
+    return ckpt_value_is(value, CKPT_GLOBAL) &&
+           ckpt_name_ends(value->global->name, "._load_from_bytes");
+}
+
+/* Two harmless functions are so only while we can see what they are given. */
+static void check_gateways(const scan *s, const ckpt_value *value)
+{
+    const ckpt_value *callable = value->recipe ? value->recipe->callable : NULL;
+    if (s->wanted == CKPT_GLOBAL_UNKNOWN && callable && callable->recipe &&
+        ckpt_is_getattr(callable->recipe->callable) && !ckpt_fetches_class(callable))
+        report(s, value, ckpt_show(s->c, callable));
+    if (s->wanted != CKPT_GLOBAL_DANGEROUS)
+        return;
+    if (ckpt_is_getattr(value))
+        report(s, value, "builtins.getattr as an argument");
+    if (loads_bytes(value) || (loads_bytes(callable) &&
+                               !ckpt_value_is(ckpt_value_item(value->recipe->args, 0), CKPT_BYTES)))
+        report(s, value,
+               "torch.storage._load_from_bytes on a pickle that is computed while loading");
+}
+
 static ckpt_walk_step scan_value(void *context, ckpt_value *value, const ckpt_path *path)
 {
     (void)path;
     scan *s = context;
-    /* Passed on as a value, it could fetch anything. */
-    if (ckpt_is_getattr(value) && s->wanted == CKPT_GLOBAL_DANGEROUS)
-        report(s, value, "builtins.getattr as an argument");
+    check_gateways(s, value);
     if (value->kind != CKPT_BYTES ||
         !looks_like_pickle((const uint8_t *)value->text.data, ckpt_min(value->text.size, 256)))
         return CKPT_WALK_INTO;
@@ -139,7 +160,8 @@ static ckpt_status scan_doc(scan *s)
     /* Tensors' own calls are many, so they are searched only where something could hide in them. */
     bool thorough = doc->fetches || doc->has_bytes;
     for (size_t i = 0; i < ckpt_value_count(doc->globals); i++)
-        thorough |= ckpt_is_getattr(ckpt_value_item(doc->globals, i));
+        thorough |= ckpt_is_getattr(ckpt_value_item(doc->globals, i)) ||
+                    loads_bytes(ckpt_value_item(doc->globals, i));
     ckpt_value *starts[] = {doc->root, doc->discarded_calls};
     for (size_t i = 0; i < CKPT_COUNT_OF(starts) && thorough && s->status == CKPT_OK; i++)
         CKPT_TRY(ckpt_walk(doc, starts[i], CKPT_WALK_RECIPES | CKPT_WALK_ONCE, scan_value, s,

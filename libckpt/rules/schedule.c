@@ -5,18 +5,7 @@
 
 #include "core/text.h"
 #include "rules/checker.h"
-
-/* The only optimizer, or the one in the same position; else NULL. */
-static const ckpt_role *optimizer_of(const ckpt_checker *c, const ckpt_role *scheduler)
-{
-    size_t optimizers = ckpt_count_roles(c, CKPT_ROLE_OPTIMIZER);
-    if (optimizers == 1)
-        return ckpt_nth_role(c, CKPT_ROLE_OPTIMIZER, 0);
-    size_t position = (size_t)(scheduler - ckpt_nth_role(c, CKPT_ROLE_SCHEDULER, 0));
-    return optimizers == ckpt_count_roles(c, CKPT_ROLE_SCHEDULER)
-               ? ckpt_nth_role(c, CKPT_ROLE_OPTIMIZER, position)
-               : NULL;
-}
+#include "rules/pairing.h"
 
 /* A scaler skips optimizer steps. Accelerate steps once for each process, and some loops once for
  * each accumulated batch. */
@@ -80,12 +69,12 @@ static void check_scheduler(ckpt_checker *c, const ckpt_role *scheduler,
 
 static ckpt_status detect_scheduler(ckpt_checker *c)
 {
-    size_t schedulers = ckpt_count_roles(c, CKPT_ROLE_SCHEDULER),
-           optimizers = ckpt_count_roles(c, CKPT_ROLE_OPTIMIZER);
+    size_t schedulers = ckpt_count_roles(c, CKPT_ROLE_SCHEDULER);
     CKPT_EACH_ROLE (scheduler, c, CKPT_ROLE_SCHEDULER) {
-        const ckpt_role *optimizer = optimizer_of(c, scheduler);
+        const ckpt_role *optimizer = ckpt_scheduler_owner(c, scheduler);
         if (optimizer)
-            check_scheduler(c, scheduler, optimizer->optimizer, schedulers == optimizers);
+            check_scheduler(c, scheduler, optimizer->optimizer,
+                            ckpt_count_schedulers_of(c, optimizer) == 1);
     }
     /* MMCV and timm compute the rate from the epoch. MMEngine adds `initial_lr` with or without
      * one. */
@@ -109,7 +98,7 @@ static ckpt_status detect_scheduler(ckpt_checker *c)
 static ckpt_status detect_initial_lr(ckpt_checker *c)
 {
     CKPT_EACH_ROLE (scheduler, c, CKPT_ROLE_SCHEDULER) {
-        const ckpt_role *role = optimizer_of(c, scheduler);
+        const ckpt_role *role = ckpt_scheduler_owner(c, scheduler);
         const ckpt_value *rates = ckpt_value_get(scheduler->value, "base_lrs");
         for (size_t i = 0; role && i < ckpt_value_count(rates) &&
                            ckpt_value_count(rates) == ckpt_value_count(role->optimizer->groups);

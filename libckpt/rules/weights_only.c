@@ -84,8 +84,7 @@ static ckpt_walk_step find_hidden_needs(void *context, ckpt_value *value, const 
     }
     /* Items can be added only to an exact list, dict, OrderedDict or Counter. */
     if (class && ckpt_value_count(value) > 0 && !list->unfixable &&
-        !ckpt_name_among(
-            class, (const char *const[]){"collections.OrderedDict", "collections.Counter", NULL}))
+        !ckpt_name_among(class, CKPT_NAMES("collections.OrderedDict", "collections.Counter")))
         list->unfixable = value;
     return CKPT_WALK_INTO;
 }
@@ -185,7 +184,21 @@ static bool is_refused(const converter *v, const ckpt_value *value, int depth)
     }
 }
 
-/* Keys and members of sets must stay hashable, so an object there becomes its description. */
+static bool stays_hashable(const converter *v, ckpt_value *key, int depth)
+{
+    const char *description;
+    const ckpt_value *plain =
+        is_refused(v, key, 0) ? ckpt_plain_value(&description, v->c, key) : key;
+    if (!plain || depth > 8 || plain->kind == CKPT_LIST || plain->kind == CKPT_MAP ||
+        (plain != key && plain->kind == CKPT_OBJECT))
+        return false;
+    for (size_t i = 0; i < ckpt_value_count(plain); i++)
+        if (!stays_hashable(v, ckpt_value_item(plain, i), depth + 1))
+            return false;
+    return true;
+}
+
+/* A key or a member of a set that would become a list or a dict becomes its description instead. */
 static void convert_keys(const converter *v, ckpt_value *container)
 {
     ckpt_checker *c = v->c;
@@ -193,9 +206,8 @@ static void convert_keys(const converter *v, ckpt_value *container)
     for (size_t i = 0;
          (container->kind == CKPT_MAP || container->kind == CKPT_SET) && i < container->items.used;
          i += stride) {
-        const ckpt_value *key = container->items.slots[i];
-        if (key->kind == CKPT_GLOBAL || key->kind == CKPT_TENSOR || key->kind < CKPT_LIST ||
-            !(is_refused(v, key, 0) || holds_refused(v, key, NULL, 0)))
+        ckpt_value *key = container->items.slots[i];
+        if (key->kind < CKPT_LIST || stays_hashable(v, key, 0))
             continue;
         const char *text =
             ckpt_arena_print(&c->doc->arena, "%s #%zu", ckpt_show(c, key), i / stride);

@@ -1,4 +1,4 @@
-/* Floats order as their bit patterns do, so two integer maxima answer everything at memory speed.
+/* Floats order as their bit patterns do, so three integer maxima answer everything at memory speed.
  */
 #include "scan/extremes.h"
 
@@ -18,15 +18,19 @@ typedef struct {
                                      type infinity)                                                \
     {                                                                                              \
         const type magnitude_mask = (type)-1 >> 1;                                                 \
-        type largest = 0, highest = 0;                                                             \
-        _Pragma("omp simd reduction(max : largest, highest)") for (size_t i = 0; i < count; i++)   \
+        type largest = 0, highest = 0, topmost = 0;                                                \
+        _Pragma("omp simd reduction(max : largest, highest, topmost)") for (size_t i = 0;          \
+                                                                            i < count; i++)        \
         {                                                                                          \
             type magnitude = bits[i] & magnitude_mask;                                             \
             largest = magnitude > largest ? magnitude : largest;                                   \
             highest = bits[i] > highest ? bits[i] : highest;                                       \
+            type flipped = bits[i] ^ (type)~magnitude_mask;                                        \
+            topmost = flipped > topmost ? flipped : topmost;                                       \
         }                                                                                          \
         out->nonfinite |= largest >= infinity;                                                     \
         out->nonzero |= largest > 0;                                                               \
+        out->upward |= topmost >= (type)(infinity | ~magnitude_mask);                              \
         out->negative |= highest > magnitude_mask + 1;                                             \
     }
 
@@ -45,6 +49,7 @@ static void scan_8(ckpt_extremes *out, ckpt_dtype dtype, const uint8_t *bits, si
         if (occurs[i])
             ckpt_dtype_decode(&value, dtype, &(uint8_t){(uint8_t)i}, 1);
         out->nonfinite |= !isfinite(value);
+        out->upward |= value == INFINITY;
         out->nonzero |= value != 0;
         out->negative |= value < 0;
     }

@@ -5,6 +5,7 @@
 #include "core/doc.h"
 
 typedef struct {
+    bool upward;                       /* +Inf, or NaN without a sign */
     bool nonfinite, negative, nonzero; /* NaN may count as negative; -0 does not */
 } ckpt_extremes;
 

@@ -83,8 +83,7 @@ static const ckpt_value *named_tensors(ckpt_doc *doc, const ckpt_role *role,
 
 static bool is_usual_place(const ckpt_role *role)
 {
-    return ckpt_name_among(role->path,
-                           (const char *const[]){"model", "state_dict", "model_state_dict", NULL});
+    return ckpt_name_among(role->path, CKPT_NAMES("model", "state_dict", "model_state_dict"));
 }
 
 /* Leaves `out->role` NULL if the file has no role of the kind. */

@@ -7,8 +7,6 @@
 #include "core/walk.h"
 #include "state/roles.h"
 
-#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 typedef struct {
     ckpt_finder *finder;
     const ckpt_value *average_holder;                     /* the latest map whose key says EMA */
@@ -87,8 +85,8 @@ static bool is_config(const ckpt_value *value, const char *name)
     if (value->kind == CKPT_OBJECT && strcmp(ckpt_value_class(value), "argparse.Namespace") == 0)
         return true;
     return value->kind != CKPT_NONE &&
-           ckpt_name_among(name, NAMES("args", "config", "cfg", "hparams", "hyper_parameters",
-                                       "model_args", "train_args"));
+           ckpt_name_among(name, CKPT_NAMES("args", "config", "cfg", "hparams", "hyper_parameters",
+                                            "model_args", "train_args"));
 }
 
 /* "fc.weight" and "tables.0" are; a score called "mAP@0.5" is not. */
@@ -98,7 +96,7 @@ static bool is_named_like_weight(const ckpt_value *key)
     if (dot)
         return !(dot > name && isdigit((uint8_t)dot[-1]) && isdigit((uint8_t)dot[1])) ||
                dot != strchr(name, '.');
-    return name && ckpt_name_among(name, NAMES("weight", "bias"));
+    return name && ckpt_name_among(name, CKPT_NAMES("weight", "bias"));
 }
 
 /* The weights directly in a map, or NULL. `whole` tells if the map holds nothing else of interest.
@@ -191,7 +189,7 @@ static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *p
         return claim(s, CKPT_ROLE_RNG, value, path);
     if (path && path->parent &&
         ckpt_name_among(ckpt_path_name(path->parent),
-                        NAMES("callbacks", "hooks", "callback_states", "hook_states")))
+                        CKPT_NAMES("callbacks", "hooks", "callback_states", "hook_states")))
         return claim(s, CKPT_ROLE_HOOK, value, path);
     if (is_config(value, name))
         return claim(s, CKPT_ROLE_CONFIG, value, path);
@@ -279,9 +277,9 @@ ckpt_status ckpt_find_by_structure(ckpt_finder *finder, ckpt_error *err)
         if (finder->list[i].kind == CKPT_ROLE_SCHEDULER)
             finder->list[i].updates =
                 CKPT_COUNTER(finder->list[i].value, "last_epoch", "last_step");
-    find_counter(&finder->found->epoch, finder, NAMES("epoch", "current_epoch", "cur_epoch"));
+    find_counter(&finder->found->epoch, finder, CKPT_NAMES("epoch", "current_epoch", "cur_epoch"));
     find_counter(&finder->found->step, finder,
-                 NAMES("global_step", "global_steps", "step", "iter", "iteration", "iter_num",
-                       "current_iter", "n_iter", "num_updates", "steps"));
+                 CKPT_NAMES("global_step", "global_steps", "step", "iter", "iteration", "iter_num",
+                            "current_iter", "n_iter", "num_updates", "steps"));
     return CKPT_OK;
 }
