@@ -194,3 +194,87 @@ CKPT_VECTORIZED void ckpt_dtype_decode(double *out, ckpt_dtype dtype, const void
         DECODE(uint8_t, x);
     }
 }
+
+static inline uint32_t float_bits(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline bool is_nan(uint32_t bits)
+{
+    return (bits & 0x7FFFFFFF) > 0x7F800000;
+}
+
+/* Drops the lowest bits, rounding to the nearest, and a tie to even. */
+static inline uint32_t round_off(uint32_t bits, int dropped)
+{
+    return (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+}
+
+/* The exponent and mantissa fields of the nearest narrow float, but at most `ceiling`. */
+static inline uint32_t narrow(uint32_t bits, int mantissa, int bias, uint32_t ceiling)
+{
+    uint32_t magnitude = bits & 0x7FFFFFFF, rebias = (uint32_t)(127 - bias) << 23;
+    /* This number's last place is worth one subnormal step, so an addition does the rounding. */
+    uint32_t anchor = rebias + ((uint32_t)(24 - mantissa) << 23);
+    uint32_t subnormal = float_bits(float_from_bits(magnitude) + float_from_bits(anchor)) - anchor;
+    uint32_t normal = round_off(magnitude - rebias, 23 - mantissa);
+    uint32_t fields = magnitude < rebias + (1U << 23) ? subnormal : normal;
+    return fields < ceiling ? fields : ceiling;
+}
+
+static inline uint32_t half_bits(uint32_t bits)
+{
+    uint32_t quiet = 0x7E00 | (bits >> 13 & 0x3FF), number = narrow(bits, 10, 15, 0x7C00);
+    return bits >> 31 << 15 | (is_nan(bits) ? quiet : number);
+}
+
+/* These types have no negative zero: that pattern is their NaN. */
+static inline uint32_t unsigned_zero_bits(uint32_t bits, int mantissa, int bias)
+{
+    uint32_t fields = narrow(bits, mantissa, bias, 0x80);
+    return fields == 0 ? 0 : bits >> 31 << 7 | fields;
+}
+
+/* A power of two with no sign. A tie rounds up, except that of the smallest. */
+static inline uint32_t scale_bits(uint32_t bits)
+{
+    uint32_t magnitude = bits & 0x7FFFFFFF;
+    uint32_t exponent = (magnitude + 0x400000 - (magnitude == 0x400000)) >> 23;
+    return exponent < 0xFF ? exponent : 0xFF;
+}
+
+#define ENCODE(type, expression)                                                                   \
+    for (size_t i = 0; i < count; i++) {                                                           \
+        uint32_t x = float_bits(numbers[i]);                                                       \
+        ((type *)out)[i] = (type)(expression);                                                     \
+    }                                                                                              \
+    return
+
+CKPT_VECTORIZED void ckpt_dtype_encode(void *out, ckpt_dtype dtype, const float *numbers,
+                                       size_t count)
+{
+    switch (dtype) {
+    case CKPT_FLOAT64:
+        ENCODE(double, float_from_bits(x));
+    case CKPT_FLOAT16:
+        ENCODE(uint16_t, half_bits(x));
+    case CKPT_BFLOAT16:
+        ENCODE(uint16_t, is_nan(x) ? 0xFFFF : round_off(x, 16));
+    case CKPT_FLOAT8_E4M3FN:
+        /* As PyTorch 2.6, where an overflow shows. 2.13 saturates at 448. */
+        ENCODE(uint8_t, x >> 31 << 7 | narrow(x, 3, 7, 0x7F));
+    case CKPT_FLOAT8_E5M2:
+        ENCODE(uint8_t, x >> 31 << 7 | narrow(x, 2, 15, is_nan(x) ? 0x7F : 0x7C));
+    case CKPT_FLOAT8_E4M3FNUZ:
+        ENCODE(uint8_t, unsigned_zero_bits(x, 3, 8));
+    case CKPT_FLOAT8_E5M2FNUZ:
+        ENCODE(uint8_t, unsigned_zero_bits(x, 2, 16));
+    case CKPT_FLOAT8_E8M0FNU:
+        ENCODE(uint8_t, scale_bits(x));
+    default:
+        ENCODE(uint32_t, x);
+    }
+}

@@ -38,5 +38,8 @@ ckpt_dtype ckpt_dtype_component(ckpt_dtype dtype);
 void ckpt_swap_bytes(void *numbers, size_t size, size_t unit);
 /* Converts aligned elements of a float or integer type. */
 void ckpt_dtype_decode(double *out, ckpt_dtype dtype, const void *elements, size_t count);
+/* Rounds to aligned elements of a type of CKPT_CLASS_FLOAT, bit for bit as PyTorch does. A number
+ * beyond the type's range becomes infinite, or NaN in a type that has no infinity. */
+void ckpt_dtype_encode(void *out, ckpt_dtype dtype, const float *numbers, size_t count);
 
 #endif
