@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/bytes.h"
+
 static const struct {
     size_t size;
     ckpt_dtype_class class;
@@ -277,4 +279,89 @@ CKPT_VECTORIZED void ckpt_dtype_encode(void *out, ckpt_dtype dtype, const float 
     default:
         ENCODE(uint32_t, x);
     }
+}
+
+/* The bits of magnitudes order as the numbers do. Those above `highest` are passed over. */
+#define PEAK(type, highest)                                                                        \
+    type peak = 0;                                                                                 \
+    for (size_t i = 0; i < count; i++) {                                                           \
+        type magnitude;                                                                            \
+        memcpy(&magnitude, &numbers[i], sizeof magnitude);                                         \
+        magnitude &= (type)-1 >> 1;                                                                \
+        magnitude &= -(type)(magnitude <= (highest));                                              \
+        peak = magnitude > peak ? magnitude : peak;                                                \
+    }
+
+CKPT_VECTORIZED static double float_peak(const float *numbers, size_t count, bool with_infinity)
+{
+    PEAK(uint32_t, 0x7F7FFFFFU + with_infinity)
+    return float_from_bits(peak);
+}
+
+CKPT_VECTORIZED static double narrow_doubles(float *out, const double *numbers, size_t count,
+                                             bool with_infinity)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = (float)numbers[i];
+    PEAK(uint64_t, 0x7FEFFFFFFFFFFFFFU + with_infinity)
+    double value;
+    memcpy(&value, &peak, sizeof value);
+    return value;
+}
+
+static double rounded(float number, ckpt_dtype dtype)
+{
+    union {
+        uint8_t byte;
+        uint16_t half;
+        uint32_t word;
+        float single;
+    } element;
+    double value;
+    ckpt_dtype_encode(&element, dtype, &number, 1);
+    ckpt_dtype_decode(&value, dtype, &element, 1);
+    return value;
+}
+
+enum { BATCH = 1024 };
+
+/* PyTorch too goes from float64 to the narrow types through float32, and so rounds twice. */
+static double convert_to_narrow(uint8_t *out, ckpt_dtype to, const uint8_t *elements,
+                                ckpt_dtype from, size_t count)
+{
+    double wide[BATCH], peak = 0;
+    float single[BATCH];
+    bool lacks_infinity = !isinf(rounded(INFINITY, to));
+    for (size_t done = 0, size; done < count; done += size) {
+        size = ckpt_min(BATCH, count - done);
+        const void *batch = elements + done * dtypes[from].size;
+        if (from != CKPT_FLOAT32)
+            ckpt_dtype_decode(wide, from, batch, size);
+        peak = fmax(peak, from == CKPT_FLOAT32
+                              ? float_peak(batch, size, lacks_infinity)
+                              : narrow_doubles(single, wide, size, lacks_infinity));
+        ckpt_dtype_encode(out + done * dtypes[to].size, to, from == CKPT_FLOAT32 ? batch : single,
+                          size);
+    }
+    return isfinite(rounded((float)peak, to)) ? 0 : peak;
+}
+
+double ckpt_dtype_convert(void *out, ckpt_dtype to, const void *elements, ckpt_dtype from,
+                          size_t count)
+{
+    if (to == from) {
+        memcpy(out, elements, count * dtypes[to].size);
+    } else if (dtypes[to].class == CKPT_CLASS_COMPLEX) {
+        return ckpt_dtype_convert(out, ckpt_dtype_component(to), elements,
+                                  ckpt_dtype_component(from), 2 * count);
+    } else if (to == CKPT_FLOAT64) {
+        ckpt_dtype_decode(out, from, elements, count);
+    } else if (to == CKPT_INT64) {
+        for (size_t i = 0; i < count; i++)
+            ((uint64_t *)out)[i] =
+                ckpt_load_le((const uint8_t *)elements + i * dtypes[from].size, dtypes[from].size);
+    } else {
+        return convert_to_narrow(out, to, elements, from, count);
+    }
+    return 0;
 }

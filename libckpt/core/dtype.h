@@ -41,5 +41,10 @@ void ckpt_dtype_decode(double *out, ckpt_dtype dtype, const void *elements, size
 /* Rounds to aligned elements of a type of CKPT_CLASS_FLOAT, bit for bit as PyTorch does. A number
  * beyond the type's range becomes infinite, or NaN in a type that has no infinity. */
 void ckpt_dtype_encode(void *out, ckpt_dtype dtype, const float *numbers, size_t count);
+/* Converts aligned elements between types that ckpt_tensor_derive accepts. Returns 0, or the
+ * magnitude of a number that `to` cannot reach: one that was finite and no longer is, or an
+ * infinity where there are none. */
+double ckpt_dtype_convert(void *out, ckpt_dtype to, const void *elements, ckpt_dtype from,
+                          size_t count);
 
 #endif

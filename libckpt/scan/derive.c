@@ -9,8 +9,28 @@ typedef struct {
     ckpt_provider provider;
     ckpt_tensor source;
     ckpt_dtype dtype;
-    const char *path;
+    const char *path, *name;
 } derivation;
+
+typedef struct {
+    const derivation *derivation;
+    uint8_t *next;
+} filling;
+
+static ckpt_status fill(void *context, const void *elements, size_t size, ckpt_error *err)
+{
+    filling *f = context;
+    const derivation *d = f->derivation;
+    size_t count = size / ckpt_dtype_size(d->source.dtype);
+    double excess = ckpt_dtype_convert(f->next, d->dtype, elements, d->source.dtype, count);
+    f->next += count * ckpt_dtype_size(d->dtype);
+    if (excess > 0)
+        return CKPT_FAIL(err, CKPT_MISMATCH, d->path,
+                         "%s would overflow %s: it holds a number of magnitude %g; choose a type "
+                         "with a wider range",
+                         d->name, ckpt_dtype_name(d->dtype), excess);
+    return CKPT_OK;
+}
 
 static ckpt_status read_derived(void *out, const ckpt_provider *self, ckpt_reader *reader,
                                 uint64_t offset, size_t size, ckpt_error *err)
@@ -18,9 +38,14 @@ static ckpt_status read_derived(void *out, const ckpt_provider *self, ckpt_reade
     const derivation *d = (const derivation *)self;
     ckpt_reader *inner = ckpt_reader_inner(reader, 0);
     size_t unit = ckpt_dtype_size(d->dtype);
-    return inner ? ckpt_elements_convert(out, d->dtype, &d->source, offset / unit, size / unit,
-                                         inner, err)
-                 : CKPT_FAIL_MEMORY(err, d->path);
+    if (!inner)
+        return CKPT_FAIL_MEMORY(err, d->path);
+    ckpt_status status = ckpt_elements_stream(&d->source, offset / unit, size / unit, inner,
+                                              &(ckpt_sink){fill, &(filling){d, out}}, err);
+    /* One flipped bit makes a huge number, and then the damage is the better explanation. */
+    if (status == CKPT_MISMATCH)
+        CKPT_TRY(ckpt_tensor_verify(&d->source, inner, err));
+    return status;
 }
 
 static ckpt_status verify_derived(const ckpt_provider *self, ckpt_reader *reader, ckpt_error *err)
@@ -30,19 +55,59 @@ static ckpt_status verify_derived(const ckpt_provider *self, ckpt_reader *reader
     return inner ? ckpt_tensor_verify(&d->source, inner, err) : CKPT_FAIL_MEMORY(err, d->path);
 }
 
-ckpt_value *ckpt_tensor_derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dtype dtype)
+/* The storage of `view` gets the elements of `source`, in row-major order. */
+static ckpt_value *derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_tensor view,
+                          const char *name)
 {
     derivation *d = ckpt_arena_alloc(&doc->arena, 1, sizeof *d);
     if (!d)
         return NULL;
-    *d = (derivation){{read_derived, verify_derived}, *source, dtype, doc->info.path};
-    ckpt_tensor view = {.dtype = dtype, .rank = source->rank, .shape = source->shape};
+    *d = (derivation){{read_derived, verify_derived}, *source, view.dtype, doc->info.path, name};
     ckpt_value *value = ckpt_value_new(doc, CKPT_NONE);
     ckpt_error ignored;
-    view.storage = ckpt_storage_provided(doc, &d->provider, source->count * ckpt_dtype_size(dtype));
+    view.storage =
+        ckpt_storage_provided(doc, &d->provider, source->count * ckpt_dtype_size(view.dtype));
     if (!view.storage || ckpt_tensor_init(doc, value, &view, &ignored) != CKPT_OK)
         return NULL;
     view.storage->device = ckpt_tensor_device(source);
-    view.storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(dtype));
+    view.storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(view.dtype));
+    /* So that it, too, is read in order. */
+    view.storage->extent->deflated = source->storage && source->storage->extent->deflated;
     return value;
+}
+
+ckpt_value *ckpt_tensor_derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dtype dtype)
+{
+    ckpt_tensor view = {.dtype = dtype, .rank = source->rank, .shape = source->shape};
+    return derive(doc, source, view, "a tensor");
+}
+
+/* Whether some order of its dimensions is row-major. */
+static bool has_no_gaps(const ckpt_tensor *tensor)
+{
+    for (uint64_t covered = 1; covered < tensor->count;) {
+        int next = 0;
+        while (next < tensor->rank &&
+               (tensor->shape[next] == 1 || (uint64_t)tensor->strides[next] != covered))
+            next++;
+        if (next == tensor->rank)
+            return false;
+        covered *= (uint64_t)tensor->shape[next];
+    }
+    return true;
+}
+
+ckpt_value *ckpt_tensor_cast(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dtype dtype,
+                             const char *name)
+{
+    static const int64_t unit_stride = 1;
+    ckpt_tensor view = {.dtype = dtype, .rank = source->rank, .shape = source->shape};
+    if (!source->storage || !has_no_gaps(source))
+        return derive(doc, source, view, name);
+    ckpt_tensor stored = *source;
+    stored.rank = 1;
+    stored.shape = (const int64_t *)&source->count;
+    stored.strides = &unit_stride;
+    view.strides = source->strides;
+    return derive(doc, &stored, view, name);
 }

@@ -5,8 +5,15 @@
 #include "core/doc.h"
 
 /* A dense, row-major tensor in `doc` with the elements of `source`, which has data and may belong
- * to another document. `dtype` is its own; or float32 or float64 for a real type; or complex64 for
- * complex32; or int64 for uint16 or uint32. NULL when out of memory. */
+ * to another document. `dtype` is its own; or any float type for a real type; or complex64 for
+ * complex32; or int64 for uint16 or uint32. NULL when out of memory.
+ *
+ * Floats are rounded as PyTorch rounds them. Reading fails with CKPT_MISMATCH at a number that
+ * `dtype` cannot reach. */
 ckpt_value *ckpt_tensor_derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dtype dtype);
+/* The same, but like Tensor.to it keeps the strides of a source that has no gaps, which is then
+ * read in order. `name` is for errors, and lasts as long as the document. */
+ckpt_value *ckpt_tensor_cast(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dtype dtype,
+                             const char *name);
 
 #endif

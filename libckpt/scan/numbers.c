@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "core/bytes.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "scan/elements.h"
@@ -16,18 +15,9 @@ static ckpt_status convert(void *context, const void *elements, size_t size, ckp
 {
     (void)err;
     conversion *c = context;
-    double wide[1024];
-    size_t unit = ckpt_dtype_size(c->from);
-    for (size_t done = 0, count; done < size; done += count * unit) {
-        count = ckpt_min(CKPT_COUNT_OF(wide), (size - done) / unit);
-        ckpt_dtype_decode(c->to == CKPT_FLOAT64 ? c->next : wide, c->from,
-                          (const uint8_t *)elements + done, count);
-        for (size_t i = 0; i < count && c->to == CKPT_FLOAT32; i++)
-            ((float *)c->next)[i] = (float)wide[i];
-        for (size_t i = 0; i < count && c->to == CKPT_INT64; i++)
-            ((int64_t *)c->next)[i] = (int64_t)wide[i];
-        c->next = (uint8_t *)c->next + count * ckpt_dtype_size(c->to);
-    }
+    size_t count = size / ckpt_dtype_size(c->from);
+    ckpt_dtype_convert(c->next, c->to, elements, c->from, count);
+    c->next = (uint8_t *)c->next + count * ckpt_dtype_size(c->to);
     return CKPT_OK;
 }
 
@@ -37,7 +27,7 @@ ckpt_status ckpt_elements_convert(void *out, ckpt_dtype dtype, const ckpt_tensor
 {
     if (dtype == tensor->dtype)
         return ckpt_elements_copy(out, tensor, first, count, reader, err);
-    conversion c = {ckpt_dtype_component(tensor->dtype), ckpt_dtype_component(dtype), out};
+    conversion c = {tensor->dtype, dtype, out};
     return ckpt_elements_stream(tensor, first, count, reader, &(ckpt_sink){convert, &c}, err);
 }
 

@@ -161,8 +161,17 @@ static int by_place(const void *left, const void *right)
                                 : (a->value > b->value) - (a->value < b->value);
 }
 
-/* Entries at one place add up. Returns false for narrow floats, whose sums we do not round. */
-static bool accumulate(uint8_t *sums, const uint8_t *values, size_t size, ckpt_dtype dtype)
+/* PyTorch adds narrow floats in float32, and rounds each sum. */
+static void add_narrow(uint8_t *sum, const uint8_t *value, ckpt_dtype dtype)
+{
+    double terms[2];
+    ckpt_dtype_decode(&terms[0], dtype, sum, 1);
+    ckpt_dtype_decode(&terms[1], dtype, value, 1);
+    ckpt_dtype_encode(sum, dtype, &(float){(float)terms[0] + (float)terms[1]}, 1);
+}
+
+/* Entries at one place add up. */
+static void accumulate(uint8_t *sums, const uint8_t *values, size_t size, ckpt_dtype dtype)
 {
     dtype = ckpt_dtype_component(dtype);
     size_t unit = ckpt_dtype_size(dtype);
@@ -173,11 +182,10 @@ static bool accumulate(uint8_t *sums, const uint8_t *values, size_t size, ckpt_d
         else if (dtype == CKPT_FLOAT64)
             *(double *)(sums + at) += *(const double *)(values + at);
         else if (ckpt_dtype_classify(dtype) == CKPT_CLASS_FLOAT && sum != 0)
-            return false;
+            add_narrow(sums + at, values + at, dtype);
         else
             ckpt_store_le(sums + at, dtype == CKPT_BOOL8 ? sum | value : sum + value, unit);
     }
-    return true;
 }
 
 static ckpt_status expand(expansion *e, uint64_t first, uint64_t count, const ckpt_sink *sink)
@@ -201,12 +209,7 @@ static ckpt_status expand(expansion *e, uint64_t first, uint64_t count, const ck
             uint64_t from = r->place > start ? r->place : start,
                      to = ckpt_min(r->place + e->run_length, end);
             const uint8_t *addends = (const uint8_t *)values + (r->value + from - r->place) * unit;
-            if (!accumulate(piece + (from - start) * unit, addends, (to - from) * unit,
-                            e->tensor->dtype))
-                return CKPT_FAIL(e->err, CKPT_UNSUPPORTED, path_of(e),
-                                 "a sparse %s tensor has several entries at one place; coalesce it "
-                                 "before saving",
-                                 ckpt_dtype_name(e->tensor->dtype));
+            accumulate(piece + (from - start) * unit, addends, (to - from) * unit, e->tensor->dtype);
         }
         CKPT_TRY(sink->take(sink->context, piece, (end - start) * unit, e->err));
     }
