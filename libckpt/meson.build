@@ -10,6 +10,8 @@ libckpt_dependencies = [
   isal_dep,
   dependency('nettle'),
   math_dep,
+  # Debian 12 has it under the older name.
+  dependency('msgpack-c', 'msgpack'),
   threads_dep,
   utf8proc_dep,
   zlib_dep,

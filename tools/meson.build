@@ -15,6 +15,7 @@ ckpt_exe = executable(
     'main.c',
     'migrate.c',
     'options.c',
+    'progress.c',
     'project.c',
     'redevice.c',
     'repair.c',

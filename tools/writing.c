@@ -7,6 +7,7 @@
 #include "checking.h"
 #include "fold.h"
 #include "json.h"
+#include "progress.h"
 #include "terminal.h"
 
 enum { SHOWN_LINES = 40, WIDEST_PATH = 56 };
@@ -116,6 +117,13 @@ static int conclude(const char *path, const ckpt_outcome *outcome, const writing
     return unreadable ? report(&err) : findings ? EXIT_FINDINGS : EXIT_FINE;
 }
 
+static ckpt_status apply(ckpt_outcome *out, ckpt_plan *plan, const writing *w, ckpt_error *err)
+{
+    ckpt_status status = ckpt_plan_apply(out, plan, &w->apply, err);
+    progress_clear();
+    return status;
+}
+
 int edit_file(const char *path, const writing *w, proposer propose, void *context)
 {
     ckpt_error err;
@@ -125,10 +133,11 @@ int edit_file(const char *path, const writing *w, proposer propose, void *contex
         return report(&err);
     ckpt_plan *plan = ckpt_plan_new(doc);
     int status = EXIT_FINE;
+    progress_watch(doc);
     if (!plan) {
         status = complain("%s: out of memory; free some and try again", path);
     } else if (propose(plan, context, &err) != CKPT_OK ||
-               ckpt_plan_apply(&outcome, plan, &w->apply, &err) != CKPT_OK) {
+               apply(&outcome, plan, w, &err) != CKPT_OK) {
         status = report(&err);
     } else {
         status = conclude(path, &outcome, w);

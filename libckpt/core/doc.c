@@ -47,6 +47,11 @@ void ckpt_doc_set_root(ckpt_doc *doc, ckpt_value *root)
     doc->root = ckpt_value_adopt(doc, root);
 }
 
+void ckpt_doc_watch(ckpt_doc *doc, ckpt_progress report, void *context)
+{
+    doc->watcher = (ckpt_watcher){report, context};
+}
+
 ckpt_status ckpt_doc_open_file(const ckpt_source **out, ckpt_doc *doc, const char *path,
                                ckpt_error *err)
 {
@@ -65,6 +70,18 @@ bool ckpt_doc_record(ckpt_doc *doc, ckpt_value **list, ckpt_value *item)
     if (!*list)
         *list = ckpt_list_new(doc);
     return ckpt_value_append(doc, *list, item);
+}
+
+void ckpt_doc_add_record(ckpt_doc *doc, ckpt_extent *record)
+{
+    if (record->crc_state == CKPT_CRC_ABSENT || record->dropped)
+        return;
+    ckpt_extent **list =
+        ckpt_arena_grow(&doc->arena, doc->records, doc->record_count, sizeof(ckpt_extent *));
+    if (list) {
+        doc->records = list;
+        list[doc->record_count++] = record;
+    }
 }
 
 void ckpt_doc_set_exhausted(const ckpt_doc *doc, ckpt_error *err)

@@ -5,6 +5,7 @@
 #include "core/arena.h"
 #include "core/table.h"
 #include "core/tensor.h"
+#include "io/output.h"
 #include "io/reader.h"
 
 struct ckpt_doc {
@@ -14,6 +15,7 @@ struct ckpt_doc {
     const ckpt_source *source; /* the file or folder; NULL for a document made in memory */
     ckpt_source *files;        /* all that it has open */
     ckpt_reader reader;        /* for the thread that owns the document */
+    ckpt_watcher watcher;
 
     ckpt_storage **storages;
     uint32_t storage_count, value_count;
@@ -57,6 +59,8 @@ ckpt_status ckpt_doc_open_file(const ckpt_source **out, ckpt_doc *doc, const cha
                                ckpt_error *err);
 /* Adds to a list that is made on first use. */
 bool ckpt_doc_record(ckpt_doc *doc, ckpt_value **list, ckpt_value *item);
+/* Enters a record among those that ckpt_doc_verify reads, if it has a checksum. */
+void ckpt_doc_add_record(ckpt_doc *doc, ckpt_extent *record);
 /* Fails if any constructor has. */
 ckpt_status ckpt_doc_check_whole(const ckpt_doc *doc, ckpt_error *err);
 /* Records something that a rewrite would drop. `what` lasts as long as the document. */

@@ -81,6 +81,12 @@ static inline const ckpt_tensor *ckpt_sparse_values(const ckpt_tensor *sparse)
     return parts->items.slots[parts->items.used - 1]->tensor;
 }
 
+/* Of its elements, were they row-major. */
+static inline uint64_t ckpt_tensor_bytes(const ckpt_tensor *tensor)
+{
+    return tensor->count * ckpt_dtype_size(tensor->dtype);
+}
+
 const char *ckpt_tensor_device(const ckpt_tensor *tensor);
 bool ckpt_tensor_has_data(const ckpt_tensor *tensor);
 bool ckpt_tensor_has_shape(const ckpt_tensor *tensor, int rank, const int64_t *shape);

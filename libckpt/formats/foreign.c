@@ -28,7 +28,6 @@ static const struct {
     {"\x28\xb5\x2f\xfd", "this is compressed with zstd; unpack it first"},
     {"7z\xbc\xaf", "this is a 7-Zip archive; unpack it first"},
     {"Rar!", "this is a RAR archive; unpack it first"},
-    {"\x93NUMPY", "this is a NumPy array file, which ckpt does not read; open it with numpy.load"},
     {"GGUF", "this is a GGUF model, which ckpt does not read; use the checkpoint it was made from"},
     {"\x89HDF", "this is an HDF5 file, which ckpt does not read; open it with Keras or h5py"},
 };
@@ -56,7 +55,7 @@ static const char *explain(const char *head, size_t size)
                "use an earlier save";
     if (printable == size)
         return "this is text, not a checkpoint; check the path";
-    return "this is not a PyTorch, safetensors or pickle checkpoint; check the path, or fetch it "
+    return "this is not a checkpoint in any format that ckpt reads; check the path, or fetch it "
            "again";
 }
 

@@ -32,6 +32,10 @@ static const struct format {
 } formats[] = {
     {CKPT_FORMAT_SAFETENSORS, "safetensors", "safetensors", .matches = ckpt_safetensors_matches,
      .read = ckpt_safetensors_read, .write = ckpt_safetensors_write},
+    {CKPT_FORMAT_NPY, "npy", "NumPy array", .matches = ckpt_npy_matches, .read = ckpt_npy_read,
+     .write = ckpt_npy_write},
+    {CKPT_FORMAT_NPZ, "npz", "NumPy archive", .matches = ckpt_npz_matches, .read = ckpt_npz_read,
+     .write = ckpt_npz_write},
     {CKPT_FORMAT_TORCH_ZIP, "torch-zip", "PyTorch ZIP", .matches = ckpt_torch_zip_matches,
      .read = ckpt_torch_zip_read, .write = ckpt_torch_zip_write},
     {CKPT_FORMAT_TORCHSCRIPT, "torchscript", "TorchScript archive",
@@ -40,6 +44,8 @@ static const struct format {
      .matches = ckpt_legacy_matches, .read = ckpt_legacy_read},
     {CKPT_FORMAT_TORCH_TAR, "torch-tar", "PyTorch tar", .matches = ckpt_tar_matches,
      .read = ckpt_tar_read},
+    {CKPT_FORMAT_MSGPACK, "msgpack", "msgpack", .matches = ckpt_msgpack_matches,
+     .read = ckpt_msgpack_read, .write = ckpt_msgpack_write},
     {CKPT_FORMAT_PICKLE, "pickle", "plain pickle", .matches = ckpt_bare_pickle_matches,
      .read = ckpt_bare_pickle_read},
     {CKPT_FORMAT_TORCH_UNPACKED, "torch-unpacked", "extracted PyTorch ZIP",
@@ -290,13 +296,26 @@ static ckpt_status check_unchanged(const ckpt_doc *doc, bool by_name, ckpt_error
     return CKPT_OK;
 }
 
-static ckpt_status write_draft(ckpt_draft *draft, ckpt_doc *doc, const struct format *format,
-                               ckpt_error *err)
+ckpt_status ckpt_refuse_input_as_output(const ckpt_doc *doc, const char *path, ckpt_error *err)
+{
+    struct stat found;
+    for (const ckpt_source *file = stat(path, &found) == 0 ? doc->files : NULL; file;
+         file = file->next)
+        if (file->found->st_dev == found.st_dev && file->found->st_ino == found.st_ino)
+            return CKPT_FAIL(
+                err, CKPT_INVALID, path,
+                "this file is read as input, so it is not replaced; choose another name or folder");
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_doc_write_draft(ckpt_draft *draft, ckpt_doc *doc, ckpt_format format,
+                                 ckpt_error *err)
 {
     ckpt_output *output = ckpt_output_new(draft->fd);
     if (!output)
         return CKPT_FAIL_MEMORY(err, draft->to.path);
-    ckpt_status status = format->write(output, doc, err);
+    ckpt_output_watch(output, doc->watcher);
+    ckpt_status status = format_of(format)->write(output, doc, err);
     int failure = ckpt_output_finish(output);
     /* A file that changes while it is copied looks damaged, so ask that first. */
     CKPT_TRY(check_unchanged(doc, false, err));
@@ -306,9 +325,7 @@ static ckpt_status write_draft(ckpt_draft *draft, ckpt_doc *doc, const struct fo
         return CKPT_FAIL_ERRNO(err, draft->to.path, "write it", failure);
     CKPT_TRY(ckpt_doc_check_whole(doc, err));
     CKPT_TRY(ckpt_draft_sync(draft, err));
-    if (draft->to.back_up)
-        CKPT_TRY(check_unchanged(doc, true, err));
-    return ckpt_draft_publish(draft, err);
+    return draft->to.back_up ? check_unchanged(doc, true, err) : CKPT_OK;
 }
 
 ckpt_status ckpt_doc_write(const char **backup, ckpt_doc *doc, ckpt_format format,
@@ -325,7 +342,9 @@ ckpt_status ckpt_doc_write(const char **backup, ckpt_doc *doc, ckpt_format forma
     ckpt_draft draft;
     ckpt_status status = ckpt_draft_open(&draft, to, err);
     if (status == CKPT_OK)
-        status = write_draft(&draft, doc, format_of(format), err);
+        status = ckpt_doc_write_draft(&draft, doc, format, err);
+    if (status == CKPT_OK)
+        status = ckpt_draft_publish(&draft, err);
     if (backup)
         *backup = draft.backup_suffix[0]
                       ? ckpt_arena_print(&doc->arena, "%s%s", to->path, draft.backup_suffix)

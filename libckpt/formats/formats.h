@@ -24,6 +24,12 @@ bool ckpt_tar_matches(const ckpt_head *head);
 ckpt_status ckpt_tar_read(ckpt_doc *doc, ckpt_error *err);
 bool ckpt_bare_pickle_matches(const ckpt_head *head);
 ckpt_status ckpt_bare_pickle_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_npy_matches(const ckpt_head *head);
+ckpt_status ckpt_npy_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_npz_matches(const ckpt_head *head);
+ckpt_status ckpt_npz_read(ckpt_doc *doc, ckpt_error *err);
+bool ckpt_msgpack_matches(const ckpt_head *head);
+ckpt_status ckpt_msgpack_read(ckpt_doc *doc, ckpt_error *err);
 
 /* Folders are recognised by the files in them. `doc->source` gives only the folder's path. */
 bool ckpt_unpacked_matches(const char *folder);
@@ -71,6 +77,8 @@ ckpt_status ckpt_read_member_folder(ckpt_value **out, ckpt_doc *doc, const char 
 #define CKPT_LOSSES_KEY "ckpt.losses"
 const char *ckpt_losses_print(ckpt_doc *doc);
 void ckpt_losses_parse(ckpt_doc *doc, const char *text);
+/* A lost tensor, to stand for something of which not even the type survives. */
+ckpt_value *ckpt_lost_value(ckpt_doc *doc);
 
 /* Unpacks a gzip file, or the only file in a ZIP. */
 ckpt_status ckpt_unwrap(const ckpt_source **out, ckpt_doc *doc, const ckpt_source *outer,
@@ -83,6 +91,16 @@ ckpt_status ckpt_explain_foreign(const ckpt_doc *doc, ckpt_error *err);
 ckpt_status ckpt_torch_zip_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
 ckpt_status ckpt_torchscript_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
 ckpt_status ckpt_safetensors_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+ckpt_status ckpt_npy_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+ckpt_status ckpt_npz_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+ckpt_status ckpt_msgpack_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+
+/* Whether the writer takes the value as an entry, leaving aside what a container has in it. */
+bool ckpt_safetensors_holds(const ckpt_value *value);
+bool ckpt_npy_holds(const ckpt_value *value);
+bool ckpt_npz_holds(const ckpt_value *value);
+bool ckpt_msgpack_holds(const ckpt_value *value);
+bool ckpt_msgpack_has_dtype(ckpt_dtype dtype);
 
 /* Bits in one safetensors element, which is less than a byte for 4- and 6-bit floats. */
 static inline int64_t ckpt_safetensors_bits(ckpt_dtype dtype)
@@ -99,5 +117,25 @@ bool ckpt_format_is_writable(ckpt_format format);
 /* Writes and publishes a draft. `backup` may be NULL; it gets the backup's path, or NULL. */
 ckpt_status ckpt_doc_write(const char **backup, ckpt_doc *doc, ckpt_format format,
                            const ckpt_destination *to, ckpt_error *err);
+/* Fills and syncs a draft, and leaves it unpublished. */
+ckpt_status ckpt_doc_write_draft(ckpt_draft *draft, ckpt_doc *doc, ckpt_format format,
+                                 ckpt_error *err);
+/* Fails if the path names one of the files that the document reads. */
+ckpt_status ckpt_refuse_input_as_output(const ckpt_doc *doc, const char *path, ckpt_error *err);
+/* The writable format that the path's extension names, if any. */
+bool ckpt_format_of_name(ckpt_format *out, const char *path);
+
+#define CKPT_INDEX_SUFFIX ".index.json"
+
+typedef struct {
+    const char *path;  /* with a format's extension, from which the shards' names are made */
+    uint64_t max_size; /* of the tensors in a shard */
+} ckpt_sharding;
+
+/* Writes a root that maps names to one or more tensors. Gives the index's path; or if one file does
+ * and `to` does not name the index, that file's. Replacing removes the whole earlier set. */
+ckpt_status ckpt_shards_write(const char **written, ckpt_doc *doc, ckpt_format format,
+                              const ckpt_sharding *sharding, const ckpt_destination *to,
+                              ckpt_error *err);
 
 #endif

@@ -25,3 +25,12 @@ void ckpt_losses_parse(ckpt_doc *doc, const char *text)
         text += size + (text[size] == '\n');
     } while (*text);
 }
+
+ckpt_value *ckpt_lost_value(ckpt_doc *doc)
+{
+    ckpt_storage *storage = ckpt_storage_in_memory(doc, NULL, 1);
+    if (!storage)
+        return NULL;
+    ckpt_storage_lose(storage);
+    return ckpt_storage_value(storage, CKPT_UINT8, false);
+}

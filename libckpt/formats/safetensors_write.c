@@ -4,28 +4,24 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <utf8proc.h>
 
 #include "core/bytes.h"
 #include "core/dtype.h"
 #include "core/error.h"
 #include "formats/formats.h"
-#include "scan/elements.h"
+#include "formats/writing.h"
 
 enum { WIDEST = 8 };
 
 static bool is_usable_name(const ckpt_value *key)
 {
-    /* Without a buffer this only measures, and fails on invalid UTF-8. */
-    return ckpt_value_string(key) && strlen(key->text.data) == key->text.size &&
-           !ckpt_value_equals(key, "__metadata__") &&
-           utf8proc_decompose((const uint8_t *)key->text.data, (utf8proc_ssize_t)key->text.size,
-                              NULL, 0, 0) >= 0;
+    return ckpt_is_clean_string(key) && !ckpt_value_equals(key, "__metadata__");
 }
 
-static bool is_writable(const ckpt_tensor *tensor)
+bool ckpt_safetensors_holds(const ckpt_value *value)
 {
-    if (!tensor || (tensor->form != CKPT_TENSOR_DENSE && tensor->form != CKPT_TENSOR_NUMPY) ||
+    const ckpt_tensor *tensor = ckpt_value_tensor(value);
+    if (!tensor || !ckpt_tensor_is_array(tensor) ||
         !ckpt_dtype_spell(tensor->dtype, CKPT_SPELLING_SAFETENSORS))
         return false;
     int64_t bits = ckpt_safetensors_bits(tensor->dtype);
@@ -36,18 +32,14 @@ static bool is_writable(const ckpt_tensor *tensor)
 static ckpt_status check_root(const ckpt_doc *doc, ckpt_error *err)
 {
     static const char advice[] =
-        "safetensors holds only named, dense tensors; write a PyTorch file instead";
+        "safetensors holds only named, dense tensors; use `ckpt convert`, or write a PyTorch file";
     if (doc->root->kind != CKPT_MAP)
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path, "it is not a state dict, and %s",
                          advice);
     for (size_t i = 0; i < ckpt_value_count(doc->root); i++) {
         const ckpt_value *key = ckpt_value_key(doc->root, i);
-        if (is_usable_name(key) && is_writable(ckpt_value_tensor(ckpt_value_item(doc->root, i))))
-            continue;
-        char name[200];
-        ckpt_value_format(name, sizeof name, key);
-        return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path, "entry %s cannot be kept: %s", name,
-                         advice);
+        if (!is_usable_name(key) || !ckpt_safetensors_holds(ckpt_value_item(doc->root, i)))
+            return ckpt_refuse_entry(doc, key, advice, err);
     }
     return CKPT_OK;
 }
@@ -140,13 +132,6 @@ static ckpt_status write_header(ckpt_output *output, ckpt_doc *doc, ckpt_error *
     return CKPT_OK;
 }
 
-static ckpt_status write_piece(void *context, const void *elements, size_t size, ckpt_error *err)
-{
-    (void)err;
-    ckpt_output_write(context, elements, size);
-    return CKPT_OK;
-}
-
 ckpt_status ckpt_safetensors_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err)
 {
     CKPT_TRY(check_root(doc, err));
@@ -154,11 +139,9 @@ ckpt_status ckpt_safetensors_write(ckpt_output *output, ckpt_doc *doc, ckpt_erro
     for (size_t width = WIDEST; width > 0; width /= 2)
         for (size_t i = 0; i < ckpt_value_count(doc->root) && !ckpt_output_failure(output); i++) {
             const ckpt_tensor *tensor = ckpt_value_item(doc->root, i)->tensor;
-            if (ckpt_dtype_size(tensor->dtype) != width)
-                continue;
-            CKPT_TRY(ckpt_elements_stream(tensor, 0, tensor->count, &doc->reader,
-                                          &(ckpt_sink){write_piece, output}, err));
-            CKPT_TRY(ckpt_tensor_verify(tensor, &doc->reader, err));
+            if (ckpt_dtype_size(tensor->dtype) == width)
+                CKPT_TRY(ckpt_write_elements(&(ckpt_summed_output){output, NULL}, doc, tensor, 0,
+                                             tensor->count, err));
         }
     return CKPT_OK;
 }

@@ -48,10 +48,6 @@ static ckpt_status explain_other_zip(const ckpt_doc *doc, ckpt_error *err)
             return CKPT_FAIL(err, CKPT_UNSUPPORTED, path,
                              "this is a torch.export or torch.package archive, which ckpt does not "
                              "read; save a state dict with torch.save");
-        if (ckpt_name_ends(name, ".npy"))
-            return CKPT_FAIL(
-                err, CKPT_FOREIGN, path,
-                "this is a NumPy archive, which ckpt does not read; open it with numpy.load");
     }
     bool ours = zip->count > 0;
     for (size_t i = 0; i < zip->count; i++)
@@ -244,17 +240,8 @@ ckpt_status ckpt_archive_read(ckpt_doc *doc, ckpt_error *err)
         ckpt_name_starts(ckpt_value_class(doc->root), "__torch__."))
         return CKPT_FAIL(err, CKPT_TRUNCATED, doc->info.path, "its TorchScript code is missing");
 
-    for (size_t i = 0; i < archive->zip.count; i++) {
-        ckpt_extent *record = &archive->zip.records[i];
-        if (record->crc_state == CKPT_CRC_ABSENT || record->dropped)
-            continue;
-        ckpt_extent **list =
-            ckpt_arena_grow(&doc->arena, doc->records, doc->record_count, sizeof(ckpt_extent *));
-        if (!list)
-            return ckpt_doc_exhausted(doc, err);
-        doc->records = list;
-        list[doc->record_count++] = record;
-    }
+    for (size_t i = 0; i < archive->zip.count; i++)
+        ckpt_doc_add_record(doc, &archive->zip.records[i]);
     return CKPT_OK;
 }
 

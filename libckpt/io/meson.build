@@ -2,6 +2,7 @@ libckpt_sources += files(
   'cursor.c',
   'draft.c',
   'folder.c',
+  'join.c',
   'output.c',
   'pool.c',
   'reader.c',

@@ -24,7 +24,8 @@ typedef struct {
 
 struct ckpt_output {
     int fd, failure;
-    uint64_t position;
+    uint64_t position, expected;
+    ckpt_watcher watcher;
     bool preallocated;
     uint8_t *memory;
     buffer buffers[BUFFER_COUNT], *current;
@@ -79,6 +80,8 @@ static void send_current(ckpt_output *output)
     }
     b->size = 0;
     b->offset = output->position;
+    if (output->watcher.report)
+        output->watcher.report(output->watcher.context, output->position, output->expected);
 }
 
 ckpt_output *ckpt_output_new(int fd)
@@ -98,8 +101,14 @@ ckpt_output *ckpt_output_new(int fd)
     return output;
 }
 
+void ckpt_output_watch(ckpt_output *output, ckpt_watcher watcher)
+{
+    output->watcher = watcher;
+}
+
 void ckpt_output_expect(ckpt_output *output, uint64_t size)
 {
+    output->expected = size;
     /* Writes within the file's size can also run side by side, which appends cannot. */
     if (output->fd < 0 || size < BUFFER_SIZE)
         return;

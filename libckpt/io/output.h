@@ -7,10 +7,16 @@
 
 typedef struct ckpt_output ckpt_output;
 
+typedef struct {
+    ckpt_progress report; /* or NULL */
+    void *context;
+} ckpt_watcher;
+
 /* Borrows `fd`, an empty file; -1 discards the bytes. NULL when out of memory. */
 ckpt_output *ckpt_output_new(int fd);
 /* Announces about how large the file will be, so that a full disk shows at once. */
 void ckpt_output_expect(ckpt_output *output, uint64_t size);
+void ckpt_output_watch(ckpt_output *output, ckpt_watcher watcher);
 
 void ckpt_output_write(ckpt_output *output, const void *data, size_t size);
 void ckpt_output_repeat(ckpt_output *output, uint8_t byte, size_t count);

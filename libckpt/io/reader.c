@@ -142,6 +142,15 @@ static ckpt_status inflate_up_to(ckpt_reader *reader, uint64_t offset, ckpt_erro
     return CKPT_OK;
 }
 
+/* Reading a few bytes that come before the data spares a second pass for the checksum. */
+static ckpt_status sum_header(ckpt_reader *reader, size_t size, ckpt_error *err)
+{
+    uint8_t header[SMALL_READ];
+    CKPT_TRY(read_source(header, reader, reader->extent->source, reader->data_offset, size, err));
+    sum(reader, header, 0, size);
+    return CKPT_OK;
+}
+
 ckpt_status ckpt_reader_read(void *out, ckpt_reader *reader, ckpt_extent *extent, uint64_t offset,
                              size_t size, ckpt_error *err)
 {
@@ -152,6 +161,9 @@ ckpt_status ckpt_reader_read(void *out, ckpt_reader *reader, ckpt_extent *extent
     CKPT_TRY(select_extent(reader, extent, err));
     if (extent->deflated)
         CKPT_TRY(inflate_up_to(reader, offset, err));
+    else if (extent->crc_state == CKPT_CRC_UNCHECKED && reader->summed == 0 && offset > 0 &&
+             offset <= SMALL_READ)
+        CKPT_TRY(sum_header(reader, offset, err));
     for (size_t done = 0; done < size; done += CKPT_PIECE) {
         uint8_t *piece = (uint8_t *)out + done;
         size_t length = ckpt_min(CKPT_PIECE, size - done);

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "core/error.h"
-#include "core/text.h"
 #include "formats/formats.h"
 #include "rules/plan.h"
 
@@ -10,16 +9,11 @@
  * torch.load picks its reader by ".safetensors". */
 static ckpt_format choose_format(const ckpt_doc *doc, const char *output)
 {
-    static const char *const torch_extensions[] = {".pt",  ".pth", ".ckpt", ".bin",
-                                                   ".tar", ".th",  NULL};
-    const char *extension = output ? strrchr(output, '.') : NULL;
     ckpt_format format = doc->info.format;
-    if (extension && strcmp(extension, ".safetensors") == 0)
-        return CKPT_FORMAT_SAFETENSORS;
-    if (format == CKPT_FORMAT_SAFETENSORS && extension &&
-        ckpt_name_among(extension, torch_extensions))
-        return CKPT_FORMAT_TORCH_ZIP;
-    if (format == CKPT_FORMAT_TORCHSCRIPT || !ckpt_format_is_writable(format))
+    if (output && ckpt_format_of_name(&format, output) && format != CKPT_FORMAT_TORCH_ZIP)
+        return format;
+    if (format == CKPT_FORMAT_TORCH_ZIP || format == CKPT_FORMAT_TORCHSCRIPT ||
+        !ckpt_format_is_writable(format))
         return doc->info.constants ? CKPT_FORMAT_TORCHSCRIPT : CKPT_FORMAT_TORCH_ZIP;
     return format;
 }
@@ -35,9 +29,12 @@ static void list_container_changes(ckpt_plan *plan, ckpt_format format)
     if (format != doc->info.format) {
         ckpt_plan_tell_path(plan, CKPT_WHOLE_FILE, ckpt_format_name(doc->info.format),
                             ckpt_format_name(format), false);
-        if (format == CKPT_FORMAT_SAFETENSORS)
-            list_dropped(plan, "device tags, sharing, module versions and any extra records");
-        else if (ckpt_value_count(doc->info.metadata) > 0)
+        if (!plan->conversion && format != CKPT_FORMAT_TORCH_ZIP &&
+            format != CKPT_FORMAT_TORCHSCRIPT)
+            list_dropped(
+                plan,
+                "device tags, sharing, sparse layouts, module versions and any extra records");
+        if (format != CKPT_FORMAT_SAFETENSORS && ckpt_value_count(doc->info.metadata) > 0)
             list_dropped(plan, "the __metadata__ of its safetensors header");
     }
     for (size_t i = 0; i < doc->leftover_count; i++)
@@ -106,7 +103,8 @@ ckpt_status ckpt_plan_apply(ckpt_outcome *out, ckpt_plan *plan, const ckpt_apply
     plan->applied = true;
     CKPT_TRY(ckpt_plan_commit(plan, err));
     bool writes = options->output || plan->change_count > 0;
-    ckpt_format format = choose_format(doc, options->output);
+    const ckpt_conversion *conversion = plan->conversion;
+    ckpt_format format = conversion ? conversion->format : choose_format(doc, options->output);
     if (writes)
         list_container_changes(plan, format);
     CKPT_TRY(ckpt_doc_check_whole(doc, err));
@@ -119,5 +117,7 @@ ckpt_status ckpt_plan_apply(ckpt_outcome *out, ckpt_plan *plan, const ckpt_apply
 
     ckpt_destination to = choose_destination(doc, options);
     out->output = to.path;
+    if (conversion && conversion->sharding.path)
+        return ckpt_shards_write(&out->output, doc, format, &conversion->sharding, &to, err);
     return ckpt_doc_write(&out->backup, doc, format, &to, err);
 }

@@ -5,6 +5,13 @@
 
 #include "core/doc.h"
 #include "core/locate.h"
+#include "formats/formats.h"
+
+/* The container that a document has been made to fit, with all that this loses told already. */
+typedef struct {
+    ckpt_format format;
+    ckpt_sharding sharding; /* without a path for one file */
+} ckpt_conversion;
 
 struct ckpt_plan {
     ckpt_doc *doc;
@@ -14,6 +21,7 @@ struct ckpt_plan {
     ckpt_place *places; /* of the changes that have no path yet, in order */
     ckpt_remark *remarks;
     size_t edit_count, change_count, place_count, remark_count;
+    const ckpt_conversion *conversion; /* or NULL */
     bool applied;
 };
 

@@ -201,9 +201,11 @@ ckpt_status ckpt_plan_redevice(ckpt_plan *plan, const ckpt_device_move *moves, s
     ckpt_doc *doc = plan->doc;
     const ckpt_roles *roles;
     CKPT_TRY(check_moves(plan, moves, count, err));
-    if (doc->info.format == CKPT_FORMAT_SAFETENSORS) {
-        ckpt_plan_remark(plan, false,
-                         "safetensors has no device tags: the loader chooses the device");
+    ckpt_format format = doc->info.format;
+    if (format == CKPT_FORMAT_SAFETENSORS || format == CKPT_FORMAT_NPY ||
+        format == CKPT_FORMAT_NPZ || format == CKPT_FORMAT_MSGPACK) {
+        ckpt_plan_remark(plan, false, "%s has no device tags: the loader chooses the device",
+                         ckpt_format_name(format));
         return ckpt_doc_check_whole(doc, err);
     }
     CKPT_TRY(ckpt_plan_roles(&roles, plan, err));

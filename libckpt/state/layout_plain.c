@@ -7,6 +7,8 @@ static int bid_pytorch(const ckpt_doc *doc)
         return ckpt_value_equals(ckpt_value_get(doc->info.metadata, "format"), "pt")
                    ? CKPT_BID_FORMAT
                    : 0;
+    if (doc->info.format == CKPT_FORMAT_NPY || doc->info.format == CKPT_FORMAT_NPZ)
+        return 0;
     bool has_torch_tensors = doc->info.format != CKPT_FORMAT_PICKLE;
     for (uint32_t i = 0; i < doc->storage_count; i++)
         has_torch_tensors |= !doc->storages[i]->host_only;

@@ -2,6 +2,7 @@ libckpt_sources += files(
   'build.c',
   'layout_deepspeed.c',
   'layout_fairseq.c',
+  'layout_flax.c',
   'layout_huggingface.c',
   'layout_lightning.c',
   'layout_openmmlab.c',

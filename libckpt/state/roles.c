@@ -8,9 +8,9 @@
 #include "core/walk.h"
 
 static const ckpt_layout *const layouts[] = {
-    &ckpt_layout_own,     &ckpt_layout_lightning, &ckpt_layout_mmengine,    &ckpt_layout_mmcv,
-    &ckpt_layout_timm,    &ckpt_layout_fairseq,   &ckpt_layout_huggingface, &ckpt_layout_deepspeed,
-    &ckpt_layout_pytorch, &ckpt_layout_generic,
+    &ckpt_layout_own,  &ckpt_layout_lightning, &ckpt_layout_mmengine,    &ckpt_layout_mmcv,
+    &ckpt_layout_timm, &ckpt_layout_fairseq,   &ckpt_layout_huggingface, &ckpt_layout_deepspeed,
+    &ckpt_layout_flax, &ckpt_layout_pytorch,   &ckpt_layout_generic,
 };
 
 const char *ckpt_role_name(ckpt_role_kind kind)

@@ -24,7 +24,7 @@ typedef struct {
 
 extern const ckpt_layout ckpt_layout_own, ckpt_layout_lightning, ckpt_layout_mmengine,
     ckpt_layout_mmcv, ckpt_layout_timm, ckpt_layout_fairseq, ckpt_layout_pytorch,
-    ckpt_layout_huggingface, ckpt_layout_deepspeed, ckpt_layout_generic;
+    ckpt_layout_huggingface, ckpt_layout_deepspeed, ckpt_layout_flax, ckpt_layout_generic;
 
 enum { CKPT_BID_FALLBACK = 1, CKPT_BID_FORMAT, CKPT_BID_STRUCTURE, CKPT_BID_NAMED };
 

@@ -13,6 +13,9 @@ typedef enum {
     CKPT_FORMAT_TORCH_TAR,    /* read only */
     CKPT_FORMAT_PICKLE,       /* read only */
     CKPT_FORMAT_SAFETENSORS,
+    CKPT_FORMAT_NPY,
+    CKPT_FORMAT_NPZ,
+    CKPT_FORMAT_MSGPACK,        /* in Flax's encoding */
     CKPT_FORMAT_TORCH_UNPACKED, /* a ZIP that was extracted to a folder; read only */
     /* Folders, which are read only. The first three hold whole tensors, however they were split. */
     CKPT_FORMAT_SHARDED,
@@ -65,6 +68,12 @@ typedef enum {
  * way. Safetensors needs a root that maps names to tensors. */
 ckpt_status ckpt_doc_save(ckpt_doc *doc, const char *path, ckpt_format format, ckpt_save_mode mode,
                           ckpt_error *err);
+
+/* Gets the bytes written so far, and about how many there will be; 0 while that is unknown. */
+typedef void (*ckpt_progress)(void *context, uint64_t done, uint64_t total);
+/* From now on `report` is called every few megabytes while the document is written, in the thread
+ * that writes it. NULL ends that. */
+void ckpt_doc_watch(ckpt_doc *doc, ckpt_progress report, void *context);
 
 CKPT_END_API
 #endif

@@ -1,0 +1,63 @@
+/* What the writers of plain arrays share. */
+#include "formats/writing.h"
+
+#include <string.h>
+#include <utf8proc.h>
+
+#include "core/error.h"
+#include "scan/elements.h"
+
+void ckpt_write_bytes(ckpt_summed_output *to, const void *data, size_t size)
+{
+    if (to->crc)
+        *to->crc = ckpt_crc32(*to->crc, data, size);
+    ckpt_output_write(to->output, data, size);
+}
+
+/* Fails only to stop the stream. The output keeps the cause. */
+static ckpt_status write_piece(void *context, const void *elements, size_t size, ckpt_error *err)
+{
+    (void)err;
+    ckpt_summed_output *to = context;
+    ckpt_write_bytes(to, elements, size);
+    return ckpt_output_failure(to->output) ? CKPT_IO : CKPT_OK;
+}
+
+ckpt_status ckpt_write_elements(ckpt_summed_output *to, ckpt_doc *doc, const ckpt_tensor *tensor,
+                                uint64_t first, uint64_t count, ckpt_error *err)
+{
+    ckpt_status status = ckpt_elements_stream(tensor, first, count, &doc->reader,
+                                              &(ckpt_sink){write_piece, to}, err);
+    if (ckpt_output_failure(to->output))
+        return CKPT_OK;
+    CKPT_TRY(status);
+    return first + count == tensor->count ? ckpt_tensor_verify(tensor, &doc->reader, err) : CKPT_OK;
+}
+
+bool ckpt_tensor_is_array(const ckpt_tensor *tensor)
+{
+    return tensor->form == CKPT_TENSOR_DENSE || tensor->form == CKPT_TENSOR_NUMPY ||
+           tensor->form == CKPT_TENSOR_STORAGE || tensor->form == CKPT_TENSOR_SPARSE;
+}
+
+bool ckpt_is_unicode_string(const ckpt_value *value)
+{
+    /* Without a buffer this only measures, and fails on invalid UTF-8. */
+    return ckpt_value_string(value) &&
+           utf8proc_decompose((const uint8_t *)value->text.data, (utf8proc_ssize_t)value->text.size,
+                              NULL, 0, 0) >= 0;
+}
+
+bool ckpt_is_clean_string(const ckpt_value *value)
+{
+    return ckpt_is_unicode_string(value) && strlen(value->text.data) == value->text.size;
+}
+
+ckpt_status ckpt_refuse_entry(const ckpt_doc *doc, const ckpt_value *key, const char *reason,
+                              ckpt_error *err)
+{
+    char name[200];
+    ckpt_value_format(name, sizeof name, key);
+    return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path, "entry %s cannot be kept: %s", name,
+                     reason);
+}

@@ -1,0 +1,27 @@
+/* What the writers of plain arrays share. */
+#ifndef CKPT_WRITING_H
+#define CKPT_WRITING_H
+
+#include "core/doc.h"
+#include "io/output.h"
+
+typedef struct {
+    ckpt_output *output;
+    uint32_t *crc; /* of the bytes written through this; or NULL */
+} ckpt_summed_output;
+
+void ckpt_write_bytes(ckpt_summed_output *to, const void *data, size_t size);
+/* Row-major and little-endian. With the last element, the tensor's checksums are verified. */
+ckpt_status ckpt_write_elements(ckpt_summed_output *to, ckpt_doc *doc, const ckpt_tensor *tensor,
+                                uint64_t first, uint64_t count, ckpt_error *err);
+
+/* Whether its type, shape and elements tell all of its value. */
+bool ckpt_tensor_is_array(const ckpt_tensor *tensor);
+bool ckpt_is_unicode_string(const ckpt_value *value);
+/* Also without U+0000. */
+bool ckpt_is_clean_string(const ckpt_value *value);
+/* Returns CKPT_UNSUPPORTED. `reason` ends with the next step. */
+ckpt_status ckpt_refuse_entry(const ckpt_doc *doc, const ckpt_value *key, const char *reason,
+                              ckpt_error *err);
+
+#endif
