@@ -30,6 +30,7 @@ typedef struct {
     int (*run)(int argc, char **argv); /* argv[0] is its name */
 } command;
 
+extern const command convert_command;
 extern const command check_command, inspect_command, latest_command, migrate_command,
     repair_command, rules_command, redevice_command, train_command;
 

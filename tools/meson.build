@@ -2,6 +2,7 @@ ckpt_exe = executable(
   'ckpt',
   files(
     'check.c',
+    'convert.c',
     'findings.c',
     'fold.c',
     'inspect.c',

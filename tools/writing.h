@@ -14,6 +14,8 @@ typedef struct {
 // clang-format off
 #define WRITING_OPTIONS(w) \
     {"output", "OUT", .letter = 'o', .text = &(w).apply.output, .help = "write OUT, and leave FILE as it is"}, \
+    REPORTING_OPTIONS(w)
+#define REPORTING_OPTIONS(w) \
     {"force", .flag = &(w).apply.force, .help = "allow replacing an existing OUT"}, \
     {"dry-run", .flag = &(w).apply.dry_run, .help = "make every check and list the changes, but write nothing"}, \
     {"all", .flag = &(w).all, .help = "list each change on a line of its own"}, \

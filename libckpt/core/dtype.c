@@ -337,9 +337,9 @@ static double convert_to_narrow(uint8_t *out, ckpt_dtype to, const uint8_t *elem
         const void *batch = elements + done * dtypes[from].size;
         if (from != CKPT_FLOAT32)
             ckpt_dtype_decode(wide, from, batch, size);
-        peak = fmax(peak, from == CKPT_FLOAT32
-                              ? float_peak(batch, size, lacks_infinity)
-                              : narrow_doubles(single, wide, size, lacks_infinity));
+        peak =
+            fmax(peak, from == CKPT_FLOAT32 ? float_peak(batch, size, lacks_infinity)
+                                            : narrow_doubles(single, wide, size, lacks_infinity));
         ckpt_dtype_encode(out + done * dtypes[to].size, to, from == CKPT_FLOAT32 ? batch : single,
                           size);
     }

@@ -11,6 +11,7 @@
 #define CKPT_H
 
 #include <ckpt/check.h>
+#include <ckpt/convert.h>
 #include <ckpt/doc.h>
 #include <ckpt/edit.h>
 #include <ckpt/jobs.h>

@@ -51,14 +51,6 @@ static bool copies_out(const usage *u)
     return u->views == 1 && u->viewed <= u->end - u->first;
 }
 
-static ckpt_value *sizes_value(ckpt_doc *doc, const int64_t *sizes, int rank)
-{
-    ckpt_value *tuple = ckpt_tuple_new(doc);
-    for (int i = 0; i < rank; i++)
-        ckpt_value_append(doc, tuple, ckpt_int_new(doc, sizes[i]));
-    return tuple;
-}
-
 static ckpt_walk_step move_view(void *context, ckpt_value *value, const ckpt_path *path)
 {
     (void)path;
@@ -73,16 +65,7 @@ static ckpt_walk_step move_view(void *context, ckpt_value *value, const ckpt_pat
         tensor->count ? tensor->offset - (int64_t)(u->first / ckpt_dtype_size(tensor->dtype)) : 0;
     if (copies_out(u))
         moved.strides = u->compacted->tensor->strides;
-    ckpt_plan *plan = s->c->plan;
-    ckpt_plan_overwrite(plan, tensor, &moved, sizeof moved);
-    if (tensor->view_arguments) {
-        ckpt_value **slots = tensor->view_arguments->items.slots;
-        ckpt_plan_set(
-            plan, &slots[0],
-            ckpt_storage_value(moved.storage, slots[0]->tensor->dtype, slots[0]->tensor->untyped));
-        ckpt_plan_set(plan, &slots[1], ckpt_int_new(plan->doc, moved.offset));
-        ckpt_plan_set(plan, &slots[3], sizes_value(plan->doc, moved.strides, moved.rank));
-    }
+    ckpt_plan_move_view(s->c->plan, tensor, &moved);
     return CKPT_WALK_INTO;
 }
 

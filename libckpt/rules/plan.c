@@ -84,6 +84,21 @@ void ckpt_plan_remove_key(ckpt_plan *plan, ckpt_value *map, const char *key)
         ckpt_plan_remove(plan, map, (size_t)(slot - map->items.slots) / 2);
 }
 
+void ckpt_plan_move_view(ckpt_plan *plan, ckpt_tensor *tensor, const ckpt_tensor *moved)
+{
+    ckpt_plan_overwrite(plan, tensor, moved, sizeof *moved);
+    if (!tensor->view_arguments)
+        return;
+    ckpt_value **slots = tensor->view_arguments->items.slots, *strides = ckpt_tuple_new(plan->doc);
+    const ckpt_tensor *old = slots[0]->tensor;
+    for (int i = 0; i < moved->rank; i++)
+        ckpt_value_append(plan->doc, strides, ckpt_int_new(plan->doc, moved->strides[i]));
+    ckpt_dtype dtype = moved->dtype == tensor->dtype ? old->dtype : moved->dtype;
+    ckpt_plan_set(plan, &slots[0], ckpt_storage_value(moved->storage, dtype, old->untyped));
+    ckpt_plan_set(plan, &slots[1], ckpt_int_new(plan->doc, moved->offset));
+    ckpt_plan_set(plan, &slots[3], strides);
+}
+
 /* A safe copy, or `previous` if that says the same. */
 static const char *safe_text(ckpt_plan *plan, const char *text, const char *previous)
 {

@@ -40,6 +40,9 @@ void ckpt_plan_overwrite(ckpt_plan *plan, void *part, const void *bytes, size_t 
 #define CKPT_PLAN_ASSIGN(plan, part, value)                                                        \
     ckpt_plan_overwrite(plan, (void *)&(part), (const void *)&(__typeof__(part)[]){value},         \
                         sizeof(part))
+/* Gives a tensor another storage, offset and strides, and its recipe too, which keeps its class and
+ * attributes. The type may change only between those that have storage classes. */
+void ckpt_plan_move_view(ckpt_plan *plan, ckpt_tensor *tensor, const ckpt_tensor *moved);
 
 /* What the user is told of one or more edits. Text is copied and made safe. A place without a value
  * is the whole file. */

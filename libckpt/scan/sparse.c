@@ -209,7 +209,8 @@ static ckpt_status expand(expansion *e, uint64_t first, uint64_t count, const ck
             uint64_t from = r->place > start ? r->place : start,
                      to = ckpt_min(r->place + e->run_length, end);
             const uint8_t *addends = (const uint8_t *)values + (r->value + from - r->place) * unit;
-            accumulate(piece + (from - start) * unit, addends, (to - from) * unit, e->tensor->dtype);
+            accumulate(piece + (from - start) * unit, addends, (to - from) * unit,
+                       e->tensor->dtype);
         }
         CKPT_TRY(sink->take(sink->context, piece, (end - start) * unit, e->err));
     }

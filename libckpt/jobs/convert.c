@@ -1,0 +1,228 @@
+/* Converting: checking the request, and what concerns the file as a whole. */
+#include "jobs/convert.h"
+
+#include <string.h>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/text.h"
+#include "core/walk.h"
+#include "formats/torch.h"
+#include "formats/writing.h"
+
+/* What transformers 4 uses unless told. */
+#define DEFAULT_SHARD_SIZE 5000000000
+
+void ckpt_convert_tell(ckpt_converter *c, const ckpt_path *path, const char *before,
+                       const char *after, bool lossy)
+{
+    ckpt_plan_tell_path(c->plan, ckpt_path_copy(c->doc, path), before, after, lossy);
+}
+
+void ckpt_convert_drop(ckpt_converter *c, const ckpt_path *path, const ckpt_value *value)
+{
+    static const char *const kinds[] = {
+        [CKPT_STRING] = "text",   [CKPT_BYTES] = "bytes", [CKPT_LIST] = "a list",
+        [CKPT_TUPLE] = "a tuple", [CKPT_SET] = "a set",   [CKPT_MAP] = "a dict",
+        [CKPT_OBJECT] = NULL,
+    };
+    char text[80];
+    const char *what = value->kind == CKPT_OBJECT ? ckpt_value_class(value) : kinds[value->kind];
+    if (!what)
+        ckpt_value_format(text, sizeof text, value);
+    ckpt_convert_tell(c, path, what ? what : text, "dropped", true);
+}
+
+void **ckpt_view_slot(ckpt_table *table, const ckpt_tensor *tensor)
+{
+    size_t count = 4 + 2 * (size_t)tensor->rank;
+    int64_t *key = tensor->storage ? ckpt_arena_alloc(table->arena, count, sizeof *key) : NULL;
+    if (!key)
+        return NULL;
+    key[0] = tensor->storage->index;
+    key[1] = tensor->offset;
+    key[2] = tensor->dtype;
+    key[3] = (intptr_t)tensor->extras;
+    for (int i = 0; i < tensor->rank; i++) {
+        key[4 + 2 * i] = tensor->shape[i];
+        key[5 + 2 * i] = tensor->strides[i];
+    }
+    return ckpt_table_at(table, key, count * sizeof *key);
+}
+
+static bool is_tensor(const ckpt_value *value)
+{
+    return value->kind == CKPT_TENSOR;
+}
+
+static ckpt_status choose_target(ckpt_converter *c, const ckpt_convert_options *options)
+{
+    const char *output = options->output, *path = output;
+    bool names_index = ckpt_name_ends(output, CKPT_INDEX_SUFFIX);
+    if (names_index)
+        path = ckpt_arena_copy(&c->doc->arena, output, strlen(output) - strlen(CKPT_INDEX_SUFFIX));
+    CKPT_TRY(ckpt_doc_check_whole(c->doc, c->err));
+    ckpt_format format;
+    if (!ckpt_format_of_name(&format, path))
+        return CKPT_FAIL(c->err, CKPT_INVALID, output,
+                         "its extension names no format; end it with .safetensors, .pt, .pth, "
+                         ".ckpt, .bin, .msgpack, .npz or .npy");
+    c->target.format = format;
+    if (names_index || options->max_shard_size)
+        c->target.sharding = (ckpt_sharding){path, options->max_shard_size ? options->max_shard_size
+                                                                           : DEFAULT_SHARD_SIZE};
+    bool sharded = c->target.sharding.path;
+    if (sharded && format != CKPT_FORMAT_SAFETENSORS && format != CKPT_FORMAT_TORCH_ZIP)
+        return CKPT_FAIL(c->err, CKPT_INVALID, output,
+                         "%s has no shards; write .safetensors or .bin, or one file",
+                         ckpt_format_name(format));
+    if (options->drop_tied && format != CKPT_FORMAT_SAFETENSORS)
+        return CKPT_FAIL(c->err, CKPT_INVALID, output,
+                         "only safetensors can record dropped ties; leave out --drop-tied");
+    c->holds = format == CKPT_FORMAT_SAFETENSORS ? ckpt_safetensors_holds
+               : format == CKPT_FORMAT_MSGPACK   ? ckpt_msgpack_holds
+               : format == CKPT_FORMAT_NPZ       ? ckpt_npz_holds
+               : format == CKPT_FORMAT_NPY       ? ckpt_npy_holds
+               : sharded                         ? is_tensor
+                                                 : NULL;
+    return ckpt_refuse_input_as_output(c->doc, output, c->err);
+}
+
+static ckpt_status choose_dtype(ckpt_converter *c, const char *name, const char *output)
+{
+    static const char *const aliases[][2] = {
+        {"fp64", "float64"}, {"double", "float64"}, {"fp32", "float32"},  {"float", "float32"},
+        {"fp16", "float16"}, {"half", "float16"},   {"bf16", "bfloat16"},
+    };
+    const char *plain = name + (ckpt_name_starts(name, "torch.") ? strlen("torch.") : 0);
+    for (size_t i = 0; i < CKPT_COUNT_OF(aliases); i++)
+        plain = strcmp(plain, aliases[i][0]) == 0 ? aliases[i][1] : plain;
+    c->casts = ckpt_dtype_parse(&c->dtype, plain, CKPT_SPELLING_TORCH) ||
+               ckpt_dtype_parse(&c->dtype, plain, CKPT_SPELLING_SAFETENSORS);
+    if (!c->casts || ckpt_dtype_classify(c->dtype) != CKPT_CLASS_FLOAT)
+        return ckpt_fail(c->err, CKPT_INVALID,
+                         "'%s' is not a float type; use float64, float32, float16, bfloat16, "
+                         "float8_e4m3fn or float8_e5m2",
+                         name);
+    ckpt_value sample = {CKPT_TENSOR, .tensor = &(ckpt_tensor){.dtype = c->dtype}};
+    if (c->holds && !c->holds(&sample))
+        return CKPT_FAIL(c->err, CKPT_UNSUPPORTED, output,
+                         "%s cannot hold %s; choose another type or format",
+                         ckpt_format_name(c->target.format), ckpt_dtype_name(c->dtype));
+    return CKPT_OK;
+}
+
+static ckpt_status choose_role(ckpt_converter *c, const char *name)
+{
+    c->selects = true;
+    c->role = strcmp(name, ckpt_role_name(CKPT_ROLE_EMA)) == 0 ? CKPT_ROLE_EMA : CKPT_ROLE_WEIGHTS;
+    return strcmp(name, ckpt_role_name(c->role)) == 0
+               ? CKPT_OK
+               : ckpt_fail(c->err, CKPT_INVALID, "--only takes weights or ema, not '%s'", name);
+}
+
+/* safetensors' save_model records each name that it drops, with the name that it keeps. */
+static void restore_ties(ckpt_converter *c)
+{
+    ckpt_doc *doc = c->doc;
+    const ckpt_value *metadata = doc->info.metadata;
+    ckpt_table tensors = {.arena = &doc->arena};
+    for (size_t i = 0; ckpt_value_count(metadata) > 0 && i < ckpt_value_count(doc->root); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(doc->root, i));
+        void **slot = name ? ckpt_table_at(&tensors, name, strlen(name)) : NULL;
+        if (slot)
+            *slot = ckpt_value_item(doc->root, i);
+    }
+    ckpt_value *rest = ckpt_map_new(doc);
+    for (size_t i = 0; i < ckpt_value_count(metadata); i++) {
+        ckpt_value *key = ckpt_value_key(metadata, i), *item = ckpt_value_item(metadata, i);
+        ckpt_value *kept = ckpt_table_find(&tensors, item->text.data, item->text.size);
+        if (ckpt_value_tensor(kept) && strchr(key->text.data, '.') &&
+            !ckpt_table_find(&tensors, key->text.data, key->text.size)) {
+            ckpt_plan_put(c->plan, doc->root, key->text.data, kept);
+            ckpt_convert_tell(c, &(ckpt_path){.key = key}, "named in the metadata",
+                              ckpt_arena_print(&doc->arena, "tied to %s", item->text.data), false);
+        } else if (!ckpt_value_equals(key, "format")) {
+            ckpt_map_add(doc, rest, key, item);
+        }
+    }
+    CKPT_PLAN_ASSIGN(c->plan, doc->info.metadata, rest);
+}
+
+/* transformers refuses a file that does not say whose layout its tensors have. */
+static ckpt_status declare_framework(ckpt_converter *c)
+{
+    const ckpt_roles *roles;
+    ckpt_doc *doc = c->doc;
+    if (ckpt_value_get(doc->info.metadata, "format"))
+        return CKPT_OK;
+    CKPT_TRY(ckpt_plan_roles(&roles, c->plan, c->err));
+    if (!doc->info.metadata)
+        doc->info.metadata = ckpt_map_new(doc);
+    ckpt_value_set(doc, doc->info.metadata, "format",
+                   ckpt_string_new(doc, strcmp(roles->layout, "flax") == 0 ? "flax" : "pt"));
+    return CKPT_OK;
+}
+
+static void drop_from_file(ckpt_converter *c, const char *what)
+{
+    ckpt_plan_tell_path(c->plan, CKPT_WHOLE_FILE, what, "dropped", true);
+}
+
+/* Leaves behind all that a PyTorch archive has beside its values. */
+static void leave_archive(ckpt_converter *c)
+{
+    ckpt_doc *doc = c->doc;
+    const ckpt_torch_archive *archive = doc->info.constants ? NULL : doc->archive;
+    for (size_t i = 0; archive && i < archive->zip.count; i++) {
+        const char *name = archive->zip.records[i].record;
+        if (!archive->storages[i] && ckpt_name_starts(name, archive->prefix) &&
+            !ckpt_archive_remakes(name) && !ckpt_name_ends(name, "/version"))
+            drop_from_file(c, ckpt_arena_print(&doc->arena, "record %s", name));
+    }
+    if (doc->info.constants)
+        drop_from_file(c, "its TorchScript code and constants");
+    if (doc->discarded_calls)
+        drop_from_file(c, "calls that its pickle makes for their effect alone");
+    doc->archive = NULL;
+    doc->info.constants = doc->discarded_calls = NULL;
+}
+
+static ckpt_status convert(ckpt_converter *c)
+{
+    ckpt_doc *doc = c->doc;
+    if (c->target.format == CKPT_FORMAT_SAFETENSORS)
+        CKPT_TRY(declare_framework(c));
+    else if (doc->info.metadata)
+        restore_ties(c);
+    CKPT_TRY(ckpt_plan_commit(c->plan, c->err));
+    if (c->selects)
+        CKPT_TRY(ckpt_convert_select(c));
+    if (c->selects || c->holds)
+        leave_archive(c);
+    else if (doc->info.constants)
+        c->target.format = CKPT_FORMAT_TORCHSCRIPT;
+    CKPT_TRY(ckpt_convert_tensors(c));
+    if (c->holds)
+        CKPT_TRY(ckpt_convert_fit(c));
+    if (doc->info.losses)
+        ckpt_plan_remark(c->plan, false,
+                         "the input was salvaged, and the output also records what was lost");
+    c->plan->conversion = (const void *)ckpt_arena_copy(&doc->arena, &c->target, sizeof c->target);
+    return ckpt_doc_check_whole(doc, c->err);
+}
+
+ckpt_status ckpt_plan_convert(ckpt_plan *plan, const ckpt_convert_options *options, ckpt_error *err)
+{
+    ckpt_converter c = {
+        .plan = plan, .doc = plan->doc, .err = err, .drops_tied = options->drop_tied};
+    if (!options->output || !c.doc->root)
+        return CKPT_FAIL(err, CKPT_INVALID, c.doc->info.path,
+                         "a conversion needs a root and an output; give both");
+    CKPT_TRY(choose_target(&c, options));
+    if (options->dtype)
+        CKPT_TRY(choose_dtype(&c, options->dtype, options->output));
+    if (options->only)
+        CKPT_TRY(choose_role(&c, options->only));
+    return convert(&c);
+}

@@ -1,0 +1,178 @@
+/* From an average of the weights, however it was saved, to a state dict that the model loads. */
+#include <string.h>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "jobs/convert.h"
+#include "state/roles.h"
+
+static const char wrapper_prefix[] = "module.";
+
+static bool same_shape(const ckpt_value *a, const ckpt_value *b)
+{
+    return ckpt_tensor_has_shape(a->tensor, b->tensor->rank, b->tensor->shape);
+}
+
+static size_t group_of(const ckpt_role *average, size_t index)
+{
+    const ckpt_value *key = ckpt_value_key(average->tensors, index);
+    return average->optimizer ? average->optimizer->entries[key->integer].group : 0;
+}
+
+/* Sets the places of averages `first` to `end` among the parameters. They are certain only if
+ * matching shapes from the front and from the back gives the same places. */
+static bool place_in_order(size_t *places, const ckpt_value *averages, size_t first, size_t end,
+                           const ckpt_value *parameters)
+{
+    size_t count = ckpt_value_count(parameters);
+    for (size_t i = first, at = 0; i < end; places[i++] = at++) {
+        while (at < count &&
+               !same_shape(ckpt_value_item(parameters, at), ckpt_value_item(averages, i)))
+            at++;
+        if (at == count)
+            return false;
+    }
+    for (size_t i = end, at = count; i-- > first;) {
+        do
+            at--;
+        while (!same_shape(ckpt_value_item(parameters, at), ckpt_value_item(averages, i)));
+        if (at != places[i])
+            return false;
+    }
+    return true;
+}
+
+/* Each of an optimizer's groups lists its parameters in the model's order. NULL if in doubt. */
+static ckpt_value *name_by_order(ckpt_doc *doc, const ckpt_role *average, const ckpt_role *weights)
+{
+    const ckpt_value *parameters = ckpt_weights_parameters(doc, weights);
+    size_t count = ckpt_value_count(average->tensors);
+    size_t *places = ckpt_arena_alloc(&doc->arena, count, sizeof *places);
+    bool *taken = ckpt_arena_alloc(&doc->arena, ckpt_value_count(parameters), sizeof *taken);
+    if (!places || !taken)
+        return NULL;
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && group_of(average, end) == group_of(average, first))
+            end++;
+        if (!place_in_order(places, average->tensors, first, end, parameters))
+            return NULL;
+    }
+    ckpt_value *named = ckpt_map_new(doc);
+    for (size_t i = 0; i < count; taken[places[i++]] = true) {
+        if (taken[places[i]])
+            return NULL;
+        ckpt_map_add(doc, named, ckpt_value_key(parameters, places[i]),
+                     ckpt_value_item(average->tensors, i));
+    }
+    return named;
+}
+
+/* AveragedModel and its like put the model below "module.", beside their counter. */
+static ckpt_value *unwrap(ckpt_doc *doc, const ckpt_value *tensors)
+{
+    ckpt_value *unwrapped = ckpt_map_new(doc);
+    for (size_t i = 0; i < ckpt_value_count(tensors); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(tensors, i));
+        ckpt_value *tensor = ckpt_value_item(tensors, i);
+        if (name && ckpt_name_starts(name, wrapper_prefix))
+            ckpt_map_add(doc, unwrapped, ckpt_string_new(doc, name + strlen(wrapper_prefix)),
+                         tensor);
+        else if (tensor->tensor->count != 1)
+            return NULL;
+    }
+    return ckpt_value_count(unwrapped) > 0 ? unwrapped : NULL;
+}
+
+/* The weights with the averages in their places, tied names included. NULL unless each average has
+ * a weight's name and shape. */
+static ckpt_value *lay_over(ckpt_doc *doc, const ckpt_value *averages, const ckpt_value *weights)
+{
+    ckpt_table by_name = {.arena = &doc->arena}, by_view = {.arena = &doc->arena};
+    ckpt_value *result = averages ? ckpt_map_new(doc) : NULL;
+    if (!result || !ckpt_value_extend(doc, result, weights->items.slots, weights->items.used))
+        return NULL;
+    ckpt_value **entries = result->items.slots;
+    for (size_t i = 0; i < result->items.used; i += 2) {
+        const char *name = ckpt_value_string(entries[i]);
+        void **slot = name ? ckpt_table_at(&by_name, name, strlen(name)) : NULL;
+        if (slot)
+            *slot = (void *)&entries[i + 1];
+    }
+    for (size_t i = 0; i < ckpt_value_count(averages); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(averages, i));
+        ckpt_value *average = ckpt_value_item(averages, i),
+                   **place =
+                       name ? (ckpt_value **)ckpt_table_find(&by_name, name, strlen(name)) : NULL;
+        if (!place || !same_shape(*place, average))
+            return NULL;
+        void **tied = ckpt_view_slot(&by_view, (*place)->tensor);
+        if (tied)
+            *tied = average;
+        *place = average;
+    }
+    for (size_t i = 1; i < result->items.used; i += 2) {
+        void **tied = entries[i] == weights->items.slots[i]
+                          ? ckpt_view_slot(&by_view, entries[i]->tensor)
+                          : NULL;
+        if (tied && *tied)
+            entries[i] = *tied;
+    }
+    return result;
+}
+
+static bool has_names(const ckpt_value *tensors)
+{
+    for (size_t i = 0; i < ckpt_value_count(tensors); i++)
+        if (ckpt_value_key(tensors, i)->kind != CKPT_INT)
+            return true;
+    return false;
+}
+
+static void tell_borrowed(ckpt_converter *c, const ckpt_value *result, const ckpt_value *averages,
+                          const ckpt_value *weights)
+{
+    for (size_t i = 0;
+         ckpt_value_count(averages) < ckpt_value_count(weights) && i < ckpt_value_count(result);
+         i++)
+        if (ckpt_value_item(result, i) == ckpt_value_item(weights, i))
+            ckpt_convert_tell(c, &(ckpt_path){.key = ckpt_value_key(result, i)}, "has no average",
+                              "taken from the weights", false);
+}
+
+ckpt_status ckpt_average_as_weights(ckpt_value **out, ckpt_converter *c, const ckpt_roles *roles,
+                                    const ckpt_role *average)
+{
+    ckpt_doc *doc = c->doc;
+    bool named = has_names(average->tensors), wrapped = ckpt_is_average_container(average->tensors);
+    ckpt_value *unwrapped = named ? unwrap(doc, average->tensors) : NULL;
+    ckpt_value *readings[] = {wrapped ? unwrapped : average->tensors, wrapped ? NULL : unwrapped};
+    ckpt_value *reading = NULL, *result = NULL;
+    const ckpt_role *model = NULL;
+    size_t models = 0;
+    for (const ckpt_role *role = roles->roles;
+         role < roles->roles + roles->count && role->kind == CKPT_ROLE_WEIGHTS && models < 2;
+         role++) {
+        if (!named)
+            readings[0] = name_by_order(doc, average, role);
+        ckpt_value *laid = NULL;
+        for (size_t i = 0; i < CKPT_COUNT_OF(readings) && !laid; i++)
+            if ((laid = lay_over(doc, readings[i], role->tensors)))
+                reading = readings[i], result = laid, model = role, models++;
+    }
+    CKPT_TRY(ckpt_doc_check_whole(doc, c->err));
+    if (!named && models != 1)
+        return CKPT_FAIL(c->err, CKPT_MISMATCH, doc->info.path,
+                         "the averages in %s have no names, and their order and shapes do not tell "
+                         "which weights they belong to; convert without --only, and name them with "
+                         "the model's code",
+                         average->path);
+    bool incomplete =
+        models == 1 && (!named || ckpt_value_count(reading) < ckpt_value_count(result));
+    if (incomplete)
+        tell_borrowed(c, result, reading, model->tensors);
+    *out = incomplete             ? result
+           : reading              ? reading
+           : wrapped && unwrapped ? unwrapped
+                                  : average->tensors;
+    return CKPT_OK;
+}
