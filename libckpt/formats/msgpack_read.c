@@ -9,6 +9,7 @@
 #include "formats/formats.h"
 #include "formats/meanings.h"
 #include "formats/pickle.h"
+#include "formats/writing.h"
 #include "io/join.h"
 
 enum { LONGEST_START = 9 }; /* a marker and a 64-bit number */
@@ -67,13 +68,15 @@ bool ckpt_msgpack_matches(const ckpt_head *head)
     if (f.type == MSGPACK_OBJECT_EXT)
         return (at[0] == CKPT_FLAX_ARRAY || at[0] == CKPT_FLAX_SCALAR) && at[1] == 0x93;
     frame key = frame_at(at);
-    bool matches = f.type == MSGPACK_OBJECT_MAP && f.length > 0 && key.type == MSGPACK_OBJECT_STR;
     at += 1 + key.width;
-    size_t seen = ckpt_min(key.length, 128);
-    for (size_t i = 0; i < seen && at + i < head->bytes + head->size; i++)
-        matches &= at[i] >= ' ';
-    return matches && at < head->bytes + head->size &&
-           (key.length > 0 || frame_at(at).type != MSGPACK_OBJECT_NIL);
+    if (f.type != MSGPACK_OBJECT_MAP || f.length == 0 || key.type != MSGPACK_OBJECT_STR ||
+        at >= head->bytes + head->size)
+        return false;
+    if (key.length == 0)
+        return frame_at(at).type != MSGPACK_OBJECT_NIL;
+    size_t seen = ckpt_min(key.length, (size_t)(head->bytes + head->size - at));
+    ckpt_value text = {CKPT_STRING, .text = {(const char *)at, seen}};
+    return !memchr(at, 0, seen) && (seen < key.length || ckpt_is_unicode_string(&text));
 }
 
 static ckpt_status garbled(const unpacker *u, const char *what)

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "core/walk.h"
 #include "formats/numpy.h"
 #include "jobs/convert.h"
 #include "state/roles.h"
@@ -42,7 +43,11 @@ static uint8_t *mark_of(fitter *f, const ckpt_value *value)
 /* What is worth keeping of an object that the target cannot hold, or NULL. */
 static ckpt_value *contents_of(fitter *f, ckpt_value *object)
 {
-    return ckpt_is_module(object) ? ckpt_weights_flatten(f->doc, object) : ckpt_npy_objects(object);
+    if (object->kind != CKPT_OBJECT)
+        return NULL;
+    if (ckpt_is_module(object))
+        return ckpt_weights_flatten(f->doc, object);
+    return ckpt_npy_objects(object) ? ckpt_npy_objects(object) : ckpt_value_attributes(object);
 }
 
 static bool is_container(const ckpt_value *value)

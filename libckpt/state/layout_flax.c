@@ -95,7 +95,7 @@ static void claim_optimizer(search *s, ckpt_value *state, const ckpt_path *path)
     *optimizer = (ckpt_optimizer){
         .algorithm = ckpt_value_get(adam, "mu") ? "Optax, with two moments" : "Optax",
         .groups = ckpt_list_new(doc),
-        .number_steps = step >= 0,
+        .host_steps = step >= 0,
         .min_step = step,
         .max_step = step};
     ckpt_role_add_at(s->finder, CKPT_ROLE_OPTIMIZER, state, path)->optimizer = optimizer;

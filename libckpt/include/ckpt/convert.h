@@ -15,9 +15,9 @@ typedef struct {
     bool drop_tied;          /* safetensors: keep one name of tied tensors, and record the others */
 } ckpt_convert_options;
 
-/* Makes the document fit the output's format, and tells each thing that this loses. Fails rather
- * than leave out a tensor with data. The document changes at once; follow with ckpt_plan_apply for
- * the same output, which is where a cast that overflows fails. */
+/* Makes the document fit the output's format, and tells each thing that this loses. A tensor of a
+ * kind that the format lacks is an error. The document changes at once; follow with ckpt_plan_apply
+ * for the same output, which is where a cast that overflows fails. */
 ckpt_status ckpt_plan_convert(ckpt_plan *plan, const ckpt_convert_options *options,
                               ckpt_error *err);
 
