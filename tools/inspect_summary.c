@@ -97,9 +97,9 @@ static void print_optimizer(const ckpt_optimizer *optimizer)
         with_state += ckpt_value_count(optimizer->entries[i].slots) > 0;
     printf(": %s", optimizer->algorithm ? escaped(optimizer->algorithm).text : "unknown algorithm");
     print_rates(optimizer->groups);
-    if (with_state == optimizer->entry_count)
+    if (with_state == optimizer->entry_count && groups > 0) /* Optax lists no parameters */
         printf(", state for %s", counted(with_state, "tensor").text);
-    else
+    else if (groups > 0)
         printf(", state for %s of %s", grouped(with_state).text,
                counted(optimizer->entry_count, "tensor").text);
     if (groups > 1)

@@ -128,7 +128,8 @@ bool ckpt_head_is_checkpoint(const ckpt_head *head)
     const struct format *format = recognise(head, NULL);
     if (format && format->id == CKPT_FORMAT_TORCH_ZIP)
         return memmem(head->bytes, head->size, "/data.pkl", strlen("/data.pkl")) != NULL;
-    return format && format->id != CKPT_FORMAT_PICKLE && format->id != CKPT_FORMAT_TORCH_TAR;
+    return format && format->id != CKPT_FORMAT_PICKLE && format->id != CKPT_FORMAT_TORCH_TAR &&
+           format->id != CKPT_FORMAT_NPY; /* a lone array is nearly always data */
 }
 
 static ckpt_status read_source(ckpt_doc *doc, const ckpt_source *source, bool is_member,

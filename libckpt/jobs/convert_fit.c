@@ -243,7 +243,7 @@ static ckpt_status check_result(const fitter *f, const ckpt_value *root)
                          "%s cannot hold %zu of its tensors: %s; write a PyTorch file, or drop "
                          "them with `ckpt edit`",
                          format, f->refused, f->refusal_text);
-    if (f->flat ? count == 0 : !root)
+    if (f->flat ? count == 0 : !ckpt_value_tensor(root) && ckpt_value_count(root) == 0)
         return CKPT_FAIL(
             f->c->err, CKPT_UNSUPPORTED, path,
             "it has no tensors that %s can hold; `ckpt inspect --tree` shows what it has", format);
