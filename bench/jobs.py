@@ -63,6 +63,27 @@ def check(file: str) -> Job:
     )
 
 
+def convert_weights(s: Setup, file: str, *flags: str) -> Timing:
+    files = s.inputs / file, s.scratch / "out.safetensors"
+    return run(s.ckpt, "convert", *files, "--only", "weights", "--drop-tied", *flags)[0]
+
+
+def convert(file: str) -> Job:
+    def pytorch(s: Setup) -> Timing:
+        return pytorch_file_job(s, "convert", s.inputs / file, s.scratch / "out.safetensors")
+
+    return Job(f"convert {file}", lambda s: convert_weights(s, file), pytorch)
+
+
+def cast(file: str) -> Job:
+    def pytorch(s: Setup) -> Timing:
+        script = Path(__file__).with_name("torch_cast.py")
+        timing, output = run(s.python, "-B", script, s.inputs / file, s.scratch / "out.safetensors")
+        return replace(timing, work_s=json.loads(output)["s"])
+
+    return Job(f"cast {file}", lambda s: convert_weights(s, file, "--dtype", "bfloat16"), pytorch)
+
+
 def migrate(file: str) -> Job:
     def ours(s: Setup) -> Timing:
         return run(s.ckpt, "migrate", s.inputs / file, "--steps-to-cpu", "-o", s.scratch / file)[0]
@@ -121,6 +142,9 @@ JOBS = [
     inspect("many.pth"),
     check("large.pth"),
     check("many.pth"),
+    convert("large.pth"),
+    convert("many.pth"),
+    cast("large.pth"),
     migrate("large.pth"),
     migrate("many.pth"),
     consolidate("dcp"),

@@ -57,9 +57,9 @@ def safetensors_header(path):
 
 
 def save_floats(path, dtype, **tensors):
-    header, data = {}, b""
+    header, data, code = {}, b"", {"F32": "f", "F64": "d"}[dtype]
     for name, numbers in tensors.items():
-        packed = struct.pack(f"<{len(numbers)}{dict(F32='f', F64='d')[dtype]}", *numbers)
+        packed = struct.pack(f"<{len(numbers)}{code}", *numbers)
         span = [len(data), len(data) + len(packed)]
         header[name] = {"dtype": dtype, "shape": [len(numbers)], "data_offsets": span}
         data += packed
