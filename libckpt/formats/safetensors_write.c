@@ -90,27 +90,47 @@ static bool add_metadata(cJSON *json, ckpt_doc *doc)
     return added && (!losses || cJSON_AddStringToObject(metadata, CKPT_LOSSES_KEY, losses));
 }
 
+/* Prints the members of an object, and frees it. A tree of all entries would double our memory. */
+static bool print_members(FILE *stream, cJSON *json, bool built)
+{
+    char *text = built ? cJSON_PrintUnformatted(json) : NULL;
+    if (text && json->child)
+        fprintf(stream, "%s%.*s", ftell(stream) > 1 ? "," : "", (int)strlen(text) - 2, text + 1);
+    cJSON_free(text);
+    cJSON_Delete(json);
+    return text != NULL;
+}
+
 /* The header keeps the root's order, whatever the order of the data. */
 static char *print_header(uint64_t *data_size, ckpt_doc *doc)
 {
     uint64_t next[WIDEST + 1] = {0}; /* by element size */
-    size_t count = ckpt_value_count(doc->root);
+    size_t count = ckpt_value_count(doc->root), size;
     for (size_t i = 0; i < count; i++) {
         const ckpt_tensor *tensor = ckpt_value_item(doc->root, i)->tensor;
         for (size_t narrower = 0; narrower < ckpt_dtype_size(tensor->dtype); narrower++)
-            next[narrower] += tensor->count * ckpt_dtype_size(tensor->dtype);
+            next[narrower] += ckpt_tensor_bytes(tensor);
     }
     *data_size = next[0];
+    char *text = NULL;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream)
+        return NULL;
+    fputc('{', stream);
     cJSON *json = cJSON_CreateObject();
-    bool built = json && add_metadata(json, doc);
-    for (size_t i = 0; built && i < count; i++) {
+    bool printed = print_members(stream, json, json && add_metadata(json, doc));
+    for (size_t i = 0; printed && i < count; i++) {
         const ckpt_tensor *tensor = ckpt_value_item(doc->root, i)->tensor;
-        built = add_entry(json, ckpt_value_key(doc->root, i)->text.data, tensor,
-                          &next[ckpt_dtype_size(tensor->dtype)]);
+        json = cJSON_CreateObject();
+        printed = print_members(stream, json,
+                                add_entry(json, ckpt_value_key(doc->root, i)->text.data, tensor,
+                                          &next[ckpt_dtype_size(tensor->dtype)]));
     }
-    char *text = built ? cJSON_PrintUnformatted(json) : NULL;
-    cJSON_Delete(json);
-    return text;
+    printed &= fputc('}', stream) != EOF && !ferror(stream);
+    if (fclose(stream) == 0 && printed)
+        return text;
+    free(text);
+    return NULL;
 }
 
 static ckpt_status write_header(ckpt_output *output, ckpt_doc *doc, ckpt_error *err)
@@ -124,7 +144,7 @@ static ckpt_status write_header(ckpt_output *output, ckpt_doc *doc, ckpt_error *
     ckpt_output_write(output, &padded, sizeof padded);
     ckpt_output_write(output, text, size);
     ckpt_output_repeat(output, ' ', padded - size);
-    cJSON_free(text);
+    free(text);
     if (padded > CKPT_SAFETENSORS_MAX_HEADER)
         return CKPT_FAIL(err, CKPT_LIMIT, doc->info.path,
                          "its names need more than the 100 MB header that safetensors allows; "

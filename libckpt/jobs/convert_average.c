@@ -128,51 +128,79 @@ static bool has_names(const ckpt_value *tensors)
     return false;
 }
 
-static void tell_borrowed(ckpt_converter *c, const ckpt_value *result, const ckpt_value *averages,
-                          const ckpt_value *weights)
+static void tell_borrowed(ckpt_converter *c, const ckpt_value *result, const ckpt_value *weights)
 {
-    for (size_t i = 0;
-         ckpt_value_count(averages) < ckpt_value_count(weights) && i < ckpt_value_count(result);
-         i++)
+    for (size_t i = 0; i < ckpt_value_count(result); i++)
         if (ckpt_value_item(result, i) == ckpt_value_item(weights, i))
             ckpt_convert_tell(c, &(ckpt_path){.key = ckpt_value_key(result, i)}, "has no average",
                               "taken from the weights", false);
+}
+
+typedef struct {
+    size_t models;          /* that the average fits */
+    const ckpt_role *model; /* the last of them */
+    ckpt_value *averages;   /* under its names */
+    ckpt_value *complete;
+    bool names_agree; /* among all those models */
+} match;
+
+static bool same_names(const ckpt_value *a, const ckpt_value *b)
+{
+    bool same = ckpt_value_count(a) == ckpt_value_count(b);
+    for (size_t i = 0; same && i < ckpt_value_count(a); i++)
+        same = ckpt_value_equals(ckpt_value_key(a, i), ckpt_value_key(b, i)->text.data);
+    return same;
+}
+
+static bool try_model(match *m, ckpt_doc *doc, ckpt_value *averages, const ckpt_role *model)
+{
+    ckpt_value *complete = lay_over(doc, averages, model->tensors);
+    if (complete)
+        *m = (match){m->models + 1, model, averages, complete,
+                     m->models == 0 || (m->names_agree && same_names(m->averages, averages))};
+    return complete != NULL;
+}
+
+/* Roles are sorted by kind, with the weights first. More than a few are layers, not models. */
+static match find_model(ckpt_doc *doc, const ckpt_roles *roles, const ckpt_role *average,
+                        ckpt_value *named)
+{
+    enum { MOST_MODELS = 32 };
+    match m = {0};
+    if (roles->count > MOST_MODELS && roles->roles[MOST_MODELS].kind == CKPT_ROLE_WEIGHTS)
+        return m;
+    ckpt_value *unwrapped = named ? unwrap(doc, named) : NULL;
+    for (const ckpt_role *model = roles->roles; model->kind == CKPT_ROLE_WEIGHTS; model++)
+        if (!try_model(&m, doc, named ? named : name_by_order(doc, average, model), model))
+            try_model(&m, doc, unwrapped, model);
+    return m;
 }
 
 ckpt_status ckpt_average_as_weights(ckpt_value **out, ckpt_converter *c, const ckpt_roles *roles,
                                     const ckpt_role *average)
 {
     ckpt_doc *doc = c->doc;
-    bool named = has_names(average->tensors), wrapped = ckpt_is_average_container(average->tensors);
-    ckpt_value *unwrapped = named ? unwrap(doc, average->tensors) : NULL;
-    ckpt_value *readings[] = {wrapped ? unwrapped : average->tensors, wrapped ? NULL : unwrapped};
-    ckpt_value *reading = NULL, *result = NULL;
-    const ckpt_role *model = NULL;
-    size_t models = 0;
-    for (const ckpt_role *role = roles->roles;
-         role < roles->roles + roles->count && role->kind == CKPT_ROLE_WEIGHTS && models < 2;
-         role++) {
-        if (!named)
-            readings[0] = name_by_order(doc, average, role);
-        ckpt_value *laid = NULL;
-        for (size_t i = 0; i < CKPT_COUNT_OF(readings) && !laid; i++)
-            if ((laid = lay_over(doc, readings[i], role->tensors)))
-                reading = readings[i], result = laid, model = role, models++;
-    }
+    ckpt_value *named = has_names(average->tensors) ? average->tensors : NULL;
+    ckpt_value *unwrapped = ckpt_is_average_container(named) ? unwrap(doc, named) : NULL;
+    named = unwrapped ? unwrapped : named;
+    match m = find_model(doc, roles, average, named);
     CKPT_TRY(ckpt_doc_check_whole(doc, c->err));
-    if (!named && models != 1)
+    if (!named && !m.names_agree)
         return CKPT_FAIL(c->err, CKPT_MISMATCH, doc->info.path,
                          "the averages in %s have no names, and their order and shapes do not tell "
                          "which weights they belong to; convert without --only, and name them with "
                          "the model's code",
                          average->path);
-    bool incomplete =
-        models == 1 && (!named || ckpt_value_count(reading) < ckpt_value_count(result));
-    if (incomplete)
-        tell_borrowed(c, result, reading, model->tensors);
-    *out = incomplete             ? result
-           : reading              ? reading
-           : wrapped && unwrapped ? unwrapped
-                                  : average->tensors;
+    *out = m.names_agree ? m.averages : named;
+    bool lacks_some = ckpt_value_count(*out) < ckpt_value_count(m.complete);
+    if (lacks_some && m.models > 1)
+        ckpt_plan_remark(c->plan, false,
+                         "%s lacks some entries, and fits %zu models, so none were taken from the "
+                         "weights; load it with strict=False over its model's",
+                         average->path, m.models);
+    if (m.models == 1 && (lacks_some || !named)) {
+        tell_borrowed(c, m.complete, m.model->tensors);
+        *out = m.complete;
+    }
     return CKPT_OK;
 }

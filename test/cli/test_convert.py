@@ -186,7 +186,8 @@ def test_selecting_leaves_dangerous_calls_behind(ckpt, tmp_path):
     source = catalog.FILES / "side_effect-2.13.pt"
     told = changes(ckpt, source, tmp_path / "out.pt", "--only", "weights")
     assert ("payload", "dropped") in told
-    ckpt.succeed("check", tmp_path / "out.pt", "--strict")
+    ckpt.succeed("check", tmp_path / "out.pt")
+    assert b"makedirs" not in (tmp_path / "out.pt").read_bytes()
 
 
 def test_a_selected_view_leaves_its_large_storage_behind(ckpt, tmp_path):

@@ -75,6 +75,19 @@ def average_in_slots_gets_its_names(run):
     return equal(torch.load("average.pt"), average.state_dict())
 
 
+def names_are_never_guessed():
+    """Twin models name an average alike; a frozen layer among equal ones leaves it in doubt."""
+    layers = {f"{i}.weight": torch.randn(2, 2) for i in range(2)}
+    twin = {name: torch.randn(2, 2) for name in layers}
+    average = [torch.randn(2, 2) for _ in layers]
+    torch.save({"netG": layers, "netD": twin, "ema": average}, "twins.pt")
+    convert("twins.pt", "named.pt", "--only", "ema")
+    torch.save({"model": layers, "ema": average[:1]}, "doubt.pt")
+    command = [sys.argv[1], "convert", "doubt.pt", "guess.pt", "--only", "ema"]
+    refusal = subprocess.run(command, capture_output=True, text=True).stderr
+    return equal(torch.load("named.pt"), dict(zip(layers, average))) and "no names" in refusal
+
+
 def resumes_through_msgpack(run):
     convert("run.pt", "run.msgpack")
     convert("run.msgpack", "back.pt")
@@ -94,6 +107,7 @@ def main():
     results = weights_arrive(run)
     results["msgpack"] = resumes_through_msgpack(run)
     results["ema"] = average_in_slots_gets_its_names(run)
+    results["names"] = names_are_never_guessed()
     print(json.dumps(results))
 
 
