@@ -65,6 +65,15 @@ ckpt_status ckpt_doc_open_file(const ckpt_source **out, ckpt_doc *doc, const cha
     return status;
 }
 
+bool ckpt_doc_reads_file(const ckpt_doc *doc, const char *path)
+{
+    struct stat named;
+    const ckpt_source *file = stat(path, &named) == 0 ? doc->files : NULL;
+    while (file && (named.st_dev != file->found->st_dev || named.st_ino != file->found->st_ino))
+        file = file->next;
+    return file != NULL;
+}
+
 bool ckpt_doc_record(ckpt_doc *doc, ckpt_value **list, ckpt_value *item)
 {
     if (!*list)

@@ -57,6 +57,8 @@ static inline ckpt_status ckpt_doc_exhausted(const ckpt_doc *doc, ckpt_error *er
 /* Opens a file for as long as the document lives. */
 ckpt_status ckpt_doc_open_file(const ckpt_source **out, ckpt_doc *doc, const char *path,
                                ckpt_error *err);
+/* Whether the path names one of the files that it has open. */
+bool ckpt_doc_reads_file(const ckpt_doc *doc, const char *path);
 /* Adds to a list that is made on first use. */
 bool ckpt_doc_record(ckpt_doc *doc, ckpt_value **list, ckpt_value *item);
 /* Enters a record among those that ckpt_doc_verify reads, if it has a checksum. */

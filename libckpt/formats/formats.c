@@ -299,13 +299,10 @@ static ckpt_status check_unchanged(const ckpt_doc *doc, bool by_name, ckpt_error
 
 ckpt_status ckpt_refuse_input_as_output(const ckpt_doc *doc, const char *path, ckpt_error *err)
 {
-    struct stat found;
-    for (const ckpt_source *file = stat(path, &found) == 0 ? doc->files : NULL; file;
-         file = file->next)
-        if (file->found->st_dev == found.st_dev && file->found->st_ino == found.st_ino)
-            return CKPT_FAIL(
-                err, CKPT_INVALID, path,
-                "this file is read as input, so it is not replaced; choose another name or folder");
+    if (ckpt_doc_reads_file(doc, path))
+        return CKPT_FAIL(
+            err, CKPT_INVALID, path,
+            "this file is read as input, so it is not replaced; choose another name or folder");
     return CKPT_OK;
 }
 

@@ -63,19 +63,17 @@ static ckpt_status read_record(ckpt_doc *doc, ckpt_extent *record, ckpt_error *e
 }
 
 /* Only the start of the directory tells that no record came after the last one found. */
-static ckpt_status reaches_directory(bool *out, const ckpt_zip *zip, ckpt_error *err)
+static ckpt_status reaches_directory(bool *out, ckpt_doc *doc, ckpt_extent *last, ckpt_error *err)
 {
-    const ckpt_extent *last = &zip->records[zip->count - 1];
     const uint32_t signature = CKPT_ZIP_CENTRAL;
-    uint8_t bytes[CKPT_ZIP_LOCAL_SIZE]; /* also enough for a descriptor and a signature */
-    uint64_t start;
+    uint8_t bytes[28]; /* the longest descriptor, and a signature */
     *out = false;
     if (last->unbounded)
         return CKPT_OK;
-    CKPT_TRY(ckpt_source_read(bytes, last->source, last->offset, sizeof bytes, err));
-    CKPT_TRY(ckpt_zip_locate(&start, last, bytes, err));
-    size_t size = ckpt_min(sizeof bytes, last->source->size - start - last->stored_size);
-    CKPT_TRY(ckpt_source_read(bytes, last->source, start + last->stored_size, size, err));
+    CKPT_TRY(ckpt_reader_read(bytes, &doc->reader, last, 0, 0, err)); /* finds its data */
+    uint64_t end = doc->reader.data_offset + last->stored_size;
+    size_t size = ckpt_min(sizeof bytes, last->source->size - end);
+    CKPT_TRY(ckpt_source_read(bytes, last->source, end, size, err));
     *out = memmem(bytes, size, &signature, sizeof signature) != NULL;
     return CKPT_OK;
 }
@@ -88,7 +86,7 @@ ckpt_status ckpt_npz_read(ckpt_doc *doc, ckpt_error *err)
     if (status != CKPT_OK && doc->salvaging) {
         CKPT_TRY(ckpt_zip_walk(&zip, &doc->arena, doc->source, err));
         if (zip.count > 0)
-            status = reaches_directory(&complete, &zip, err);
+            status = reaches_directory(&complete, doc, &zip.records[zip.count - 1], err);
     }
     CKPT_TRY(status);
     doc->info.has_checksums = zip.has_checksums;

@@ -163,7 +163,7 @@ ckpt_status ckpt_index_is_missing(const ckpt_doc *doc, const char *shard, ckpt_e
 /* In the order of transformers: safetensors first, and a variant such as fp16 only on request. */
 static int preference(const char *name)
 {
-    return 2 * ckpt_name_ends(name, ".index.json") + (strstr(name, ".safetensors.") != NULL);
+    return 2 * ckpt_name_ends(name, CKPT_INDEX_SUFFIX) + (strstr(name, ".safetensors.") != NULL);
 }
 
 /* Downloads often fetch every index and one kind of shard, so an index without any comes last.

@@ -127,12 +127,8 @@ static void restore_ties(ckpt_converter *c)
     ckpt_doc *doc = c->doc;
     const ckpt_value *metadata = doc->info.metadata;
     ckpt_table tensors = {.arena = &doc->arena};
-    for (size_t i = 0; ckpt_value_count(metadata) > 0 && i < ckpt_value_count(doc->root); i++) {
-        const char *name = ckpt_value_string(ckpt_value_key(doc->root, i));
-        void **slot = name ? ckpt_table_at(&tensors, name, strlen(name)) : NULL;
-        if (slot)
-            *slot = ckpt_value_item(doc->root, i);
-    }
+    if (ckpt_value_is(doc->root, CKPT_MAP))
+        ckpt_table_add_keys(&tensors, doc->root);
     ckpt_value *rest = ckpt_map_new(doc);
     for (size_t i = 0; i < ckpt_value_count(metadata); i++) {
         ckpt_value *key = ckpt_value_key(metadata, i), *item = ckpt_value_item(metadata, i);
@@ -188,6 +184,24 @@ static void leave_archive(ckpt_converter *c)
     doc->info.constants = doc->discarded_calls = NULL;
 }
 
+/* A folder's values are keyed by the names of its files. Where it is just a model, as from
+ * save_pretrained, no loader wants those names in front of the weights'. */
+static ckpt_status select_lone_model(ckpt_converter *c)
+{
+    const ckpt_roles *roles;
+    ckpt_format format = c->doc->info.format;
+    if (format != CKPT_FORMAT_HUGGINGFACE && format != CKPT_FORMAT_FILES)
+        return CKPT_OK;
+    CKPT_TRY(ckpt_plan_roles(&roles, c->plan, c->err));
+    bool alone = roles->count > 0 && roles->roles[0].kind == CKPT_ROLE_WEIGHTS;
+    for (size_t i = 1; i < roles->count; i++)
+        alone &=
+            roles->roles[i].bytes == 0 && !roles->roles[i].tensors && !roles->roles[i].optimizer;
+    c->selects = alone && roles->other_bytes == 0;
+    c->role = CKPT_ROLE_WEIGHTS;
+    return CKPT_OK;
+}
+
 static ckpt_status convert(ckpt_converter *c)
 {
     ckpt_doc *doc = c->doc;
@@ -222,7 +236,6 @@ ckpt_status ckpt_plan_convert(ckpt_plan *plan, const ckpt_convert_options *optio
     CKPT_TRY(choose_target(&c, options));
     if (options->dtype)
         CKPT_TRY(choose_dtype(&c, options->dtype, options->output));
-    if (options->only)
-        CKPT_TRY(choose_role(&c, options->only));
+    CKPT_TRY(options->only ? choose_role(&c, options->only) : select_lone_model(&c));
     return convert(&c);
 }

@@ -68,15 +68,6 @@ static ckpt_status check_fit_for_replacing(const ckpt_plan *plan, ckpt_format fo
     return CKPT_OK;
 }
 
-static bool is_an_input(const ckpt_doc *doc, const char *path)
-{
-    struct stat named;
-    const ckpt_source *file = stat(path, &named) == 0 ? doc->files : NULL;
-    while (file && (named.st_dev != file->found->st_dev || named.st_ino != file->found->st_ino))
-        file = file->next;
-    return file != NULL;
-}
-
 static ckpt_destination choose_destination(const ckpt_doc *doc, const ckpt_apply_options *options)
 {
     ckpt_destination to = {.path = options->output ? options->output : doc->info.path,
@@ -87,7 +78,7 @@ static ckpt_destination choose_destination(const ckpt_doc *doc, const ckpt_apply
         /* The original is kept however the output comes to name it. A new file is no more public.
          */
         const struct stat *input = doc->source->found;
-        to.back_up = !options->output || is_an_input(doc, to.path);
+        to.back_up = !options->output || ckpt_doc_reads_file(doc, to.path);
         to.mode = (input->st_mode & 0666) | 0600;
     }
     return to;
