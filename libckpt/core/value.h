@@ -33,9 +33,10 @@ typedef struct {
 struct ckpt_value {
     uint8_t kind;       /* ckpt_kind */
     uint8_t call_style; /* of the recipe */
-    bool variant; /* a Python 2 `str`, a bytearray rather than bytes, a frozenset rather than a set
-                   */
-    uint32_t id;  /* dense within the document, for side tables */
+    /* A Python 2 `str`; a bytearray rather than bytes; a frozenset rather than a set. From msgpack:
+     * a NumPy scalar rather than an array; a list that was not spelled as a map. */
+    bool variant;
+    uint32_t id; /* dense within the document, for side tables */
     ckpt_recipe *recipe;
     union {
         int64_t integer; /* also a bool */

@@ -276,7 +276,8 @@ static ckpt_status tolerate_cut(ckpt_value **out, unpacker *u, ckpt_status statu
 
 static ckpt_status read_list(ckpt_value **out, unpacker *u, uint32_t count)
 {
-    CKPT_TRY(made(out, u, ckpt_list_new(u->doc)));
+    if (!(*out = ckpt_list_new(u->doc)))
+        return ckpt_doc_exhausted(u->doc, u->cursor.err);
     (*out)->variant = true;
     for (uint32_t i = 0; i < count && !u->cut; i++) {
         ckpt_value *item = NULL;

@@ -69,7 +69,7 @@ static bool read_single(void *out, ckpt_dtype dtype, const ckpt_value *value)
 
 bool ckpt_value_float(double *out, const ckpt_value *value)
 {
-    double number;
+    double number = 0;
     if (ckpt_value_is(value, CKPT_FLOAT))
         number = value->real;
     else if (ckpt_value_is(value, CKPT_INT))
@@ -82,7 +82,7 @@ bool ckpt_value_float(double *out, const ckpt_value *value)
 
 bool ckpt_value_int(int64_t *out, const ckpt_value *value)
 {
-    int64_t integer;
+    int64_t integer = 0;
     double real;
     if (ckpt_value_is(value, CKPT_INT))
         *out = value->integer;

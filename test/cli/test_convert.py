@@ -13,6 +13,7 @@ import subprocess
 
 import pytest
 
+import folders
 from fixtures import catalog
 from support import (
     FAULTY,
@@ -332,7 +333,7 @@ def test_a_failure_in_the_last_shard_keeps_the_old_set(ckpt, tmp_path, five_tens
 @pytest.mark.parametrize("suffix", [".safetensors", ".bin"])
 @pytest.mark.parametrize("name", ["sharded_bin", "sharded_safetensors", "zero3", "dcp_grid"])
 def test_a_folder_is_resharded(ckpt, tmp_path, name, suffix):
-    source, whole = catalog.FOLDERS / name, tmp_path / "whole.pt"
+    source, whole = folders.FOLDERS / name, tmp_path / "whole.pt"
     (tmp_path / "shards").mkdir()
     ckpt.succeed("convert", source, whole, "--only", "weights")
     ckpt.succeed("convert", source, tmp_path / f"shards/model{suffix}.index.json", "--only=weights")
@@ -344,13 +345,13 @@ def test_a_folder_is_resharded(ckpt, tmp_path, name, suffix):
 
 
 def listed_in_folder(name):
-    tensors = catalog.listing(name, catalog.FOLDERS)["tensors"]
+    tensors = folders.listing(name)["tensors"]
     weights = [tensor for tensor in tensors if tensor["path"][0] != "optimizer"]
     return by_name(weights, ["model"]) or by_name(weights)
 
 
 def test_a_folder_with_just_a_model_gives_its_state_dict(ckpt, tmp_path):
-    source = catalog.FOLDERS / "trainer_model_only"
+    source = folders.FOLDERS / "trainer_model_only"
     assert ("config.json", "dropped") in changes(ckpt, source, tmp_path / "out.pt")
     assert found_in(ckpt, tmp_path / "out.pt") == found_in(ckpt, source / "model.safetensors")
 
