@@ -145,6 +145,7 @@ static ckpt_status keep(const ckpt_tensor **out, reading *r, const ckpt_tensor *
     kept->extent.source = ckpt_table_find(&r->files, file_name, strlen(file_name));
     kept->extent.offset += slice->start;
     kept->extent.record = name;
+    kept->extent.renamed = true;
     kept->storage = (ckpt_storage){.doc = doc,
                                    .extent = &kept->extent,
                                    .size = chunk->storage->size,

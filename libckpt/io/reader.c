@@ -62,7 +62,8 @@ static ckpt_status select_extent(ckpt_reader *reader, ckpt_extent *extent, ckpt_
     if (extent->behind_header) {
         uint8_t header[CKPT_ZIP_LOCAL_SIZE + CKPT_ZIP_MAX_NAME];
         CKPT_TRY(read_source(header, reader, extent->source, extent->offset,
-                             CKPT_ZIP_LOCAL_SIZE + strlen(extent->record), err));
+                             CKPT_ZIP_LOCAL_SIZE + (extent->renamed ? 0 : strlen(extent->record)),
+                             err));
         CKPT_TRY(ckpt_zip_locate(&reader->data_offset, extent, header, err));
     }
     reader->extent = extent;

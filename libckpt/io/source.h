@@ -45,6 +45,7 @@ typedef struct {
     _Atomic uint8_t crc_state;
     bool deflated : 1;
     bool behind_header : 1; /* `offset` is that of a ZIP local header */
+    bool renamed : 1;       /* `record` is a name for people, and not the one in that header */
     bool unbounded : 1;     /* its end was not found, so its sizes reach to the end of the file */
     bool dropped : 1;       /* not to be carried into a rewrite */
 } ckpt_extent;

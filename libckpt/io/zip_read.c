@@ -205,8 +205,10 @@ ckpt_status ckpt_zip_locate(uint64_t *out, const ckpt_extent *record, const uint
     *out = record->offset + CKPT_ZIP_LOCAL_SIZE + ckpt_load_le(header + 26, 2) +
            ckpt_load_le(header + 28, 2);
     size_t name_size = strlen(record->record);
-    if (ckpt_load_le(header, 4) != CKPT_ZIP_LOCAL || ckpt_load_le(header + 26, 2) != name_size ||
-        memcmp(header + CKPT_ZIP_LOCAL_SIZE, record->record, name_size) != 0 ||
+    bool named_alike =
+        record->renamed || (ckpt_load_le(header + 26, 2) == name_size &&
+                            memcmp(header + CKPT_ZIP_LOCAL_SIZE, record->record, name_size) == 0);
+    if (ckpt_load_le(header, 4) != CKPT_ZIP_LOCAL || !named_alike ||
         *out + record->stored_size > record->source->size)
         return CKPT_FAIL(err, CKPT_DAMAGED, record->source->path,
                          "the header of record %s is garbled", record->record);
