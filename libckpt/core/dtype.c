@@ -154,8 +154,8 @@ static inline float scale_value(uint32_t bits)
     }                                                                                              \
     return
 
-CKPT_VECTORIZED void ckpt_dtype_decode(double *out, ckpt_dtype dtype, const void *elements,
-                                       size_t count)
+CKPT_VECTORIZED static void decode(double *out, ckpt_dtype dtype, const void *elements,
+                                   size_t count)
 {
     switch (dtype) {
     case CKPT_FLOAT32:
@@ -195,6 +195,11 @@ CKPT_VECTORIZED void ckpt_dtype_decode(double *out, ckpt_dtype dtype, const void
     default:
         DECODE(uint8_t, x);
     }
+}
+
+void ckpt_dtype_decode(double *out, ckpt_dtype dtype, const void *elements, size_t count)
+{
+    decode(out, dtype, elements, count);
 }
 
 static inline uint32_t float_bits(float value)
@@ -255,8 +260,7 @@ static inline uint32_t scale_bits(uint32_t bits)
     }                                                                                              \
     return
 
-CKPT_VECTORIZED void ckpt_dtype_encode(void *out, ckpt_dtype dtype, const float *numbers,
-                                       size_t count)
+CKPT_VECTORIZED static void encode(void *out, ckpt_dtype dtype, const float *numbers, size_t count)
 {
     switch (dtype) {
     case CKPT_FLOAT64:
@@ -279,6 +283,11 @@ CKPT_VECTORIZED void ckpt_dtype_encode(void *out, ckpt_dtype dtype, const float 
     default:
         ENCODE(uint32_t, x);
     }
+}
+
+void ckpt_dtype_encode(void *out, ckpt_dtype dtype, const float *numbers, size_t count)
+{
+    encode(out, dtype, numbers, count);
 }
 
 /* The bits of magnitudes order as the numbers do. Those above `highest` are passed over. */

@@ -345,8 +345,8 @@ def test_a_folder_is_resharded(ckpt, tmp_path, name, suffix):
 
 
 def listed_in_folder(name):
-    tensors = folders.listing(name)["tensors"]
-    weights = [tensor for tensor in tensors if tensor["path"][0] != "optimizer"]
+    tensors = folders.listing(name)
+    weights = [tensor for tensor in tensors if tensor["path"][0] not in ("optimizer", "moments")]
     return by_name(weights, ["model"]) or by_name(weights)
 
 
