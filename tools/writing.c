@@ -54,6 +54,10 @@ static void print_outcome(const char *path, const ckpt_outcome *outcome, const w
     for (size_t i = 0; i < outcome->remark_count; i++)
         printf("%snote:%s %s\n", paint(STYLE_WARNING), paint(STYLE_PLAIN),
                outcome->remarks[i].text);
+    if (!outcome->output && outcome->change_count > 0) {
+        printf("%s; dry run: would write nothing\n", counted(outcome->change_count, "change").text);
+        return;
+    }
     if (!outcome->output) {
         printf("nothing to change; %s is as it was\n", escaped(path).text);
         return;
@@ -102,7 +106,7 @@ static int conclude(const char *path, const ckpt_outcome *outcome, const writing
     const char *result = outcome->output ? outcome->output : path;
     ckpt_report *after = NULL;
     ckpt_error err;
-    bool checks = w->check && !(w->apply.dry_run && outcome->output);
+    bool checks = w->check && !(w->apply.dry_run && (outcome->output || outcome->change_count > 0));
     bool unreadable = checks && ckpt_check(&after, result, w->check, &err) != CKPT_OK;
     if (w->json)
         json_outcome(path, outcome, w, after);

@@ -99,12 +99,21 @@ ckpt_status ckpt_plan_apply(ckpt_outcome *out, ckpt_plan *plan, const ckpt_apply
     if (writes)
         list_container_changes(plan, format);
     CKPT_TRY(ckpt_doc_check_whole(doc, err));
+    /* A dry run is how a user learns what would be lost, so it lists what it would refuse. */
+    ckpt_error why;
+    ckpt_status fitness =
+        writes && !options->output ? check_fit_for_replacing(plan, format, &why) : CKPT_OK;
+    if (fitness != CKPT_OK && !options->dry_run) {
+        if (err)
+            *err = why;
+        return fitness;
+    }
+    if (fitness != CKPT_OK)
+        ckpt_plan_remark(plan, true, "%s", why.message);
     *out = (ckpt_outcome){
         plan->changes, plan->change_count, plan->remarks, plan->remark_count, NULL, NULL};
-    if (!writes)
+    if (!writes || fitness != CKPT_OK)
         return CKPT_OK;
-    if (!options->output)
-        CKPT_TRY(check_fit_for_replacing(plan, format, err));
 
     ckpt_destination to = choose_destination(doc, options);
     out->output = to.path;

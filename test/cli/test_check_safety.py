@@ -1,6 +1,7 @@
 """`ckpt check` finds the calls that loading would make, wherever they hide, and masks secrets."""
 
 import pickle
+import zipfile
 
 import pytest
 
@@ -20,6 +21,9 @@ TOKEN = "hf_" + "Qx7" * 12
         ("calls_in_key", "getcwd"),
         ("calls_in_nested_pickle", "getcwd"),
         ("calls_in_nested_storage", "getcwd"),
+        ("calls_before_a_nested_storage", "_load_from_bytes"),
+        ("calls_in_computed_bytes", "_load_from_bytes"),
+        ("calls_a_method_of_a_path", "cwd"),
         ("calls_in_further_member", "getcwd"),
         ("calls_in_legacy_header", "getcwd"),
         ("calls_before_a_broken_opcode", "getcwd"),
@@ -36,6 +40,15 @@ def test_a_cut_file_is_still_searched(ckpt, tmp_path):
     for size in (content.index(b"getcwd") + 16, len(content) - 30):
         (tmp_path / "cut.pt").write_bytes(content[:size])
         assert check(ckpt, tmp_path / "cut.pt")["verdict"] == "unsafe", size
+
+
+def test_members_that_differ_only_in_case_are_refused(ckpt, tmp_path):
+    """PyTorch looks members up without regard to case, so it may load either."""
+    with zipfile.ZipFile(tmp_path / "twins.pt", "w") as archive:
+        archive.writestr("a/DATA.PKL", b"cos\ngetcwd\n)R.")
+        archive.writestr("a/data.pkl", pickle.dumps({"epoch": 1}, 2))
+        archive.writestr("a/version", "3\n")
+    assert rules(check(ckpt, tmp_path / "twins.pt"), "error")
 
 
 def test_nothing_is_run(ckpt, tmp_path):

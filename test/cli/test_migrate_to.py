@@ -128,6 +128,25 @@ def test_a_lossy_migration_needs_an_output_and_says_what_it_loses(ckpt, tmp_path
     assert [(c["path"], c["lossy"]) for c in json.loads(outcome)["changes"]] == [("args", True)]
 
 
+def test_a_dry_run_lists_the_losses_that_need_an_output(ckpt, tmp_path):
+    path = shutil.copy(catalog.find("timm"), tmp_path)
+    before = snapshot(tmp_path)
+
+    result = ckpt("migrate", path, "--to", "torch-2.6", "--dry-run", "--json")
+
+    outcome = json.loads(result.stdout)
+    assert (result.returncode, outcome["output"], snapshot(tmp_path)) == (1, None, before)
+    assert [(c["path"], c["lossy"]) for c in outcome["changes"]] == [("args", True)]
+    assert "-o" in outcome["remarks"][-1]
+
+
+def test_objects_that_are_keys_become_plain_keys(migrate):
+    values = plain_values(migrate("objects_as_keys", "torch-2.13"))
+    assert values["classes"] == {"cat": 0, "dog": 1}
+    assert values["pairs"] == {(1, 2): 3}
+    assert values["best"] == {"runs/a.pt": 0.25}
+
+
 def test_an_exact_migration_works_in_place(ckpt, tmp_path):
     path = shutil.copy(catalog.find("steps_on_gpu"), tmp_path / "last.pt")
     ckpt.succeed("migrate", path, "--to", "torch-1.12.0")

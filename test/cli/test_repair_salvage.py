@@ -117,3 +117,14 @@ def test_a_different_save_of_the_same_model_is_no_donor(ckpt, tmp_path, harm):
     result = ckpt("repair", harm(tmp_path), "--from", catalog.find("layers_old_zip"), "-o", out)
     assert result.returncode != 0
     assert not out.exists() or rules(check(ckpt, out), "error")
+
+
+def test_a_donor_that_nothing_identifies_is_never_written_in_place(ckpt, tmp_path):
+    """Two saves of a fine-tune agree in every frozen tensor, and safetensors has no checksum."""
+    whole = catalog.find("layers_safetensors").read_bytes()
+    (tmp_path / "cut.safetensors").write_bytes(whole[:-1])
+    (tmp_path / "other.safetensors").write_bytes(whole[:-4] + bytes(4))
+    before = snapshot(tmp_path)
+    result = ckpt("repair", "cut.safetensors", "--from", "other.safetensors", cwd=tmp_path)
+    assert_refused(result, "-o")
+    assert snapshot(tmp_path) == before
