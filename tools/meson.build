@@ -3,6 +3,10 @@ ckpt_exe = executable(
   files(
     'check.c',
     'convert.c',
+    'diff.c',
+    'diff_json.c',
+    'diff_text.c',
+    'diff_textconv.c',
     'findings.c',
     'fold.c',
     'inspect.c',
@@ -15,6 +19,7 @@ ckpt_exe = executable(
     'latest.c',
     'main.c',
     'migrate.c',
+    'operands.c',
     'options.c',
     'progress.c',
     'project.c',

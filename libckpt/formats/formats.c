@@ -290,7 +290,7 @@ ckpt_doc *ckpt_doc_open_wreck(const char *path)
     return doc;
 }
 
-static ckpt_status check_unchanged(const ckpt_doc *doc, bool by_name, ckpt_error *err)
+ckpt_status ckpt_doc_check_unchanged(const ckpt_doc *doc, bool by_name, ckpt_error *err)
 {
     for (const ckpt_source *file = doc->files; file; file = file->next)
         CKPT_TRY(ckpt_source_check_unchanged(file, by_name, err));
@@ -316,14 +316,14 @@ ckpt_status ckpt_doc_write_draft(ckpt_draft *draft, ckpt_doc *doc, ckpt_format f
     ckpt_status status = format_of(format)->write(output, doc, err);
     int failure = ckpt_output_finish(output);
     /* A file that changes while it is copied looks damaged, so ask that first. */
-    CKPT_TRY(check_unchanged(doc, false, err));
+    CKPT_TRY(ckpt_doc_check_unchanged(doc, false, err));
     if (status != CKPT_OK)
         return ckpt_name_damage(doc, err);
     if (failure)
         return CKPT_FAIL_ERRNO(err, draft->to.path, "write it", failure);
     CKPT_TRY(ckpt_doc_check_whole(doc, err));
     CKPT_TRY(ckpt_draft_sync(draft, err));
-    return draft->to.back_up ? check_unchanged(doc, true, err) : CKPT_OK;
+    return draft->to.back_up ? ckpt_doc_check_unchanged(doc, true, err) : CKPT_OK;
 }
 
 ckpt_status ckpt_doc_write(const char **backup, ckpt_doc *doc, ckpt_format format,

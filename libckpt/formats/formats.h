@@ -113,6 +113,8 @@ static inline int64_t ckpt_safetensors_bits(ckpt_dtype dtype)
 /* The library's own limit. */
 #define CKPT_SAFETENSORS_MAX_HEADER 100000000
 
+/* ckpt_source_check_unchanged for each of its files. */
+ckpt_status ckpt_doc_check_unchanged(const ckpt_doc *doc, bool by_name, ckpt_error *err);
 bool ckpt_format_is_writable(ckpt_format format);
 /* Writes and publishes a draft. `backup` may be NULL; it gets the backup's path, or NULL. */
 ckpt_status ckpt_doc_write(const char **backup, ckpt_doc *doc, ckpt_format format,

@@ -8,10 +8,11 @@
 #include "core/error.h"
 
 enum {
-    GATHER_SIZE = 8 << 20, /* of output made at once from a strided view */
-    SPAN_SIZE = 1 << 20,   /* of storage read at once for it */
-    CHEAP_SPAN = 16 << 10, /* no dearer to read whole than in two parts */
-    SPARSEST_SPAN = 8,     /* bytes worth reading for each byte wanted */
+    GATHER_SIZE = 8 << 20,   /* of output made at once from a strided view */
+    SPAN_SIZE = 1 << 20,     /* of storage read at once for it */
+    CHEAP_SPAN = 16 << 10,   /* no dearer to read whole than in two parts */
+    SPARSEST_SPAN = 8,       /* bytes worth reading for each byte wanted */
+    MAX_EXPANSION = 1 << 30, /* bytes that a tensor may stand for beyond those it stores */
 };
 
 /* Dimensions of the view, or of a block of it. All are in elements. */
@@ -57,6 +58,23 @@ static void simplify(box *out, const ckpt_tensor *tensor)
     uint64_t count = 1;
     for (int i = out->rank - 1; i >= 0; count *= out->length[i--])
         out->to[i] = count;
+}
+
+bool ckpt_tensor_is_contiguous(const ckpt_tensor *tensor)
+{
+    if (!tensor->storage)
+        return false;
+    box view;
+    simplify(&view, ckpt_tensor_payload(tensor));
+    return view.rank == 0 || (view.rank == 1 && view.from[0] == 1);
+}
+
+bool ckpt_tensor_is_streamable(const ckpt_tensor *tensor)
+{
+    uint64_t stored = tensor->storage ? tensor->storage->size : 0;
+    return ckpt_tensor_has_data(tensor) &&
+           ckpt_tensor_payload(tensor)->count * ckpt_dtype_size(tensor->dtype) <=
+               stored + MAX_EXPANSION;
 }
 
 static void negate(uint8_t *bytes, size_t size, ckpt_dtype dtype, bool imaginary_only)
@@ -218,9 +236,9 @@ ckpt_status ckpt_elements_stream(const ckpt_tensor *tensor, uint64_t first, uint
                 .unit = ckpt_dtype_size(tensor->dtype)};
     box view;
     simplify(&view, tensor);
-    bool contiguous = view.rank == 0 || (view.rank == 1 && view.from[0] == 1);
-    ckpt_status status =
-        contiguous ? stream_contiguous(&s, first, count) : stream_strided(&s, &view, first, count);
+    ckpt_status status = ckpt_tensor_is_contiguous(tensor)
+                             ? stream_contiguous(&s, first, count)
+                             : stream_strided(&s, &view, first, count);
     free(s.out);
     free(s.span);
     return status;
@@ -237,6 +255,11 @@ static ckpt_status append(void *context, const void *elements, size_t size, ckpt
 ckpt_status ckpt_elements_copy(void *out, const ckpt_tensor *tensor, uint64_t first, uint64_t count,
                                ckpt_reader *reader, ckpt_error *err)
 {
+    size_t unit = ckpt_dtype_size(tensor->dtype);
+    if (count > 0 && ckpt_tensor_is_contiguous(tensor) && !tensor->extras &&
+        !tensor->storage->big_endian)
+        return ckpt_reader_read(out, reader, tensor->storage->extent,
+                                ((uint64_t)tensor->offset + first) * unit, count * unit, err);
     return ckpt_elements_stream(tensor, first, count, reader, &(ckpt_sink){append, (void *)&out},
                                 err);
 }

@@ -16,6 +16,11 @@ typedef struct {
 const ckpt_tensor *ckpt_tensor_payload(const ckpt_tensor *tensor);
 /* The tensor has data. */
 ckpt_doc *ckpt_tensor_doc(const ckpt_tensor *tensor);
+/* Whether its payload is one run of its storage. */
+bool ckpt_tensor_is_contiguous(const ckpt_tensor *tensor);
+/* Whether it has data, and not far more elements than it stores, as a sparse or broadcast one can.
+ */
+bool ckpt_tensor_is_streamable(const ckpt_tensor *tensor);
 /* Whether ckpt_tensor_read can give its elements as `dtype`. */
 bool ckpt_tensor_reads_as(const ckpt_tensor *tensor, ckpt_dtype dtype);
 

@@ -1,5 +1,6 @@
 libckpt_sources += files(
   'assemble.c',
+  'compare.c',
   'derive.c',
   'elements.c',
   'extremes.c',

@@ -7,9 +7,6 @@
 #include "scan/elements.h"
 #include "scan/stats.h"
 
-/* A sparse or broadcast tensor can stand for far more bytes than it stores. */
-#define MAX_EXPANSION ((uint64_t)1 << 30)
-
 typedef struct {
     ckpt_scan *scans;
     unsigned what;
@@ -31,25 +28,16 @@ static ckpt_status consume(void *context, const void *elements, size_t size, ckp
     return CKPT_OK;
 }
 
-static bool is_scannable(const ckpt_tensor *tensor)
-{
-    if (!tensor || !ckpt_tensor_has_data(tensor))
-        return false;
-    uint64_t stored = tensor->storage ? tensor->storage->size : 0;
-    return ckpt_tensor_payload(tensor)->count * ckpt_dtype_size(tensor->dtype) <=
-           stored + MAX_EXPANSION;
-}
-
 static ckpt_status scan_one(void *context, size_t index, ckpt_worker *worker)
 {
     const request *r = context;
     ckpt_scan *scan = &r->scans[index];
     const ckpt_tensor *tensor = ckpt_value_tensor(scan->tensor);
     *scan = (ckpt_scan){.tensor = scan->tensor};
-    bool expands = is_scannable(tensor);
+    bool expands = tensor && ckpt_tensor_is_streamable(tensor);
     if (!expands && tensor && tensor->form == CKPT_TENSOR_SPARSE)
         tensor = ckpt_sparse_values(tensor);
-    if (!is_scannable(tensor))
+    if (!tensor || !ckpt_tensor_is_streamable(tensor))
         return CKPT_OK;
     scan->has_hash = expands && (r->what & CKPT_SCAN_HASH);
     scan->has_stats =

@@ -1,0 +1,22 @@
+/* Measuring how far two tensors, or two numbers, lie apart. */
+#ifndef CKPT_COMPARE_H
+#define CKPT_COMPARE_H
+
+#include "core/doc.h"
+
+typedef struct {
+    double absolute, relative;
+} ckpt_tolerance;
+
+/* Whether both have data, the same number of elements, and types whose values can be compared. */
+bool ckpt_tensors_comparable(const ckpt_tensor *a, const ckpt_tensor *b);
+/* Streams two comparable tensors side by side, and verifies their checksums. Uses the first two
+ * inner readers. */
+ckpt_status ckpt_tensors_compare(ckpt_gap *out, const ckpt_tensor *a, const ckpt_tensor *b,
+                                 ckpt_tolerance tolerance, ckpt_reader *reader, ckpt_error *err);
+/* Adds one pair of plain numbers or one-element tensors to the gap. False if either is neither. */
+bool ckpt_numbers_compare(ckpt_gap *gap, const ckpt_value *a, const ckpt_value *b,
+                          ckpt_tolerance tolerance);
+void ckpt_gap_add(ckpt_gap *total, const ckpt_gap *part);
+
+#endif
