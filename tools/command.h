@@ -33,7 +33,7 @@ typedef struct {
 extern const command convert_command;
 extern const command check_command, inspect_command, latest_command, migrate_command,
     repair_command, rules_command, redevice_command, train_command;
-extern const command diff_command;
+extern const command average_command, diff_command, edit_command;
 
 /* Reads the options, which end with a NULL name, and between `least` and `most` operands. Handles
  * --help and mistakes by exiting. */

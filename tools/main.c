@@ -7,9 +7,10 @@
 
 #include "command.h"
 
-static const command *const commands[] = {
-    &inspect_command, &check_command, &latest_command, &migrate_command, &redevice_command,
-    &repair_command,  &diff_command,  &rules_command,  &convert_command, &train_command};
+static const command *const commands[] = {&inspect_command, &check_command,    &latest_command,
+                                          &migrate_command, &redevice_command, &repair_command,
+                                          &diff_command,    &edit_command,     &average_command,
+                                          &rules_command,   &convert_command,  &train_command};
 
 static void print_help(FILE *stream)
 {

@@ -1,12 +1,14 @@
 ckpt_exe = executable(
   'ckpt',
   files(
+    'average.c',
     'check.c',
     'convert.c',
     'diff.c',
     'diff_json.c',
     'diff_text.c',
     'diff_textconv.c',
+    'edit.c',
     'findings.c',
     'fold.c',
     'inspect.c',

@@ -182,24 +182,21 @@ static void join_common_start(ckpt_outline sides[2])
             join(a, b, false);
 }
 
-static bool has_role(const ckpt_outline *outline, ckpt_role_kind kind)
+static bool has_average(const ckpt_outline *outline)
 {
-    bool found = false;
-    for (size_t i = 0; i < outline->roles->count; i++)
-        found |= outline->roles->roles[i].kind == kind;
-    return found;
+    return ckpt_outline_role(outline, CKPT_ROLE_EMA) != NULL;
 }
 
 static void join_average_to_weights(candidate *all, const ckpt_outline sides[2])
 {
-    bool has_average[] = {has_role(&sides[0], CKPT_ROLE_EMA), has_role(&sides[1], CKPT_ROLE_EMA)};
-    if (has_average[0] == has_average[1])
+    bool averaged[] = {has_average(&sides[0]), has_average(&sides[1])};
+    if (averaged[0] == averaged[1])
         return;
     const pass p = {.key = by_name, .average_as_weights = true};
     size_t count = list_singles(all, sides, &p), kept = 0;
     for (size_t i = 0; i < count; i++)
         if (ckpt_node_has_role(all[i].node,
-                               has_average[all[i].side] ? CKPT_ROLE_EMA : CKPT_ROLE_WEIGHTS))
+                               averaged[all[i].side] ? CKPT_ROLE_EMA : CKPT_ROLE_WEIGHTS))
             all[kept++] = all[i];
     join_equal_keys(all, kept, &p);
 }
@@ -242,7 +239,7 @@ static void mark_moved_roles(const ckpt_outline sides[2])
         const ckpt_role *from = a->leaf.role, *to = b->leaf.role;
         bool moved = from && to && from->kind == to->kind && *from->path && *to->path &&
                      strcmp(from->path, to->path) != 0;
-        if (moved && has_role(&sides[0], CKPT_ROLE_EMA) == has_role(&sides[1], CKPT_ROLE_EMA))
+        if (moved && has_average(&sides[0]) == has_average(&sides[1]))
             join(a, b, true);
     }
 }

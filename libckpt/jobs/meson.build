@@ -1,5 +1,7 @@
 libckpt_sources += files(
   'align.c',
+  'assign.c',
+  'average.c',
   'convert.c',
   'convert_average.c',
   'convert_fit.c',
@@ -7,5 +9,11 @@ libckpt_sources += files(
   'convert_tensors.c',
   'diff.c',
   'diff_summary.c',
+  'drop.c',
+  'keys.c',
+  'literal.c',
   'outline.c',
+  'rate.c',
+  'rate_schedulers.c',
+  'rename_patterns.c',
 )

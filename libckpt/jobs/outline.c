@@ -94,7 +94,8 @@ static ckpt_node *node_at(builder *b, const ckpt_path *path)
     return parent ? add_node(b, parent, *path) : NULL;
 }
 
-static bool is_place_of(const ckpt_node *node, const claim *c)
+/* Also marks the holder of a weight. */
+static bool is_place_of(ckpt_node *node, const claim *c)
 {
     char path[1024];
     if (!c->name) {
@@ -103,6 +104,8 @@ static bool is_place_of(const ckpt_node *node, const claim *c)
     }
     while (node && node->leaf.value != c->role->value)
         node = node->parent;
+    if (node)
+        node->holds_weights = true;
     return node || c->role->optimizer;
 }
 
@@ -257,6 +260,14 @@ ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item,
     CKPT_TRY(add_annex(&b, "(losses)", doc->info.losses, err));
     CKPT_TRY(add_annex(&b, "(checksums)", code, err));
     return ckpt_doc_check_whole(doc, err);
+}
+
+const ckpt_role *ckpt_outline_role(const ckpt_outline *outline, ckpt_role_kind kind)
+{
+    for (size_t i = 0; i < outline->roles->count; i++)
+        if (outline->roles->roles[i].kind == kind)
+            return &outline->roles->roles[i];
+    return NULL;
 }
 
 static char *use_dots(char *text)

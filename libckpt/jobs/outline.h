@@ -18,9 +18,13 @@ typedef struct ckpt_node {
     const ckpt_value *name;    /* of a weight or its average: its key in the role's flat map */
     uint64_t place;            /* a hash of its path, in which 0 and "0" are different keys */
     bool is_leaf;
-    bool heads_role; /* it is the value of `leaf.role`, which is not weights or an average */
-    bool incidental; /* bookkeeping that other containers leave out, such as `_metadata` */
-    bool renamed;    /* its partner is known by another name */
+    bool heads_role;    /* it is the value of `leaf.role`, which is not weights or an average */
+    bool holds_weights; /* it is the value of a role that is */
+    bool incidental;    /* bookkeeping that other containers leave out, such as `_metadata` */
+    bool renamed;       /* its partner is known by another name */
+    bool is_copy;       /* an edit has given it a tuple of its own */
+    bool dropped;       /* an edit takes it, or something above it, out */
+    uint32_t dropped_children;
 } ckpt_node;
 
 typedef struct {
@@ -33,6 +37,9 @@ typedef struct {
 /* A sequence of scalars is one leaf, unless `every_item` is set. The outline lasts as long as the
  * document, and describes it until it is edited. */
 ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item, ckpt_error *err);
+
+/* The first role of the kind, or NULL. */
+const ckpt_role *ckpt_outline_role(const ckpt_outline *outline, ckpt_role_kind kind);
 
 enum { CKPT_NAME_SIZE = 2048 };
 

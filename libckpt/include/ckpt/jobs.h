@@ -94,5 +94,74 @@ typedef struct {
 ckpt_status ckpt_docs_diff(ckpt_diff *out, ckpt_doc *a, ckpt_doc *b,
                            const ckpt_diff_options *options, ckpt_error *err);
 
+/* ---- Editing --------------------------------------------------------------------------------- */
+
+/* Each of these changes the document as it goes, so that the next sees its work; the file is
+ * untouched until ckpt_plan_apply. A request that applies to nothing fails with CKPT_INVALID.
+ *
+ * A `key` is a whole path, in which '.' and '/' are the same, or a glob for such paths. */
+
+typedef struct {
+    const char *from, *to;
+    /* `from` is a POSIX extended regular expression, and `to` may hold \0 to \9. Otherwise `from`
+     * is the leading segments of a name. */
+    bool is_pattern;
+} ckpt_rename;
+
+/* Passes each weight's name through the renames in turn, in weights, averages, `_metadata` and
+ * named optimizer state alike. Fails with CKPT_MISMATCH if two names would become one. */
+ckpt_status ckpt_plan_rename(ckpt_plan *plan, const ckpt_rename *renames, size_t count,
+                             ckpt_error *err);
+/* Gives the entries at `key` another name within their maps. */
+ckpt_status ckpt_plan_rename_key(ckpt_plan *plan, const char *key, const char *name,
+                                 ckpt_error *err);
+
+/* Drops what is at or below `key`, which may also be the name of a weight or layer, in weights and
+ * averages alike. The name of a role, if nothing has that key, stands for the role. */
+ckpt_status ckpt_plan_drop(ckpt_plan *plan, const char *key, ckpt_error *err);
+ckpt_status ckpt_plan_drop_role(ckpt_plan *plan, ckpt_role_kind kind, ckpt_error *err);
+
+/* Sets the values at `key`, or adds one to a map. `text` is JSON, one of True, False and None, or
+ * bare text. A float, string, tuple or one-element tensor keeps its type. */
+ckpt_status ckpt_plan_assign(ckpt_plan *plan, const char *key, const char *text, ckpt_error *err);
+
+/* Removes the record of what salvaging lost, which `check` reports as an error. */
+ckpt_status ckpt_plan_accept_losses(ckpt_plan *plan, ckpt_error *err);
+
+typedef enum {
+    CKPT_RATE_CURRENT, /* the rate of the next step */
+    CKPT_RATE_BASE,    /* the rate that the schedule is built on */
+    CKPT_RATE_FACTOR,  /* a multiple of the present rates */
+} ckpt_rate_meaning;
+
+typedef struct {
+    const char *optimizer; /* its name or path; NULL for every optimizer */
+    ckpt_rate_meaning meaning;
+    /* One for each parameter group; or one for the fastest, which the others follow in ratio. */
+    const double *values;
+    size_t count;
+} ckpt_rate_change;
+
+/* Scales optimizers' rates together with their schedules, so that every later rate is scaled too.
+ * Fails with CKPT_UNSUPPORTED where a resumed run would not keep the new rate. */
+ckpt_status ckpt_plan_rate(ckpt_plan *plan, const ckpt_rate_change *change, ckpt_error *err);
+
+/* ---- Averaging ------------------------------------------------------------------------------- */
+
+typedef struct {
+    ckpt_doc *const *others; /* they stay open until the plan is applied */
+    size_t other_count;
+    const double *shares; /* the plan's own document first; any positive sum. NULL for equal ones */
+    const char *output;   /* where the result will go; never an input */
+    const ckpt_role_kind *only; /* weights or EMA, to write just that as a state dict; or NULL */
+} ckpt_average_options;
+
+/* Replaces the weights and the EMA of the plan's document by their means over all the documents,
+ * which are worked out while it is written. Integer tensors and everything else stay as they are,
+ * but optimizers, schedulers, scalers and RNG state, which fit no mean, are dropped. Fails with
+ * CKPT_MISMATCH unless all have the same weights in the same shapes. */
+ckpt_status ckpt_plan_average(ckpt_plan *plan, const ckpt_average_options *options,
+                              ckpt_error *err);
+
 CKPT_END_API
 #endif

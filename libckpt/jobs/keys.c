@@ -1,0 +1,127 @@
+/* Finding and changing places by key, and renaming the keys themselves. */
+#include "jobs/keys.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/walk.h"
+
+ckpt_status ckpt_plan_outline(ckpt_outline *out, ckpt_plan *plan, ckpt_error *err)
+{
+    CKPT_TRY(ckpt_plan_commit(plan, err));
+    return ckpt_outline_make(out, plan->doc, true, err);
+}
+
+bool ckpt_key_matches(const char *key, const char *path, bool or_below)
+{
+    size_t size = strlen(key);
+    if (size > 0 && strncmp(path, key, size) == 0 &&
+        (!path[size] || (or_below && (path[size] == '.' || key[size - 1] == '.'))))
+        return true;
+    if (!strpbrk(key, "*?["))
+        return false;
+    char below[CKPT_NAME_SIZE + sizeof ".*"];
+    snprintf(below, sizeof below, "%s.*", key);
+    return fnmatch(key, path, FNM_NOESCAPE) == 0 ||
+           (or_below && fnmatch(below, path, FNM_NOESCAPE) == 0);
+}
+
+static bool holds(const ckpt_value *container, const ckpt_node *node)
+{
+    return container && container->kind != CKPT_SET &&
+           ckpt_value_key(container, node->step.index) == node->step.key &&
+           ckpt_value_item(container, node->step.index) == node->leaf.value;
+}
+
+ckpt_value *ckpt_node_container(const ckpt_node *node)
+{
+    if (!node->parent || !node->leaf.value || node->step.part)
+        return NULL;
+    ckpt_value *owner = node->parent->leaf.value;
+    if (ckpt_value_is(owner, CKPT_TUPLE) && (owner->recipe || node->parent->step.part))
+        return NULL;
+    if (holds(owner, node))
+        return owner;
+    ckpt_value *attributes = ckpt_value_is(owner, CKPT_TENSOR) ? owner->tensor->attributes
+                                                               : ckpt_value_attributes(owner);
+    return holds(attributes, node) ? attributes : NULL;
+}
+
+bool ckpt_node_is_metadata(const ckpt_node *node)
+{
+    const char *part = node->parent ? node->parent->step.part : NULL;
+    return part && strcmp(part, CKPT_METADATA_STEP) == 0;
+}
+
+ckpt_value **ckpt_node_slot(ckpt_doc *doc, ckpt_node *node)
+{
+    ckpt_value *container = ckpt_node_container(node);
+    if (container->kind == CKPT_MAP)
+        return &container->items.slots[2 * node->step.index + 1];
+    if (container->kind == CKPT_TUPLE && !node->parent->is_copy &&
+        ckpt_node_container(node->parent)) {
+        ckpt_value *copy = ckpt_tuple_new(doc), **slot = ckpt_node_slot(doc, node->parent);
+        if (!copy || !slot ||
+            !ckpt_value_extend(doc, copy, container->items.slots, container->items.used))
+            return NULL;
+        container = *slot = node->parent->leaf.value = copy;
+        node->parent->is_copy = true;
+    }
+    return &container->items.slots[node->step.index];
+}
+
+ckpt_brief ckpt_value_brief(const ckpt_value *value)
+{
+    enum { LONGEST = 60 };
+    ckpt_brief brief;
+    size_t count = ckpt_value_count(value), size = ckpt_value_format(brief.text, LONGEST, value);
+    double number;
+    if (ckpt_value_is(value, CKPT_TENSOR) && ckpt_value_float(&number, value))
+        snprintf(brief.text + size, sizeof brief.text - size, " %.7g", number);
+    else if (count > 0 && strstr(brief.text, "..."))
+        snprintf(brief.text, sizeof brief.text, "%s of %zu item%s",
+                 value->kind == CKPT_MAP ? "a map" : "a sequence", count, count == 1 ? "" : "s");
+    return brief;
+}
+
+void ckpt_node_tell(ckpt_plan *plan, const ckpt_node *node, const char *after, bool lossy)
+{
+    const char *path = ckpt_path_copy(plan->doc, node->leaf.path);
+    if (path)
+        ckpt_plan_tell_path(plan, path, ckpt_value_brief(node->leaf.value).text, after, lossy);
+}
+
+ckpt_status ckpt_fail_no_key(const ckpt_doc *doc, const char *key, ckpt_error *err)
+{
+    return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
+                     "it has no key '%s' that can be changed; give the whole path, as `ckpt "
+                     "inspect --tree` shows it",
+                     key);
+}
+
+ckpt_status ckpt_plan_rename_key(ckpt_plan *plan, const char *key, const char *name,
+                                 ckpt_error *err)
+{
+    ckpt_doc *doc = plan->doc;
+    char wanted[CKPT_NAME_SIZE], path[CKPT_NAME_SIZE];
+    ckpt_outline outline;
+    CKPT_TRY(ckpt_plan_outline(&outline, plan, err));
+    ckpt_dotted_text(wanted, key);
+    size_t earlier = plan->change_count;
+    for (const ckpt_node *node = outline.root; node; node = node->next) {
+        ckpt_value *map = ckpt_value_string(node->step.key) ? ckpt_node_container(node) : NULL;
+        if (!map || !ckpt_key_matches(wanted, ckpt_node_dotted_path(path, node), false))
+            continue;
+        if (ckpt_map_slot(map, name))
+            return CKPT_FAIL(err, CKPT_MISMATCH, doc->info.path,
+                             "%s cannot be named %s, which is taken; rename or drop that first",
+                             path, name);
+        ckpt_plan_set(plan, &map->items.slots[2 * node->step.index], ckpt_string_new(doc, name));
+        ckpt_plan_tell_path(plan, ckpt_path_copy(doc, node->parent->leaf.path),
+                            node->step.key->text.data, name, false);
+        CKPT_TRY(ckpt_plan_commit(plan, err)); /* so that a second match finds the name taken */
+    }
+    return plan->change_count > earlier ? CKPT_OK : ckpt_fail_no_key(doc, key, err);
+}

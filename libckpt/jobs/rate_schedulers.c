@@ -1,0 +1,221 @@
+/* The rates that schedulers hold: PyTorch's, MMEngine's and timm's. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "jobs/rate.h"
+#include "state/roles.h"
+
+enum { MAX_NESTING = 16, MAX_MEMBERS = 4096 };
+
+/* Lists with a rate for each parameter group. */
+static const char *const group_lists[] = {"base_lrs",   "_last_lr",    "max_lrs",
+                                          "min_lrs",    "base_values", "_last_value",
+                                          "min_values", "restore_lr",  NULL};
+/* Rates that hold for every group. */
+static const char *const shared_rates[] = {"eta_min",        "lr_min",          "default_min_lr",
+                                           "warmup_lr_init", "warmup_start_lr", NULL};
+
+typedef struct {
+    ckpt_plan *plan;
+    const ckpt_rescaling *rescaling;
+    ckpt_error *err;
+    int members_left; /* shared members could multiply without end */
+    bool understood;
+} scaling;
+
+bool ckpt_scheduler_sets_rate(const ckpt_value *scheduler)
+{
+    const ckpt_value *name = ckpt_value_get(scheduler, "param_name");
+    if (!name)
+        name = ckpt_value_get(scheduler, "param_group_field");
+    bool is_state = ckpt_value_count(scheduler) > 0 || ckpt_value_attributes(scheduler);
+    return is_state && (!name || ckpt_value_equals(name, "lr"));
+}
+
+/* Whether the scheduler's list, if it has one, holds what the groups hold under `group_key`. */
+static bool agrees(const ckpt_value *list, const ckpt_rescaling *r, const char *group_key)
+{
+    if (!ckpt_value_is_sequence(list))
+        return true;
+    bool same = ckpt_value_count(list) == r->count;
+    for (size_t i = 0; same && i < r->count; i++) {
+        double own, group;
+        same = ckpt_value_float(&own, ckpt_value_item(list, i)) &&
+               ckpt_value_float(&group, ckpt_value_get(r->groups[i], group_key)) &&
+               fabs(own - group) <= 1e-6 * fabs(group);
+    }
+    return same;
+}
+
+static bool has_step(const char *path, const char *name)
+{
+    size_t size = strlen(name);
+    for (const char *at = path; size > 0 && (at = strstr(at, name)); at++)
+        if ((at == path || at[-1] == '/') && (!at[size] || at[size] == '/'))
+            return true;
+    return false;
+}
+
+/* Whether the names agree in all but the words for "optimizer" and "scheduler", as optimizer_g and
+ * lr_scheduler_g do. */
+static bool have_same_label(const char *optimizer, const char *scheduler)
+{
+    const char *ends[] = {strrchr(optimizer, '_'), strrchr(scheduler, '_')};
+    size_t start = strcspn(optimizer, "_");
+    return ends[0] && ends[1] &&
+           (strcmp(ends[0], ends[1]) == 0 || strncmp(optimizer, scheduler, start + 1) == 0);
+}
+
+/* The numbers are the better evidence; names decide between optimizers with equal numbers. */
+static int kinship(const ckpt_role *scheduler, const ckpt_rescaling *r)
+{
+    const ckpt_value *s = scheduler->value;
+    bool same_base = agrees(ckpt_value_get(s, "base_lrs"), r, "initial_lr") &&
+                     agrees(ckpt_value_get(s, "base_values"), r, "initial_lr");
+    bool same_rate = agrees(ckpt_value_get(s, "_last_lr"), r, "lr") &&
+                     agrees(ckpt_value_get(s, "_last_value"), r, "lr");
+    bool same_name =
+        has_step(scheduler->path, r->role->name) || have_same_label(r->role->name, scheduler->name);
+    return 4 * same_base + 2 * same_rate + same_name;
+}
+
+static bool scale_alike(const ckpt_rescaling *a, const ckpt_rescaling *b)
+{
+    return a->count == b->count && memcmp(a->scales, b->scales, a->count * sizeof *a->scales) == 0;
+}
+
+ckpt_status ckpt_scheduler_find_owner(ckpt_rescaling **out, const ckpt_plan *plan,
+                                      const ckpt_role *scheduler, ckpt_rescaling *optimizers,
+                                      size_t count, ckpt_error *err)
+{
+    int best = 0;
+    for (size_t i = 0; i < count; i++)
+        best =
+            kinship(scheduler, &optimizers[i]) > best ? kinship(scheduler, &optimizers[i]) : best;
+    *out = NULL;
+    for (ckpt_rescaling *r = optimizers; r < optimizers + count; r++) {
+        if (kinship(scheduler, r) < best)
+            continue;
+        if (*out && !scale_alike(*out, r))
+            return CKPT_FAIL(err, CKPT_UNSUPPORTED, plan->doc->info.path,
+                             "nothing tells whether %s drives %s or %s; scale them alike, as with "
+                             "--lr x0.5",
+                             scheduler->path, (*out)->role->path, r->role->path);
+        r->scheduled = true;
+        *out = r;
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status refuse(const scaling *s, const char *path, const char *problem)
+{
+    return CKPT_FAIL(s->err, CKPT_UNSUPPORTED, s->plan->doc->info.path,
+                     "a new rate might not last: %s %s", *path ? path : "the scheduler", problem);
+}
+
+static ckpt_status scale_list(scaling *s, ckpt_value *list, const char *path)
+{
+    const ckpt_rescaling *r = s->rescaling;
+    bool uniform = ckpt_rescaling_is_uniform(r);
+    if (!uniform && ckpt_value_count(list) != r->count)
+        return refuse(s, path, "does not have a rate for each group; give one rate for all");
+    for (size_t i = 0; i < ckpt_value_count(list); i++) {
+        char index[24];
+        snprintf(index, sizeof index, "%zu", i);
+        ckpt_rate_scale(s->plan, &list->items.slots[i], r->scales[i < r->count ? i : 0],
+                        ckpt_rate_path(s->plan->doc, path, index));
+    }
+    s->understood = true;
+    return CKPT_OK;
+}
+
+/* A float that a scheduler of the user's own calls a rate may be absolute or relative. */
+static bool may_be_rate(const char *key, const ckpt_value *value)
+{
+    static const char *const relative[] = {"ratio", "factor", "scale", "mult", "decay", "gamma"};
+    const ckpt_value *first = ckpt_value_is_sequence(value) ? ckpt_value_item(value, 0) : value;
+    bool named = ckpt_name_has_word(key, "lr") || ckpt_name_has_word(key, "lrs");
+    for (size_t i = 0; i < CKPT_COUNT_OF(relative); i++)
+        named = named && !ckpt_name_has_word(key, relative[i]);
+    return named && ckpt_value_is(first, CKPT_FLOAT) && first->real != 0;
+}
+
+static ckpt_status scale_state(scaling *s, const ckpt_value *scheduler, const char *path,
+                               int depth);
+
+static ckpt_status scale_members(scaling *s, const ckpt_value *value, const char *path, int depth)
+{
+    if (ckpt_is_scheduler(value))
+        return scale_state(s, value, path, depth + 1);
+    for (size_t i = 0; ckpt_value_is_sequence(value) && i < value->items.used; i++) {
+        char index[24];
+        snprintf(index, sizeof index, "%zu", i);
+        if (ckpt_is_scheduler(value->items.slots[i]))
+            CKPT_TRY(scale_state(s, value->items.slots[i],
+                                 ckpt_rate_path(s->plan->doc, path, index), depth + 1));
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status scale_entry(scaling *s, const char *key, ckpt_value **slot, const char *path,
+                               int depth)
+{
+    double number;
+    if (ckpt_name_among(key, group_lists) && ckpt_value_is_sequence(*slot))
+        return scale_list(s, *slot, path);
+    /* timm keeps the slope of its warm-up for each group, or 1 if it has none. */
+    if (strcmp(key, "warmup_steps") == 0 && ckpt_value_is_sequence(*slot) &&
+        ckpt_value_is(ckpt_value_item(*slot, 0), CKPT_FLOAT))
+        return scale_list(s, *slot, path);
+    if (ckpt_name_among(key, shared_rates) && ckpt_value_float(&number, *slot)) {
+        if (number != 0 && !ckpt_rescaling_is_uniform(s->rescaling))
+            return refuse(s, path,
+                          "holds for all groups, so they must keep their ratios; give one rate");
+        ckpt_rate_scale(s->plan, slot, s->rescaling->scales[0], path);
+        return CKPT_OK;
+    }
+    if (may_be_rate(key, *slot))
+        return refuse(s, path, "belongs to a scheduler that ckpt does not know; use --set");
+    return scale_members(s, *slot, path, depth);
+}
+
+static ckpt_status scale_state(scaling *s, const ckpt_value *scheduler, const char *path, int depth)
+{
+    const ckpt_value *map =
+        scheduler->kind == CKPT_MAP ? scheduler : ckpt_value_attributes(scheduler);
+    if (depth > MAX_NESTING || s->members_left-- == 0)
+        return refuse(s, path, "holds schedulers without end; drop it");
+    /* ReduceLROnPlateau works from the optimizer's rate alone; timm saves just two of its keys. */
+    s->understood |= ckpt_value_get(map, "best") && ckpt_value_get(map, "last_epoch");
+    for (size_t i = 0; i < ckpt_value_count(map); i++) {
+        const char *key = ckpt_value_string(ckpt_value_key(map, i));
+        char step[200];
+        if (!key)
+            continue;
+        ckpt_text_escape(step, sizeof step, key, strlen(key));
+        CKPT_TRY(scale_entry(s, key, &map->items.slots[2 * i + 1],
+                             ckpt_rate_path(s->plan->doc, path, step), depth));
+    }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_scheduler_scale(ckpt_plan *plan, const ckpt_role *scheduler,
+                                 const ckpt_rescaling *r, ckpt_error *err)
+{
+    bool changes = false;
+    for (size_t i = 0; i < r->count; i++)
+        changes |= r->scales[i].from != r->scales[i].to;
+    if (!changes)
+        return CKPT_OK;
+    scaling s = {plan, r, err, MAX_MEMBERS, false};
+    if (r->scales[0].from == 0)
+        return refuse(&s, scheduler->path, "has brought the rate to 0; drop it first");
+    CKPT_TRY(scale_state(&s, scheduler->value, scheduler->path, 0));
+    return s.understood ? CKPT_OK
+                        : refuse(&s, scheduler->path,
+                                 "saves no rates, so it takes them from the training code or its "
+                                 "config; change the rate there");
+}

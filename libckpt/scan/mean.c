@@ -1,0 +1,149 @@
+/* Weighted means. Sums are kept in doubles and rounded once, so a weight that is the same in every
+ * input stays bit for bit what it was, and masks filled with the lowest float32 do not overflow. */
+#include "scan/mean.h"
+
+#include <stdlib.h>
+
+#include "core/bytes.h"
+#include "core/dtype.h"
+#include "core/error.h"
+#include "scan/elements.h"
+
+enum { BLOCK = 1024 }; /* numbers narrowed or widened at a time, within the first-level cache */
+
+typedef struct {
+    ckpt_provider provider;
+    const ckpt_term *terms;
+    size_t count;
+    double total; /* of the shares */
+    ckpt_dtype dtype;
+} mean;
+
+bool ckpt_dtype_can_average(ckpt_dtype dtype)
+{
+    dtype = ckpt_dtype_component(dtype);
+    return ckpt_dtype_classify(dtype) == CKPT_CLASS_FLOAT && ckpt_dtype_size(dtype) >= 2;
+}
+
+CKPT_VECTORIZED static void accumulate(double *sums, const uint8_t *numbers, ckpt_dtype dtype,
+                                       size_t count, double share, bool first)
+{
+    double wide[BLOCK];
+    for (size_t done = 0, length; done < count; done += length) {
+        length = ckpt_min(BLOCK, count - done);
+        ckpt_dtype_decode(wide, dtype, numbers + done * ckpt_dtype_size(dtype), length);
+        for (size_t i = 0; i < length; i++) /* adding to 0 would lose the sign of -0 */
+            sums[done + i] = (first ? -0.0 : sums[done + i]) + share * wide[i];
+    }
+}
+
+/* `out` may have any alignment. */
+CKPT_VECTORIZED static void finish(uint8_t *out, ckpt_dtype dtype, double *sums, size_t count,
+                                   double total)
+{
+    float narrow[BLOCK], encoded[BLOCK];
+    size_t unit = ckpt_dtype_size(dtype);
+    for (size_t done = 0, length; done < count; done += length) {
+        length = ckpt_min(BLOCK, count - done);
+        for (size_t i = 0; i < length; i++)
+            narrow[i] = (float)(sums[done + i] /= total);
+        if (dtype != CKPT_FLOAT64)
+            ckpt_dtype_encode(encoded, dtype, narrow, length);
+        memcpy(out + done * unit, dtype == CKPT_FLOAT64 ? (void *)(sums + done) : encoded,
+               length * unit);
+    }
+}
+
+static const char *path_of(const ckpt_term *term)
+{
+    return ckpt_tensor_doc(term->tensor)->info.path;
+}
+
+/* `sums` and `piece` have room for a double for each number. */
+static ckpt_status add_terms(double *sums, void *piece, const mean *m, ckpt_reader *reader,
+                             uint64_t first, uint64_t count, ckpt_error *err)
+{
+    size_t numbers = ckpt_dtype_is_real(m->dtype) ? count : 2 * count;
+    bool started = false;
+    for (size_t i = 0; i < m->count; i++) {
+        const ckpt_term *term = &m->terms[i];
+        ckpt_reader *inner = ckpt_reader_inner(reader, i);
+        if (!inner)
+            return CKPT_FAIL_MEMORY(err, path_of(term));
+        if (term->share == 0) /* its NaNs do not count either */
+            continue;
+        CKPT_TRY(ckpt_elements_copy(piece, term->tensor, first, count, inner, err));
+        accumulate(sums, piece, ckpt_dtype_component(term->tensor->dtype), numbers, term->share,
+                   !started);
+        started = true;
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status read_mean(void *out, const ckpt_provider *self, ckpt_reader *reader,
+                             uint64_t offset, size_t size, ckpt_error *err)
+{
+    const mean *m = (const mean *)self;
+    ckpt_dtype component = ckpt_dtype_component(m->dtype);
+    size_t unit = ckpt_dtype_size(m->dtype), most = ckpt_min(size, CKPT_PIECE);
+    size_t room = most / ckpt_dtype_size(component) + 1;
+    double *sums = malloc(2 * room * sizeof *sums);
+    ckpt_status status = sums ? CKPT_OK : CKPT_FAIL_MEMORY(err, path_of(m->terms));
+    for (size_t done = 0, length; done < size && status == CKPT_OK; done += length) {
+        length = ckpt_min(most, size - done);
+        status =
+            add_terms(sums, sums + room, m, reader, (offset + done) / unit, length / unit, err);
+        if (status == CKPT_OK)
+            finish((uint8_t *)out + done, component, sums, length / ckpt_dtype_size(component),
+                   m->total);
+    }
+    free(sums);
+    return status;
+}
+
+static ckpt_status verify_mean(const ckpt_provider *self, ckpt_reader *reader, ckpt_error *err)
+{
+    const mean *m = (const mean *)self;
+    for (size_t i = 0; i < m->count; i++) {
+        const ckpt_tensor *tensor = m->terms[i].tensor;
+        ckpt_reader *inner = ckpt_reader_inner(reader, i);
+        if (!inner)
+            return CKPT_FAIL_MEMORY(err, path_of(&m->terms[i]));
+        ckpt_status status = ckpt_tensor_verify(tensor, inner, err);
+        /* The writer watches only its own document's files. */
+        const ckpt_source *source = tensor->storage->extent->source;
+        if (i > 0 && source->fd >= 0)
+            CKPT_TRY(ckpt_source_check_unchanged(source, false, err));
+        CKPT_TRY(status);
+    }
+    return CKPT_OK;
+}
+
+static ckpt_dtype common_dtype(ckpt_dtype a, ckpt_dtype b)
+{
+    if (ckpt_dtype_size(a) != ckpt_dtype_size(b))
+        return ckpt_dtype_size(a) > ckpt_dtype_size(b) ? a : b;
+    return a == b ? a : CKPT_FLOAT32; /* float16 and bfloat16 */
+}
+
+ckpt_value *ckpt_tensor_mean(ckpt_doc *doc, const ckpt_term *terms, size_t count)
+{
+    mean *m = ckpt_arena_alloc(&doc->arena, 1, sizeof *m);
+    if (!m)
+        return NULL;
+    *m = (mean){{read_mean, verify_mean}, terms, count, 0, terms[0].tensor->dtype};
+    for (size_t i = 0; i < count; i++) {
+        m->total += terms[i].share;
+        m->dtype = common_dtype(m->dtype, terms[i].tensor->dtype);
+    }
+    const ckpt_tensor *first = terms[0].tensor;
+    ckpt_tensor view = {.dtype = m->dtype, .rank = first->rank, .shape = first->shape};
+    if (!(view.storage =
+              ckpt_storage_provided(doc, &m->provider, first->count * ckpt_dtype_size(m->dtype))))
+        return NULL;
+    view.storage->device = ckpt_tensor_device(first);
+    view.storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(m->dtype));
+    ckpt_value *value = ckpt_value_new(doc, CKPT_NONE);
+    ckpt_error ignored;
+    return ckpt_tensor_init(doc, value, &view, &ignored) == CKPT_OK ? value : NULL;
+}

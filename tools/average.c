@@ -1,0 +1,63 @@
+/* ckpt average: the mean of several checkpoints' weights. */
+#include <string.h>
+
+#include "operands.h"
+#include "writing.h"
+
+static ckpt_status propose(ckpt_plan *plan, void *context, ckpt_error *err)
+{
+    return ckpt_plan_average(plan, context, err);
+}
+
+static int average(word_list paths, const writing *w, ckpt_average_options options)
+{
+    ckpt_error err;
+    ckpt_doc **others = (ckpt_doc **)allocate(paths.count, sizeof(ckpt_doc *));
+    int status = EXIT_FINE;
+    for (size_t i = 1; i < paths.count && status == EXIT_FINE; i++)
+        if (ckpt_doc_open(&others[i - 1], paths.items[i], &err) != CKPT_OK)
+            status = report(&err);
+    options.others = others;
+    options.other_count = paths.count - 1;
+    if (status == EXIT_FINE)
+        status = edit_file(paths.items[0], w, propose, &options);
+    for (size_t i = 0; i < options.other_count; i++)
+        ckpt_doc_close(others[i]);
+    return status;
+}
+
+static int run(int argc, char **argv)
+{
+    writing w = {0};
+    const char *shares = NULL, *only = NULL;
+    const option options[] = {
+        {"weights", "W,...", .text = &shares,
+         .help = "how much each input counts; they need not add up to 1"},
+        {"only", "weights|ema", .text = &only, .help = "write just that, as a bare state dict"},
+        WRITING_OPTIONS(w),
+        {0},
+    };
+    word_list paths = parse_options(&average_command, options, 2, SIZE_MAX, argc, argv);
+    if (!w.apply.output)
+        return complain("name the result with -o OUT; see `ckpt average --help`");
+    size_t count = paths.count;
+    ckpt_role_kind kind = only ? parse_role(only) : CKPT_ROLE_WEIGHTS;
+    ckpt_average_options chosen = {.output = w.apply.output, .only = only ? &kind : NULL};
+    if (kind != CKPT_ROLE_WEIGHTS && kind != CKPT_ROLE_EMA)
+        return complain("--only takes weights or ema, not '%s'", only);
+    if (shares)
+        chosen.shares = parse_amounts(&count, "--weights", shares);
+    if (count != paths.count)
+        return complain("--weights needs a number for each of the %zu inputs, but has %zu",
+                        paths.count, count);
+    return average(paths, &w, chosen);
+}
+
+const command average_command = {
+    "average",
+    "A B... -o OUT",
+    "Average the weights of several checkpoints",
+    "Weights and EMA are each averaged, and optimizer state is dropped. Integer buffers and all\n"
+    "else come from A. OUT's extension chooses the format.\n",
+    run,
+};
