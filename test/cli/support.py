@@ -14,7 +14,11 @@ from fixtures import catalog
 FAULTY = "mmengine_two_adams-1.12.0.pth"
 ON_GPU = "steps_on_gpu-1.12.0.pt"
 # Each writing command, with arguments that change ON_GPU.
-WRITERS = {"migrate": ["migrate", "--steps-to-cpu"], "redevice": ["redevice", "--to", "cpu"]}
+WRITERS = {
+    "migrate": ["migrate", "--steps-to-cpu"],
+    "redevice": ["redevice", "--to", "cpu"],
+    "edit": ["edit", "--lr", "0.5"],
+}
 
 
 def copy_fixture(name, folder):

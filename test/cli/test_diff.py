@@ -1,0 +1,283 @@
+"""ckpt diff finds every difference, and none where values are only held another way."""
+
+import json
+import math
+import shutil
+import subprocess
+
+import pytest
+
+from fixtures import catalog
+from handmade import Tensor, load, save, scalar, training_state
+from support import assert_refused, copy_fixture, flip_bit
+
+NAN, INF = math.nan, math.inf
+FIXTURES = sorted(p.name for p in catalog.FILES.iterdir() if p.is_file() and p.suffix != ".json")
+
+
+def weights(**changed):
+    plain = {
+        "a.weight": [3.0, 4.0],
+        "a.bias": [0.5],
+        "b.weight": [6.0, 8.0],
+        "c.weight": [1.0, 2.0],
+    }
+    changed = {name.replace("_", "."): values for name, values in changed.items()}
+    return {name: Tensor(values) for name, values in {**plain, **changed}.items()}
+
+
+@pytest.fixture
+def diff(ckpt, tmp_path):
+    """Saves two values and compares them. Returns the report, with its entries by path."""
+
+    def run(a, b, *flags, suffixes=(".pt", ".pt")):
+        files = save(tmp_path / f"a{suffixes[0]}", a), save(tmp_path / f"b{suffixes[1]}", b)
+        result = ckpt("diff", *files, "--json", *flags)
+        assert result.returncode in (0, 1), result.stderr
+        report = json.loads(result.stdout)
+        text = ckpt("diff", *files, *flags)
+        assert text.returncode == result.returncode == (0 if report["equal"] else 1)
+        entries = {entry["path"]: entry for entry in report["entries"]}
+        changes = {path: entry["changes"] for path, entry in entries.items()}
+        return {**report, "entries": entries, "changes": changes, "text": text.stdout}
+
+    return run
+
+
+def test_measures_each_tensor_and_ranks_the_layers(diff):
+    report = diff(weights(), weights(a_weight=[3.0, 5.0], b_weight=[9.0, 12.0]))
+    assert report["changes"] == {"a.weight": ["value"], "b.weight": ["value"]}
+    moved = report["entries"]["b.weight"]
+    assert [moved[key] for key in ("elements", "differing", "largest", "relative")] == [
+        2,
+        2,
+        4,
+        0.5,
+    ]
+    assert report["entries"]["a.weight"]["differing"] == 1
+    layers = [(layer["name"], layer["differing"]) for layer in report["layers"]]
+    assert layers == [("b", 2), ("a", 1), ("c", 0)]
+    assert report["roles"][0]["relative"] == pytest.approx(math.sqrt(26 / 130.25))
+    assert "did not move\n  c\n" in report["text"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int64"])
+def test_finds_one_element_at_the_end_of_a_long_tensor(diff, dtype):
+    same = [1] * 200_001
+    entry = diff(Tensor([*same, 2], dtype), Tensor([*same, 5], dtype))["entries"][""]
+    assert (entry["differing"], entry["largest"]) == (1, 3)
+
+
+def test_names_every_kind_of_change(diff):
+    a = {"w.gone": Tensor([1.0]), "w.old": Tensor([7.0, 8.0]), "w.shape": Tensor([1.0, 2.0])}
+    b = {"w.come": Tensor([2.0]), "w.new": Tensor([7.0, 8.0]), "w.shape": Tensor([1.0, 2.0, 3.0])}
+    a |= {"w.dtype": Tensor([1.0]), "w.device": Tensor([1.0])}
+    b |= {"w.dtype": Tensor([1.0], "float16"), "w.device": Tensor([1.0], device="cuda:1")}
+    report = diff(training_state(a), training_state(b, lr=0.25, step=4))
+    assert report["changes"] == {
+        "model/w.gone": ["removed"],
+        "model/w.come": ["added"],
+        "model/w.old": ["renamed"],
+        "model/w.shape": ["shape"],
+        "model/w.dtype": ["dtype"],
+        "model/w.device": ["device"],
+        "optimizer/state/0/step": ["value"],
+        "optimizer/param_groups/0/lr": ["value"],
+        "scheduler/_last_lr": ["value"],
+    }
+    for words in "0.5 -> 0.25", "3 -> 4", "cpu -> cuda:1", "renamed to model/w.new":
+        assert words in report["text"]
+
+
+@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.module.", "net."])
+def test_sees_through_a_prefix_although_the_values_moved(diff, prefix):
+    wrapped = {prefix + name: tensor for name, tensor in weights(a_bias=[1.0]).items()}
+    changes = diff(weights(), wrapped)["changes"]
+    assert changes.pop("a.bias") == ["renamed", "value"]
+    assert list(changes.values()) == [["renamed"]] * 3
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (Tensor([NAN, INF, 0.0]), Tensor([NAN, INF, -0.0])),
+        (NAN, NAN),
+        (Tensor([1, 2, 3, 4], shape=(2, 2)), Tensor([1, 3, 2, 4], shape=(2, 2), strides=(1, 2))),
+        ((0.9, 0.999), [0.9, 0.999]),
+        ({"a": 1, "b": 2}, {"b": 2, "a": 1}),
+        ({0, 8, 16}, {16, 8, 0}),
+        (Tensor([]), Tensor([])),
+    ],
+)
+def test_equal(diff, a, b):
+    assert diff({"x": a}, {"x": b})["changes"] == {}
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        (Tensor([NAN, 1.0]), Tensor([1.0, NAN])),
+        (Tensor([INF, 1.0]), Tensor([-INF, 1.0])),
+        (Tensor([2**62, 0], "int64"), Tensor([2**62 + 1, 0], "int64")),
+        (Tensor([1e-300, 1e300], "float64"), Tensor([2e-300, 1e300], "float64")),
+        (2**62 + 1, scalar(2**62, "int64")),
+        (2**80, 2**80 + 1),
+        ("x" * 5000 + "a", "x" * 5000 + "b"),
+        ([1, 2], [2, 1]),
+        ([1], [1, 1]),
+        ([1], [Tensor([1.0, 1.0])]),
+        ({1, 4}, {2, 3}),
+        ({0: 1}, {"0": 1}),
+        ({}, None),
+        ({}, {"a": 1}),
+        ([], {"a": []}),
+        (None, {"a": 1}),
+        ("1", 1),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_different(diff, a, b):
+    assert not diff({"x": a}, {"x": b})["equal"]
+    assert not diff({"x": b}, {"x": a})["equal"]
+
+
+def test_a_step_is_the_same_as_a_tensor_or_an_integer(diff):
+    report = diff(training_state(weights(), step=scalar(3)), training_state(weights(), step=3))
+    assert report["equal"]
+    assert report["changes"] == {"optimizer/state/0/step": ["storage"]}
+
+
+@pytest.mark.parametrize(
+    ("flags", "differing"),
+    [((), 2), (("--atol", 0.5), 1), (("--rtol", 0.25), 1), (("--atol", 0.5, "--rtol", 0.1), 0)],
+)
+def test_tolerances(diff, flags, differing):
+    report = diff(Tensor([0.5, 100.0]), Tensor([1.0, 102.0]), "--all", *flags)
+    assert report["entries"][""]["differing"] == differing
+    assert report["equal"] == (differing == 0)
+
+
+def test_no_tolerance_covers_a_nan(diff):
+    assert not diff(Tensor([1.0, 1.0]), Tensor([1.0, NAN]), "--atol", 1e300)["equal"]
+
+
+def test_values_only(diff):
+    half = {f"module.{n}": Tensor(t.values, "float16") for n, t in weights().items()}
+    assert not diff(weights(), half)["equal"]
+    assert diff(weights(), half, "--values-only")["equal"]
+
+
+def test_filters(diff):
+    a, b = training_state(weights()), training_state(weights(b_weight=[0.0, 0.0]), lr=0.1)
+    assert diff(a, b, "--filter", "model/a.*", "--filter", "epoch")["equal"]
+    assert list(diff(a, b, "--only", "weights")["changes"]) == ["model/b.weight"]
+
+
+def test_lines_up_a_framework_with_bare_weights(diff):
+    on_gpu = {name: Tensor(t.values, device="cuda:0") for name, t in weights().items()}
+    lightning = {"pytorch-lightning_version": "2.0.0", "state_dict": on_gpu}
+    formats = (".ckpt", ".safetensors")
+    report = diff(lightning, weights(), suffixes=formats)
+    assert report["changes"] == {"pytorch-lightning_version": ["removed"]}
+    assert diff(lightning, weights(), "--only", "weights", suffixes=formats)["equal"]
+
+
+def test_knows_that_mmengine_swaps_weights_and_average(diff):
+    live, average = weights(), weights(a_bias=[9.0])
+    wrapped = {"steps": scalar(1, "int64")} | {f"module.{n}": t for n, t in live.items()}
+    swapped = {"meta": {"mmengine_version": "1"}, "state_dict": average, "ema_state_dict": wrapped}
+    assert diff(swapped, live, "--only", "weights")["equal"]
+    assert diff(swapped, average, "--only", "ema")["equal"]
+    assert not diff(swapped, average, "--only", "weights")["equal"]
+
+
+def test_a_role_under_another_key_is_renamed(diff):
+    changes = diff({"model": weights()}, {"net": weights()})["changes"]
+    assert list(changes.values()) == [["renamed"]] * 4
+
+
+def test_a_tie_that_safetensors_stores_once_is_not_missing(diff):
+    shared = [1.0, 2.0]
+    tied, once = (
+        {"a.weight": Tensor(shared), "b.weight": Tensor(shared)},
+        {"a.weight": Tensor(shared)},
+    )
+    assert diff(tied, once, suffixes=(".pt", ".safetensors"))["changes"] == {
+        "b.weight": ["storage"]
+    }
+    assert diff(once, tied, suffixes=(".safetensors", ".pt"))["equal"]
+    assert diff(tied, once)["changes"] == {"b.weight": ["removed"]}
+
+
+def test_header_metadata_counts_between_safetensors_files(ckpt, tmp_path):
+    a = save(tmp_path / "a.safetensors", weights(), {"format": "pt"})
+    b = save(tmp_path / "b.safetensors", weights(), {"format": "pt", "author": "x"})
+    assert ckpt("diff", a, b).returncode == 1
+
+
+@pytest.mark.parametrize("name", FIXTURES)
+def test_every_fixture_equals_itself(ckpt, name):
+    path = catalog.FILES / name
+    assert json.loads(ckpt.succeed("diff", path, path, "--json"))["entries"] == []
+    assert name not in ckpt.succeed("diff", "--textconv", path)
+
+
+@pytest.mark.parametrize("other", ["itself", "one that lacks it"])
+def test_a_failed_checksum_is_never_equal(ckpt, tmp_path, other):
+    damaged = save(tmp_path / "damaged.pt", weights())
+    flip_bit(damaged, "data/2")
+    partner = damaged if other == "itself" else save(tmp_path / "b.pt", {"epoch": 1})
+    for pair in (damaged, partner), (partner, damaged):
+        assert_refused(ckpt("diff", *pair), damaged, "b.weight", "checksum")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "word"),
+    [
+        (["absent.pt"], "absent.pt"),
+        ([], "two checkpoints"),
+        (["a.pt", "--atol", "-1"], "--atol"),
+        (["a.pt", "--rtol", "nan"], "--rtol"),
+        (["a.pt", "--filter", "nowhere"], "selected"),
+        (["a.pt", "--only", "wheights"], "weights"),
+        (["a.pt", "--textconv"], "one checkpoint"),
+    ],
+)
+def test_refuses(ckpt, tmp_path, arguments, word):
+    save(tmp_path / "a.pt", weights())
+    assert_refused(ckpt("diff", "a.pt", *arguments, cwd=tmp_path), word)
+
+
+def test_refuses_a_broadcast_that_would_never_end(ckpt, tmp_path):
+    path = save(tmp_path / "a.pt", {"w": Tensor([1.0], shape=(2**50,), strides=(0,))})
+    assert_refused(ckpt("diff", path, path), "far more elements")
+
+
+def test_text_from_the_files_stays_text(ckpt, tmp_path):
+    a = save(tmp_path / "a.pt", {"\x1b[2J.weight": Tensor([1.0, 2.0]), "note": "\x1b]0;"})
+    b = save(tmp_path / "b.pt", {"\x1b[2J.weight": Tensor([2.0, 2.0]), "note": "\n\x07"})
+    for text in ckpt("diff", a, b).stdout, ckpt.succeed("diff", "--textconv", b):
+        assert "\\x1b[2J" in text and not {"\x1b", "\x07"} & set(text)
+
+
+def test_textconv_ignores_the_container(ckpt, tmp_path):
+    plain = copy_fixture("adamw-2.13.pt", tmp_path)
+    ckpt.succeed("redevice", plain, "--to", "cpu", "-o", tmp_path / "rewritten.pt")
+    texts = [ckpt.succeed("diff", "--textconv", path) for path in tmp_path.iterdir()]
+    assert texts[0] == texts[1]
+
+
+def test_git_shows_the_lines_that_changed(ckpt, tmp_path):
+    def git(*words):
+        settings = ["-c", f"diff.ckpt.textconv='{ckpt.path}' diff --textconv"]
+        command = [shutil.which("git"), *settings, *words]
+        return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True).stdout
+
+    git("init")
+    (tmp_path / ".gitattributes").write_text("*.pt diff=ckpt\n")
+    state = load(save(tmp_path / "model.pt", training_state(weights())))
+    git("add", ".")
+    save(tmp_path / "model.pt", {**state, "model": weights(b_weight=[6.0, 9.0]), "epoch": 2})
+    lines = git("diff", "--no-color").decode().splitlines()[4:]
+    changed = [line.split(":")[0] for line in lines if line[0] in "+-"]
+    assert changed == ["-model/b.weight", "+model/b.weight", "-epoch", "+epoch"]
