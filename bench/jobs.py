@@ -122,6 +122,28 @@ def consolidate(kind: str) -> Job:
     return Job(f"consolidate {kind}", ours, framework)
 
 
+def diff(a: str, b: str) -> Job:
+    """PyTorch finds one distance for each pair; ckpt also counts and verifies checksums."""
+    return Job(
+        f"diff {a}",
+        ours=lambda s: run(s.ckpt, "diff", s.inputs / a, s.inputs / b, status=int(a != b))[0],
+        pytorch=lambda s: pytorch_file_job(s, "diff", s.inputs / a, s.inputs / b),
+    )
+
+
+def rewrite(command: str, files: list[str], *flags: str) -> Job:
+    def ours(s: Setup) -> Timing:
+        inputs = [s.inputs / file for file in files]
+        return run(s.ckpt, command, *inputs, *flags, "-o", s.scratch / "out.pth")[0]
+
+    def pytorch(s: Setup) -> Timing:
+        script, inputs = Path(__file__).with_name("torch_edits.py"), [s.inputs / f for f in files]
+        timing, output = run(s.python, "-B", script, command, *inputs, s.scratch / "out.pth")
+        return replace(timing, work_s=float(output))
+
+    return Job(f"{command} {files[0]}", ours, pytorch)
+
+
 def training_step(workload: str, steps: int) -> Job:
     def ours(s: Setup) -> Timing:
         config = EXAMPLES / f"{workload}.json"
@@ -149,5 +171,11 @@ JOBS = [
     migrate("many.pth"),
     consolidate("dcp"),
     consolidate("zero"),
+    diff("large.pth", "large-next.pth"),
+    diff("many.pth", "many.pth"),
+    rewrite("edit", ["large.pth"], "--rename", "=net", "--lr", "1e-4"),
+    rewrite("edit", ["many.pth"], "--rename", "=net", "--lr", "1e-4"),
+    rewrite("average", ["large.pth", "large-next.pth"]),
+    rewrite("average", ["many.pth", "many.pth"]),
     training_step("mlp", steps=2000),
 ]

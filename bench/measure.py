@@ -14,20 +14,20 @@ class Timing:
     peak_mb: float
 
 
-def timed(*command: str | Path) -> tuple[float, subprocess.CompletedProcess[str]]:
-    """Exits if the command fails."""
+def timed(*command: str | Path, status: int = 0) -> tuple[float, subprocess.CompletedProcess[str]]:
+    """Exits if the command ends with another status."""
     start = time.perf_counter()
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     seconds = time.perf_counter() - start
-    if result.returncode != 0:
+    if result.returncode != status:
         sys.exit(f"bench: {' '.join(map(str, command))} failed:\n{result.stderr}")
     return seconds, result
 
 
-def run(*command: str | Path) -> tuple[Timing, str]:
+def run(*command: str | Path, status: int = 0) -> tuple[Timing, str]:
     """Returns the timing and the standard output."""
     # A child of this process would report at least this process's memory, hence GNU time.
-    seconds, result = timed("time", "--format=\\n%M", *command)
+    seconds, result = timed("time", "--format=\\n%M", *command, status=status)
     peak_kib = int(result.stderr.splitlines()[-1])
     return Timing(seconds, seconds, peak_kib * 1024 / 1e6), result.stdout
 
