@@ -106,7 +106,7 @@ static bool is_place_of(ckpt_node *node, const claim *c)
         node = node->parent;
     if (node)
         node->holds_weights = true;
-    return node || c->role->optimizer;
+    return node || c->role->optimizer || c->role->shards;
 }
 
 static void take_claim(builder *b, ckpt_node *node)
