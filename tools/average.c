@@ -1,6 +1,4 @@
 /* ckpt average: the mean of several checkpoints' weights. */
-#include <string.h>
-
 #include "operands.h"
 #include "writing.h"
 
@@ -29,11 +27,15 @@ static int average(word_list paths, const writing *w, ckpt_average_options optio
 static int run(int argc, char **argv)
 {
     writing w = {0};
-    const char *shares = NULL, *only = NULL;
+    ckpt_average_options chosen = {0};
+    const char *shares = NULL;
     const option options[] = {
         {"weights", "W,...", .text = &shares,
          .help = "how much each input counts; they need not add up to 1"},
-        {"only", "weights|ema", .text = &only, .help = "write just that, as a bare state dict"},
+        {"only", "weights|ema", .text = &chosen.convert.only,
+         .help = "write just that, as a bare state dict"},
+        {"dtype", "TYPE", .text = &chosen.convert.dtype,
+         .help = "cast the result, as `ckpt convert` does"},
         WRITING_OPTIONS(w),
         {0},
     };
@@ -41,10 +43,7 @@ static int run(int argc, char **argv)
     if (!w.apply.output)
         return complain("name the result with -o OUT; see `ckpt average --help`");
     size_t count = paths.count;
-    ckpt_role_kind kind = only ? parse_role(only) : CKPT_ROLE_WEIGHTS;
-    ckpt_average_options chosen = {.output = w.apply.output, .only = only ? &kind : NULL};
-    if (kind != CKPT_ROLE_WEIGHTS && kind != CKPT_ROLE_EMA)
-        return complain("--only takes weights or ema, not '%s'", only);
+    chosen.convert.output = w.apply.output;
     if (shares)
         chosen.shares = parse_amounts(&count, "--weights", shares);
     if (count != paths.count)

@@ -2,11 +2,21 @@
 #include "diff.h"
 
 #include "operands.h"
+#include "progress.h"
 #include "selection.h"
 
 static bool accepts(void *context, const ckpt_path *path)
 {
     return is_selected(path, context);
+}
+
+static ckpt_status diff_watched(ckpt_diff *out, ckpt_doc *a, ckpt_doc *b,
+                                const ckpt_diff_options *options, ckpt_error *err)
+{
+    progress_watch(a);
+    ckpt_status status = ckpt_docs_diff(out, a, b, options, err);
+    progress_clear();
+    return status;
 }
 
 static int compare(diff_view *view, const ckpt_diff_options *options, bool json)
@@ -16,7 +26,7 @@ static int compare(diff_view *view, const ckpt_diff_options *options, bool json)
     int status;
     if (ckpt_doc_open(&a, view->a, &err) != CKPT_OK ||
         ckpt_doc_open(&b, view->b, &err) != CKPT_OK ||
-        ckpt_docs_diff(&view->diff, a, b, options, &err) != CKPT_OK) {
+        diff_watched(&view->diff, a, b, options, &err) != CKPT_OK) {
         status = report(&err);
     } else {
         (json ? json_diff : print_diff)(view);

@@ -4,26 +4,25 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
-#include "core/text.h"
 #include "core/walk.h"
 #include "jobs/align.h"
+#include "jobs/convert.h"
 #include "jobs/keys.h"
 #include "scan/compare.h"
 #include "scan/elements.h"
 #include "scan/mean.h"
-#include "state/roles.h"
 
 /* One tensor of the result. */
-typedef struct blend {
+typedef struct {
     ckpt_node *node;
-    ckpt_term *terms;       /* one for each input */
-    ckpt_value *mean;       /* NULL for a tensor that is copied */
-    struct blend *previous; /* the latest one before it on the same storage */
+    ckpt_term *terms; /* one for each input */
+    ckpt_value *mean; /* NULL for a tensor that is copied */
 } blend;
 
 typedef struct {
     ckpt_plan *plan;
     const ckpt_average_options *options;
+    ckpt_convert_options convert;
     ckpt_error *err;
     ckpt_outline sides[2]; /* the first input, and the one being lined up with it */
     unsigned roles;        /* a bit for each kind that is averaged; 0 for every tensor */
@@ -38,9 +37,6 @@ static ckpt_doc *input(const averaging *a, size_t index)
 
 static ckpt_status check_inputs(const averaging *a)
 {
-    const char *output = a->options->output;
-    struct stat target;
-    bool exists = stat(output, &target) == 0;
     double total = 0;
     for (size_t i = 0; i < a->input_count; i++) {
         const ckpt_doc *doc = input(a, i);
@@ -50,15 +46,40 @@ static ckpt_status check_inputs(const averaging *a)
             return CKPT_FAIL(a->err, CKPT_MISMATCH, doc->info.path,
                              "it was salvaged and lacks some values; leave it out, or run `ckpt "
                              "edit --accept-losses` on it first");
-        for (const ckpt_source *file = doc->files; file && exists; file = file->next)
-            if (file->found->st_dev == target.st_dev && file->found->st_ino == target.st_ino)
-                return CKPT_FAIL(a->err, CKPT_INVALID, output,
-                                 "it is one of the inputs; name another output");
+        CKPT_TRY(ckpt_refuse_input_as_output(doc, a->options->convert.output, a->err));
     }
     if (!(total > 0 && isfinite(total)))
         return ckpt_fail(a->err, CKPT_INVALID,
                          "the inputs' weights must be 0 or more, and not all 0; give others");
     return CKPT_OK;
+}
+
+/* A flat format or a folder of files has no room for more than one state dict. */
+static bool wants_state_dict(const averaging *a)
+{
+    const ckpt_source *source = a->plan->doc->source;
+    ckpt_format format;
+    return !ckpt_format_of_name(&format, a->convert.output) || a->convert.max_shard_size > 0 ||
+           (format != CKPT_FORMAT_TORCH_ZIP && format != CKPT_FORMAT_MSGPACK) ||
+           (source && S_ISDIR(source->found->st_mode));
+}
+
+/* An EMA is completed from the weights, so those are averaged with it. */
+static void choose_roles(averaging *a)
+{
+    const char *weights = ckpt_role_name(CKPT_ROLE_WEIGHTS), *ema = ckpt_role_name(CKPT_ROLE_EMA);
+    bool has_weights = ckpt_outline_role(&a->sides[0], CKPT_ROLE_WEIGHTS) != NULL,
+         has_average = ckpt_outline_role(&a->sides[0], CKPT_ROLE_EMA) != NULL;
+    if (!has_weights && !has_average)
+        return;
+    if (!a->convert.only && wants_state_dict(a)) {
+        a->convert.only = has_weights ? weights : ema;
+        if (has_weights && has_average)
+            ckpt_plan_remark(a->plan, false, "the EMA is left out; --only ema averages that");
+    }
+    a->roles = 1U << CKPT_ROLE_WEIGHTS;
+    if (!a->convert.only || strcmp(a->convert.only, weights) != 0)
+        a->roles |= 1U << CKPT_ROLE_EMA;
 }
 
 static bool takes_part(const averaging *a, const ckpt_node *node)
@@ -68,17 +89,12 @@ static bool takes_part(const averaging *a, const ckpt_node *node)
     const ckpt_role *role = node->leaf.role;
     if (!a->roles)
         return !role && !ckpt_value_is(node->parent ? node->parent->leaf.value : NULL, CKPT_TENSOR);
-    return node->name && (a->roles >> role->kind & 1) && (!role->optimizer || a->options->only);
+    return node->name && (a->roles >> role->kind & 1) && (!role->optimizer || a->convert.only);
 }
 
 static ckpt_status list_blends(averaging *a)
 {
     ckpt_doc *doc = a->plan->doc;
-    const ckpt_role_kind *only = a->options->only;
-    CKPT_TRY(ckpt_plan_outline(&a->sides[0], a->plan, a->err));
-    if (only || ckpt_outline_role(&a->sides[0], CKPT_ROLE_WEIGHTS) ||
-        ckpt_outline_role(&a->sides[0], CKPT_ROLE_EMA))
-        a->roles = only ? 1U << *only : 1U << CKPT_ROLE_WEIGHTS | 1U << CKPT_ROLE_EMA;
     for (ckpt_node *node = a->sides[0].root; node; node = node->next) {
         if (!takes_part(a, node))
             continue;
@@ -97,8 +113,7 @@ static ckpt_status list_blends(averaging *a)
     CKPT_TRY(ckpt_doc_check_whole(doc, a->err));
     if (a->blend_count == 0)
         return CKPT_FAIL(a->err, CKPT_MISMATCH, doc->info.path,
-                         "it has no %s to average; `ckpt inspect` lists its parts",
-                         only && *only == CKPT_ROLE_EMA ? "EMA" : "weights");
+                         "it has no weights to average; `ckpt inspect` lists its parts");
     return CKPT_OK;
 }
 
@@ -168,22 +183,26 @@ static bool can_average(const averaging *a, const blend *b)
 
 /* Integers are counters and indexes, for which the first input's will do. Anything else that has no
  * mean can be copied only if the inputs agree on it. */
-static ckpt_status check_copy(bool *differs, const averaging *a, const blend *b)
+static ckpt_status keep_first(const averaging *a, const blend *b)
 {
     ckpt_doc *doc = a->plan->doc;
     const ckpt_tensor *first = b->terms[0].tensor;
     bool readable = first->form != CKPT_TENSOR_QUANTIZED && ckpt_tensor_is_streamable(first);
-    *differs = false;
-    for (size_t i = 1; i < a->input_count && readable && !*differs; i++) {
+    bool differs = false;
+    for (size_t i = 1; i < a->input_count && readable && !differs; i++) {
         const ckpt_tensor *other = b->terms[i].tensor;
         ckpt_gap gap = {0};
         if ((readable = ckpt_tensors_comparable(first, other) && ckpt_tensor_is_streamable(other)))
             CKPT_TRY(ckpt_tensors_compare(&gap, first, other, (ckpt_tolerance){0}, &doc->reader,
                                           a->err));
-        *differs = gap.differing > 0;
+        differs = gap.differing > 0;
     }
     ckpt_dtype_class class = ckpt_dtype_classify(first->dtype);
-    if (readable && (!*differs || class == CKPT_CLASS_SIGNED || class == CKPT_CLASS_UNSIGNED))
+    bool counts = class == CKPT_CLASS_SIGNED || class == CKPT_CLASS_UNSIGNED;
+    if (readable && differs && counts)
+        ckpt_plan_tell_path(a->plan, ckpt_path_copy(doc, b->node->leaf.path),
+                            "integers that differ", "those of the first input", false);
+    if (readable && (!differs || counts))
         return CKPT_OK;
     return CKPT_FAIL(a->err, CKPT_UNSUPPORTED, doc->info.path,
                      "%s, %s, is quantized, sparse or without data, so it has no mean; average the "
@@ -192,89 +211,52 @@ static ckpt_status check_copy(bool *differs, const averaging *a, const blend *b)
                      ckpt_value_brief(b->node->leaf.value).text);
 }
 
-static bool has_lazy_flags(const ckpt_tensor *tensor)
+static bool are_tied_everywhere(const averaging *a, const blend *x, const blend *y)
 {
-    return tensor->extras && (tensor->extras->conjugate || tensor->extras->negate);
-}
-
-/* An earlier blend that is tied to this one in every input, or NULL. Views of one flat buffer are
- * many and never tied, so only the nearest few are asked. */
-static const blend *find_tie(const averaging *a, const blend *b)
-{
-    enum { NEAREST = 64 };
-    const blend *earlier = b->previous;
-    for (int asked = 0; earlier && asked < NEAREST; asked++, earlier = earlier->previous) {
-        bool tied = true;
-        for (size_t i = 0; i < a->input_count && tied; i++) {
-            const ckpt_tensor *x = b->terms[i].tensor, *y = earlier->terms[i].tensor;
-            tied =
-                x == y || (ckpt_tensor_same_view(x, y) && !has_lazy_flags(x) && !has_lazy_flags(y));
-        }
-        if (tied)
-            return earlier;
-    }
-    return NULL;
-}
-
-static ckpt_value *strides_of(ckpt_doc *doc, const ckpt_tensor *tensor)
-{
-    ckpt_value *strides = ckpt_tuple_new(doc);
-    for (int i = 0; i < tensor->rank; i++)
-        ckpt_value_append(doc, strides, ckpt_int_new(doc, tensor->strides[i]));
-    return strides;
-}
-
-/* Points the tensor's own recipe at the mean, so that a parameter stays one, with its attributes.
- */
-static void repoint(ckpt_plan *plan, ckpt_tensor *tensor, const ckpt_tensor *mean)
-{
-    ckpt_doc *doc = plan->doc;
-    ckpt_value **arguments = tensor->view_arguments->items.slots;
-    ckpt_plan_set(plan, &arguments[0],
-                  ckpt_storage_value(mean->storage, mean->dtype, arguments[0]->tensor->untyped));
-    ckpt_plan_set(plan, &arguments[1], ckpt_int_new(doc, 0));
-    ckpt_plan_set(plan, &arguments[3], strides_of(doc, mean));
-    ckpt_tensor moved = *tensor;
-    moved.storage = mean->storage;
-    moved.strides = mean->strides;
-    moved.offset = 0;
-    ckpt_plan_overwrite(plan, tensor, &moved, sizeof moved);
+    bool tied = true;
+    for (size_t i = 0; i < a->input_count && tied; i++)
+        tied = x->terms[i].tensor->extras == y->terms[i].tensor->extras &&
+               ckpt_tensor_same_view(x->terms[i].tensor, y->terms[i].tensor);
+    return tied;
 }
 
 static void install(const averaging *a, const blend *b)
 {
-    ckpt_value *value = b->node->leaf.value, *container = ckpt_node_container(b->node);
+    ckpt_value *value = b->node->leaf.value;
+    ckpt_tensor moved = *value->tensor;
     const ckpt_tensor *mean = b->mean->tensor;
-    bool keeps_recipe = value->tensor->view_arguments && !value->tensor->extras &&
-                        value->tensor->dtype == mean->dtype;
-    if (value->tensor->parameter && keeps_recipe)
-        repoint(a->plan, value->tensor, mean);
-    else if (ckpt_value_is(container, CKPT_MAP)) /* it may have other names, with other means */
+    if (moved.parameter && moved.view_arguments && !moved.extras) {
+        /* It keeps its recipe, so that a module's parameter stays one. */
+        moved.storage = mean->storage;
+        moved.strides = mean->strides;
+        moved.dtype = mean->dtype;
+        moved.offset = 0;
+        ckpt_plan_move_view(a->plan, value->tensor, &moved);
+    } else if (ckpt_value_is(ckpt_node_container(b->node), CKPT_MAP)) {
+        /* The same value may have another name, and there another mean. */
         ckpt_plan_set(a->plan, ckpt_node_slot(a->plan->doc, b->node), b->mean);
-    else
+    } else {
         ckpt_plan_become(a->plan, value, b->mean);
+    }
 }
 
-static ckpt_status blend_all(averaging *a)
+static ckpt_status blend_all(const averaging *a)
 {
     ckpt_doc *doc = a->plan->doc;
-    blend **latest = (blend **)ckpt_arena_alloc(&doc->arena, doc->storage_count, sizeof(blend *));
-    if (!latest)
-        return ckpt_doc_exhausted(doc, a->err);
+    ckpt_table views = {.arena = &doc->arena}; /* the latest blend of each of the first input's */
     for (blend *b = a->blends; b < a->blends + a->blend_count; b++) {
-        bool differs = false;
-        if (!can_average(a, b))
-            CKPT_TRY(check_copy(&differs, a, b));
-        if (differs)
-            ckpt_plan_tell_path(a->plan, ckpt_path_copy(doc, b->node->leaf.path),
-                                "integers that differ", "those of the first input", false);
-        if (!can_average(a, b))
+        if (!can_average(a, b)) {
+            CKPT_TRY(keep_first(a, b));
             continue;
-        b->previous = latest[b->terms[0].tensor->storage->index];
-        latest[b->terms[0].tensor->storage->index] = b;
-        const blend *tie = find_tie(a, b);
-        if (!(b->mean = tie ? tie->mean : ckpt_tensor_mean(doc, b->terms, a->input_count)))
+        }
+        void **latest = ckpt_view_slot(&views, b->terms[0].tensor);
+        const blend *tie = latest ? *latest : NULL;
+        b->mean = tie && are_tied_everywhere(a, b, tie)
+                      ? tie->mean
+                      : ckpt_tensor_mean(doc, b->terms, a->input_count);
+        if (!latest || !b->mean)
             return ckpt_doc_exhausted(doc, a->err);
+        *latest = b;
         install(a, b);
     }
     return CKPT_OK;
@@ -304,41 +286,11 @@ static void tell_means(const averaging *a)
     }
 }
 
-/* Makes the root a state dict of what was averaged. Several models go by their names. */
-static ckpt_status keep_only_blends(const averaging *a)
-{
-    ckpt_doc *doc = a->plan->doc;
-    const ckpt_role *role = a->blends[0].node->leaf.role;
-    bool several = role != a->blends[a->blend_count - 1].node->leaf.role;
-    ckpt_value *flat = ckpt_map_new(doc);
-    for (const blend *b = a->blends; b < a->blends + a->blend_count; b++) {
-        const char *name = ckpt_value_string(b->node->name);
-        if (!name)
-            return CKPT_FAIL(a->err, CKPT_UNSUPPORTED, doc->info.path,
-                             "the tensors to average have no names, so they make no state dict; "
-                             "write a PyTorch file, without --only");
-        if (several)
-            name = ckpt_arena_print(&doc->arena, "%s.%s", b->node->leaf.role->name, name);
-        ckpt_map_add(doc, flat, name ? ckpt_string_new(doc, name) : NULL,
-                     b->mean ? b->mean : b->node->leaf.value);
-    }
-    if (several || role->value != doc->root || ckpt_value_count(doc->root) != a->blend_count)
-        ckpt_plan_tell_path(a->plan, CKPT_WHOLE_FILE,
-                            role->kind == CKPT_ROLE_EMA ? "all but the EMA" : "all but the weights",
-                            "dropped", true);
-    if (role->kind == CKPT_ROLE_WEIGHTS && ckpt_outline_role(&a->sides[0], CKPT_ROLE_EMA))
-        ckpt_plan_remark(a->plan, false,
-                         "these are the weights being trained; --only ema averages their EMA");
-    ckpt_plan_set(a->plan, &doc->root, flat);
-    return ckpt_plan_commit(a->plan, a->err);
-}
-
 static ckpt_status drop_training_state(const averaging *a)
 {
     const unsigned unfit = 1U << CKPT_ROLE_OPTIMIZER | 1U << CKPT_ROLE_SCHEDULER |
                            1U << CKPT_ROLE_SCALER | 1U << CKPT_ROLE_RNG;
     const ckpt_role *average = ckpt_outline_role(&a->sides[0], CKPT_ROLE_EMA);
-    CKPT_TRY(ckpt_plan_commit(a->plan, a->err));
     if (ckpt_outline_role(&a->sides[0], CKPT_ROLE_OPTIMIZER))
         ckpt_plan_remark(a->plan, false,
                          "no optimizer state belongs to a mean, so the result is for evaluation or "
@@ -351,13 +303,23 @@ static ckpt_status drop_training_state(const averaging *a)
 
 ckpt_status ckpt_plan_average(ckpt_plan *plan, const ckpt_average_options *options, ckpt_error *err)
 {
-    averaging a = {
-        .plan = plan, .options = options, .err = err, .input_count = options->other_count + 1};
+    averaging a = {.plan = plan,
+                   .options = options,
+                   .convert = options->convert,
+                   .err = err,
+                   .input_count = options->other_count + 1};
+    if (!a.convert.output)
+        return ckpt_fail(err, CKPT_INVALID, "an average needs an output; name one");
     CKPT_TRY(check_inputs(&a));
+    CKPT_TRY(ckpt_plan_outline(&a.sides[0], plan, err));
+    choose_roles(&a);
     CKPT_TRY(list_blends(&a));
     for (size_t i = 1; i < a.input_count; i++)
         CKPT_TRY(take_terms(&a, i));
     CKPT_TRY(blend_all(&a));
     tell_means(&a);
-    return options->only ? keep_only_blends(&a) : drop_training_state(&a);
+    CKPT_TRY(ckpt_plan_commit(plan, err));
+    if (!a.convert.only)
+        CKPT_TRY(drop_training_state(&a));
+    return ckpt_plan_convert(plan, &a.convert, err);
 }

@@ -1,10 +1,12 @@
 /* Comparing two checkpoints: what differs between each leaf and its partner. */
 #include "jobs/diff.h"
 
+#include <pthread.h>
 #include <string.h>
 
 #include "core/error.h"
 #include "formats/formats.h"
+#include "formats/writing.h"
 #include "io/pool.h"
 #include "jobs/align.h"
 #include "scan/compare.h"
@@ -24,6 +26,9 @@ typedef struct {
     tensor_pair *pairs;
     size_t entry_count, pair_count;
     const ckpt_diff_entry **first_pairs; /* by the index of A's storage */
+    pthread_t owner;                     /* the thread that reports progress */
+    uint64_t total_bytes;
+    _Atomic uint64_t done_bytes;
     ckpt_error *err;
 } comparison;
 
@@ -47,6 +52,7 @@ static void queue_pair(comparison *c, ckpt_diff_entry *entry)
                 ckpt_tensor_same_view(a, (*first)->a->value->tensor) &&
                 ckpt_tensor_same_view(b, (*first)->b->value->tensor);
     c->pairs[c->pair_count++] = (tensor_pair){entry, tied ? *first : NULL};
+    c->total_bytes += tied ? 0 : ckpt_tensor_bytes(a);
     if (first && !*first && !a->extras && !b->extras)
         *first = entry;
 }
@@ -194,12 +200,17 @@ static ckpt_status list_entries(comparison *c)
 
 static ckpt_status measure_pair(void *context, size_t index, ckpt_worker *worker)
 {
-    const comparison *c = context;
+    comparison *c = context;
+    if (c->pairs[index].twin)
+        return CKPT_OK;
     ckpt_diff_entry *entry = c->pairs[index].entry;
-    return c->pairs[index].twin
-               ? CKPT_OK
-               : ckpt_tensors_compare(&entry->gap, entry->a->value->tensor, entry->b->value->tensor,
-                                      c->tolerance, &worker->reader, &worker->err);
+    const ckpt_tensor *a = entry->a->value->tensor, *b = entry->b->value->tensor;
+    CKPT_TRY(ckpt_tensors_compare(&entry->gap, a, b, c->tolerance, &worker->reader, &worker->err));
+    const ckpt_watcher *watcher = &c->sides[0].doc->watcher;
+    uint64_t done = watcher->report ? c->done_bytes += ckpt_tensor_bytes(a) : 0;
+    if (watcher->report && pthread_equal(pthread_self(), c->owner))
+        watcher->report(watcher->context, done, c->total_bytes);
+    return CKPT_OK;
 }
 
 /* Whatever was compared has been verified on the way, so this reads only the rest. */
@@ -247,7 +258,10 @@ ckpt_status ckpt_docs_diff(ckpt_diff *out, ckpt_doc *a, ckpt_doc *b,
 {
     if (!(options->atol >= 0 && options->rtol >= 0))
         return ckpt_fail(err, CKPT_INVALID, "a tolerance cannot be negative; give 0 or more");
-    comparison c = {.options = options, .tolerance = {options->atol, options->rtol}, .err = err};
+    comparison c = {.options = options,
+                    .tolerance = {options->atol, options->rtol},
+                    .owner = pthread_self(),
+                    .err = err};
     CKPT_TRY(ckpt_outline_make(&c.sides[0], a, false, err));
     CKPT_TRY(ckpt_outline_make(&c.sides[1], b, false, err));
     CKPT_TRY(ckpt_align_by_name(c.sides, options->roles == CKPT_BIT(CKPT_ROLE_EMA), err));

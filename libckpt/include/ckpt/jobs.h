@@ -2,7 +2,7 @@
 #ifndef CKPT_PUBLIC_JOBS_H
 #define CKPT_PUBLIC_JOBS_H
 
-#include <ckpt/edit.h>
+#include <ckpt/convert.h>
 #include <ckpt/roles.h>
 #include <ckpt/tensor.h>
 #include <ckpt/value.h>
@@ -90,7 +90,8 @@ typedef struct {
 } ckpt_diff_options;
 
 /* Lines two checkpoints up by path and by role, and compares them on all cores. A failed checksum
- * is an error. The result belongs to `a`, and points into both documents. */
+ * is an error. The result belongs to `a`, and points into both documents. Progress goes to the
+ * watcher of `a`. */
 ckpt_status ckpt_docs_diff(ckpt_diff *out, ckpt_doc *a, ckpt_doc *b,
                            const ckpt_diff_options *options, ckpt_error *err);
 
@@ -152,8 +153,8 @@ typedef struct {
     ckpt_doc *const *others; /* they stay open until the plan is applied */
     size_t other_count;
     const double *shares; /* the plan's own document first; any positive sum. NULL for equal ones */
-    const char *output;   /* where the result will go; never an input */
-    const ckpt_role_kind *only; /* weights or EMA, to write just that as a state dict; or NULL */
+    /* The form of the result. Flat formats get the weights alone unless `only` says otherwise. */
+    ckpt_convert_options convert;
 } ckpt_average_options;
 
 /* Replaces the weights and the EMA of the plan's document by their means over all the documents,
