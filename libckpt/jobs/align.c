@@ -55,19 +55,26 @@ static uint64_t by_dotted_path(const pass *self, const ckpt_node *node, int side
     return node->is_leaf ? hash_text(0, ckpt_node_dotted_path(path, node)) : NO_KEY;
 }
 
+/* Besides its tensors, a state dict can hold extra state and lists, which go by their names too. */
+static bool is_in_state_dict(const ckpt_node *node)
+{
+    const ckpt_node *head = node->is_leaf && !node->incidental ? ckpt_node_head(node) : NULL;
+    return node->name || (head && head->holds_weights);
+}
+
 static uint64_t role_key(const pass *self, const ckpt_node *node)
 {
-    bool as_weights = self->average_as_weights && ckpt_node_has_role(node, CKPT_ROLE_EMA);
-    return as_weights        ? CKPT_ROLE_WEIGHTS
-           : node->leaf.role ? node->leaf.role->kind
-                             : CKPT_ROLE_COUNT;
+    if (!node->leaf.role)
+        return is_in_state_dict(node) ? CKPT_ROLE_WEIGHTS : CKPT_ROLE_COUNT;
+    bool as_weights = self->average_as_weights && node->leaf.role->kind == CKPT_ROLE_EMA;
+    return as_weights ? CKPT_ROLE_WEIGHTS : node->leaf.role->kind;
 }
 
 static uint64_t by_name(const pass *self, const ckpt_node *node, int side)
 {
     (void)side;
     char name[CKPT_NAME_SIZE];
-    return node->is_leaf && node->leaf.role
+    return node->is_leaf && (node->leaf.role || is_in_state_dict(node))
                ? hash_text(role_key(self, node), ckpt_node_dotted_name(name, node))
                : NO_KEY;
 }
@@ -75,7 +82,7 @@ static uint64_t by_name(const pass *self, const ckpt_node *node, int side)
 /* For files with several roles of a kind, such as the two optimizers of a GAN. */
 static uint64_t by_role_and_name(const pass *self, const ckpt_node *node, int side)
 {
-    uint64_t key = by_name(self, node, side);
+    uint64_t key = node->leaf.role ? by_name(self, node, side) : NO_KEY;
     return key == NO_KEY ? NO_KEY : hash_text(key, node->leaf.role->name);
 }
 
@@ -89,7 +96,7 @@ static bool is_wrapper(const char *segment)
 static uint64_t by_unwrapped_name(const pass *self, const ckpt_node *node, int side)
 {
     char name[CKPT_NAME_SIZE];
-    if (!node->name)
+    if (!is_in_state_dict(node))
         return NO_KEY;
     uint64_t key = role_key(self, node) + 1;
     int skipped = self->skipped[side], counted = 0;
@@ -98,7 +105,7 @@ static uint64_t by_unwrapped_name(const pass *self, const ckpt_node *node, int s
             key = hash_text(key, segment);
             counted++;
         }
-    if (self->skipped[0] + self->skipped[1] > 0)
+    if (self->skipped[0] + self->skipped[1] > 0 && node->name)
         key = hash_shape(key, node->leaf.value->tensor);
     return counted > 0 ? key : NO_KEY;
 }
@@ -180,6 +187,16 @@ static void join_common_start(ckpt_outline sides[2])
          a = a->next, b = b->next)
         if (a->leaf.value && b->leaf.value)
             join(a, b, false);
+}
+
+/* A file that is one bare array, against one that had to give it a name. */
+static void join_lone_tensor(ckpt_node *bare, ckpt_node *other_root)
+{
+    ckpt_node *named = ckpt_value_count(other_root->leaf.value) == 1 ? other_root->next : NULL;
+    if (named && ckpt_value_tensor(bare->leaf.value) && ckpt_value_tensor(named->leaf.value)) {
+        join(bare, named, false);
+        other_root->partner = NULL;
+    }
 }
 
 static bool has_average(const ckpt_outline *outline)
@@ -264,6 +281,8 @@ ckpt_status ckpt_align_by_name(ckpt_outline sides[2], bool average_as_weights, c
     for (size_t i = 0; i < CKPT_COUNT_OF(passes); i++)
         run_pass(all, sides, &passes[i]);
     free(all);
+    join_lone_tensor(sides[0].root, sides[1].root);
+    join_lone_tensor(sides[1].root, sides[0].root);
     mark_moved_roles(sides);
     CKPT_TRY(join_tied(&sides[0], &sides[1], err));
     return join_tied(&sides[1], &sides[0], err);

@@ -37,10 +37,10 @@ static bool holds(const ckpt_value *container, const ckpt_node *node)
 
 ckpt_value *ckpt_node_container(const ckpt_node *node)
 {
-    if (!node->parent || !node->leaf.value || node->step.part)
+    if (!node->parent || !node->leaf.value || node->in_recipe || node->step.part)
         return NULL;
     ckpt_value *owner = node->parent->leaf.value;
-    if (ckpt_value_is(owner, CKPT_TUPLE) && (owner->recipe || node->parent->step.part))
+    if (ckpt_value_is(owner, CKPT_TUPLE) && owner->recipe)
         return NULL;
     if (holds(owner, node))
         return owner;

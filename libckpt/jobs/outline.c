@@ -75,6 +75,7 @@ static ckpt_node *add_node(builder *b, ckpt_node *parent, ckpt_path step)
         .step = step,
         .parent = parent,
         .place = ckpt_hash_add(parent->place, &hash, sizeof hash),
+        .in_recipe = parent->in_recipe || step.part,
         .incidental =
             parent->incidental || (!step.plain && ckpt_value_equals(step.key, "_metadata")),
     };
@@ -238,6 +239,7 @@ static ckpt_status add_annex(builder *b, const char *name, ckpt_value *value, ck
         return ckpt_doc_exhausted(doc, err);
     b->top->leaf.role = NULL;
     b->top->incidental = value == doc->info.metadata;
+    b->top->in_recipe = value != doc->info.metadata;
     return ckpt_walk(doc, value, 0, visit, b, err);
 }
 
@@ -289,16 +291,21 @@ char *ckpt_node_dotted_path(char *out, const ckpt_node *node)
     return use_dots(out);
 }
 
+const ckpt_node *ckpt_node_head(const ckpt_node *node)
+{
+    while (node && !node->heads_role && !node->holds_weights)
+        node = node->parent;
+    return node;
+}
+
 char *ckpt_node_dotted_name(char *out, const ckpt_node *node)
 {
     if (node->name) {
         ckpt_path_format(out, CKPT_NAME_SIZE, &(ckpt_path){.key = node->name});
         return use_dots(out);
     }
-    const ckpt_node *head = node;
-    while (head->parent && !head->heads_role)
-        head = head->parent;
-    size_t skipped = strlen(ckpt_node_dotted_path(out, head));
+    const ckpt_node *head = ckpt_node_head(node);
+    size_t skipped = head ? strlen(ckpt_node_dotted_path(out, head)) : 0;
     const char *rest = ckpt_node_dotted_path(out, node);
     rest += strnlen(rest, skipped);
     rest += skipped > 0 && *rest == '.';

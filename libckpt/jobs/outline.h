@@ -20,6 +20,7 @@ typedef struct ckpt_node {
     bool is_leaf;
     bool heads_role;    /* it is the value of `leaf.role`, which is not weights or an average */
     bool holds_weights; /* it is the value of a role that is */
+    bool in_recipe;     /* it is among the arguments that rebuild a value, or outside the root */
     bool incidental;    /* bookkeeping that other containers leave out, such as `_metadata` */
     bool renamed;       /* its partner is known by another name */
     bool is_copy;       /* an edit has given it a tuple of its own */
@@ -41,12 +42,15 @@ ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item,
 /* The first role of the kind, or NULL. */
 const ckpt_role *ckpt_outline_role(const ckpt_outline *outline, ckpt_role_kind kind);
 
+/* The nearest node, at or above it, that is a role's value; or NULL. */
+const ckpt_node *ckpt_node_head(const ckpt_node *node);
+
 enum { CKPT_NAME_SIZE = 2048 };
 
 /* These write safe text to CKPT_NAME_SIZE bytes, with '.' for every '/'. They return `out`. */
 char *ckpt_dotted_text(char *out, const char *text);
 char *ckpt_node_dotted_path(char *out, const ckpt_node *node);
-/* Its name within its role; the node has one. */
+/* Its name as a weight, or else its path from its head. */
 char *ckpt_node_dotted_name(char *out, const ckpt_node *node);
 
 static inline bool ckpt_node_has_role(const ckpt_node *node, ckpt_role_kind kind)

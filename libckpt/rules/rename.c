@@ -143,8 +143,8 @@ static const char *rename_like_twin(const renaming *r, const char *name, const c
 /* Weights can lie loose among other things, such as an "epoch", whose keys are not names. */
 static bool is_weight_entry(const char *name, const ckpt_value *item)
 {
-    return item->kind == CKPT_TENSOR || strchr(name, '.') || ckpt_name_ends(name, "_extra_state") ||
-           ckpt_name_ends(name, "_packed_params");
+    return (item->kind == CKPT_TENSOR && !ckpt_is_rng(item, name)) || strchr(name, '.') ||
+           ckpt_name_ends(name, "_extra_state") || ckpt_name_ends(name, "_packed_params");
 }
 
 static const char *rename_entry(const renaming *r, const char *name, ckpt_value *const *item)

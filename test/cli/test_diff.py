@@ -191,6 +191,16 @@ def test_knows_that_mmengine_swaps_weights_and_average(diff):
     assert not diff(swapped, average, "--only", "weights")["equal"]
 
 
+def test_a_bare_tensor_against_its_named_copy(diff):
+    assert diff(Tensor([1.0, 2.0]), {"tensor": Tensor([1.0, 2.0])})["equal"]
+    assert not diff({"tensor": Tensor([1.0, 2.0])}, Tensor([1.0, 3.0]))["equal"]
+
+
+def test_extra_state_lines_up_with_its_weights(diff):
+    extra = weights() | {"a._extra_state": "x"}
+    assert diff({"model": extra}, extra)["equal"]
+
+
 def test_a_role_under_another_key_is_renamed(diff):
     changes = diff({"model": weights()}, {"net": weights()})["changes"]
     assert list(changes.values()) == [["renamed"]] * 4

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from fixtures import catalog
 from handmade import Tensor, load, save, scalar, state_dict, training_state
 from support import assert_refused, snapshot
 
@@ -159,6 +160,12 @@ def test_drops_by_whole_segments_and_from_sequences(edit):
     content = {"a": 1, "ab": 2, "list": [1, [2], 3], "pairs": [(1, 2), (1, 2)]}
     result = edit(content, "--drop", "a", "--drop", "list/1", "--drop", "pairs.0.0")
     assert result == {"ab": 2, "list": [1, 3], "pairs": [(2,), (1, 2)]}
+
+
+def test_a_glob_does_not_reach_into_the_arguments_of_an_object(ckpt, tmp_path):
+    out = tmp_path / "out.pt"
+    ckpt("edit", catalog.FILES / "numpy_values-1.8.pt", "--drop", "*1", "--drop", "weight", "-o", out)
+    assert not out.exists()
 
 
 def test_dropped_tensors_leave_the_file(edit, tmp_path):
