@@ -220,13 +220,20 @@ static bool are_tied_everywhere(const averaging *a, const blend *x, const blend 
     return tied;
 }
 
+static bool is_more_than_numbers(const ckpt_value *tensor)
+{
+    const char *rebuilder = ckpt_value_class(tensor);
+    return tensor->tensor->parameter || tensor->tensor->attributes ||
+           (rebuilder && strstr(rebuilder, "_rebuild_from_type"));
+}
+
 static void install(const averaging *a, const blend *b)
 {
     ckpt_value *value = b->node->leaf.value;
     ckpt_tensor moved = *value->tensor;
     const ckpt_tensor *mean = b->mean->tensor;
-    if (moved.parameter && moved.view_arguments && !moved.extras) {
-        /* It keeps its recipe, so that a module's parameter stays one. */
+    if (is_more_than_numbers(value) && moved.view_arguments && !moved.extras) {
+        /* It keeps its recipe, so that a parameter or a subclass stays one. */
         moved.storage = mean->storage;
         moved.strides = mean->strides;
         moved.dtype = mean->dtype;
