@@ -34,8 +34,10 @@ static void add_to_part(ckpt_diff_part *part, const ckpt_diff_entry *entry)
 {
     if (part->entries++ == 0)
         part->role = entry->role;
-    if (entry->role && entry->b && !part->counterpart)
-        part->counterpart = entry->b->role;
+    const ckpt_role *other = entry->role && entry->b ? entry->b->role : NULL;
+    /* A flat file's tensors all look like weights, whatever they were. */
+    if (other && !part->counterpart && (other->kind == entry->role->kind || entry->role->tensors))
+        part->counterpart = other;
     for (int kind = 0; kind < CKPT_DIFF_KIND_COUNT; kind++)
         part->counts[kind] += entry->kinds >> kind & 1;
     if (counts_as_movement(entry))

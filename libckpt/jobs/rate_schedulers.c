@@ -79,7 +79,10 @@ static int kinship(const ckpt_role *scheduler, const ckpt_rescaling *r)
                      agrees(ckpt_value_get(s, "_last_value"), r, "lr");
     bool same_name =
         has_step(scheduler->path, r->role->name) || have_same_label(r->role->name, scheduler->name);
-    return 4 * same_base + 2 * same_rate + same_name;
+    /* A folder, or a map of whole training states, keeps each scheduler beside its optimizer. */
+    size_t top = strcspn(scheduler->path, "/");
+    bool same_holder = scheduler->path[top] && strncmp(scheduler->path, r->role->path, top + 1) == 0;
+    return 8 * same_holder + 4 * same_base + 2 * same_rate + same_name;
 }
 
 static bool scale_alike(const ckpt_rescaling *a, const ckpt_rescaling *b)

@@ -171,7 +171,10 @@ static ckpt_status rename_all(ckpt_plan *plan, renamer *r, ckpt_error *err)
                          CKPT_NAME_SIZE);
     CKPT_TRY(status);
     for (const rule *each = r->rules; each < r->rules + r->count; each++)
-        if (!each->used)
+        if (!each->used && !*each->asked->from)
+            return CKPT_FAIL(err, CKPT_UNSUPPORTED, path,
+                             "it has no state dict to rename in; use --rename-key for other keys");
+        else if (!each->used)
             return CKPT_FAIL(err, CKPT_INVALID, path,
                              "no weight's name %s '%s'; `ckpt inspect --tree` lists the names",
                              each->compiled ? "matches" : "starts with the segment",

@@ -264,6 +264,8 @@ def test_twin_optimizers_are_told_apart_by_name_or_refused(edit, assert_refuses)
 
     result = edit(twins("opt_g", "opt_d", "sched_d", "sched_g"), "--lr", "opt_g=1")
     assert (result["sched_g"]["base_lrs"], result["sched_d"]["base_lrs"]) == ([2.0], [1.0])
+    runs = edit({"a": training_state({}), "b": training_state({})}, "--lr", "b/optimizer=1")
+    assert [run["scheduler"]["base_lrs"] for run in runs.values()] == [[1.0], [2.0]]
     assert_refuses(twins("g", "d", "one", "two"), ["--lr", "g=1"], "nothing tells")
 
 
