@@ -81,7 +81,8 @@ static int kinship(const ckpt_role *scheduler, const ckpt_rescaling *r)
         has_step(scheduler->path, r->role->name) || have_same_label(r->role->name, scheduler->name);
     /* A folder, or a map of whole training states, keeps each scheduler beside its optimizer. */
     size_t top = strcspn(scheduler->path, "/");
-    bool same_holder = scheduler->path[top] && strncmp(scheduler->path, r->role->path, top + 1) == 0;
+    bool same_holder =
+        scheduler->path[top] && strncmp(scheduler->path, r->role->path, top + 1) == 0;
     return 8 * same_holder + 4 * same_base + 2 * same_rate + same_name;
 }
 
