@@ -11,14 +11,11 @@ static int average(word_list paths, const writing *w, ckpt_average_options optio
 {
     ckpt_error err;
     ckpt_doc **others = (ckpt_doc **)allocate(paths.count, sizeof(ckpt_doc *));
-    int status = EXIT_FINE;
-    for (size_t i = 1; i < paths.count && status == EXIT_FINE; i++)
-        if (ckpt_doc_open(&others[i - 1], paths.items[i], &err) != CKPT_OK)
-            status = report(&err);
     options.others = others;
     options.other_count = paths.count - 1;
-    if (status == EXIT_FINE)
-        status = edit_file(paths.items[0], w, propose, &options);
+    if (ckpt_docs_open(others, paths.items + 1, options.other_count, &err) != CKPT_OK)
+        return report(&err);
+    int status = edit_file(paths.items[0], w, propose, &options);
     for (size_t i = 0; i < options.other_count; i++)
         ckpt_doc_close(others[i]);
     return status;

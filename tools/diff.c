@@ -22,18 +22,17 @@ static ckpt_status diff_watched(ckpt_diff *out, ckpt_doc *a, ckpt_doc *b,
 static int compare(diff_view *view, const ckpt_diff_options *options, bool json)
 {
     ckpt_error err;
-    ckpt_doc *a = NULL, *b = NULL;
+    ckpt_doc *docs[2];
     int status;
-    if (ckpt_doc_open(&a, view->a, &err) != CKPT_OK ||
-        ckpt_doc_open(&b, view->b, &err) != CKPT_OK ||
-        diff_watched(&view->diff, a, b, options, &err) != CKPT_OK) {
+    if (ckpt_docs_open(docs, (const char *[]){view->a, view->b}, 2, &err) != CKPT_OK ||
+        diff_watched(&view->diff, docs[0], docs[1], options, &err) != CKPT_OK) {
         status = report(&err);
     } else {
         (json ? json_diff : print_diff)(view);
         status = view->diff.equal ? EXIT_FINE : EXIT_FINDINGS;
     }
-    ckpt_doc_close(a);
-    ckpt_doc_close(b);
+    ckpt_doc_close(docs[0]);
+    ckpt_doc_close(docs[1]);
     return status;
 }
 

@@ -228,6 +228,12 @@ static ckpt_status verify_side(const comparison *c, int side)
     return CKPT_OK;
 }
 
+static ckpt_status outline_side(void *sides, size_t index, ckpt_worker *worker)
+{
+    ckpt_outline *side = (ckpt_outline *)sides + index;
+    return ckpt_outline_make(side, side->doc, false, &worker->err);
+}
+
 static ckpt_status measure(comparison *c)
 {
     CKPT_TRY(ckpt_align_renamed(c->sides, c->err));
@@ -262,8 +268,12 @@ ckpt_status ckpt_docs_diff(ckpt_diff *out, ckpt_doc *a, ckpt_doc *b,
                     .tolerance = {options->atol, options->rtol},
                     .owner = pthread_self(),
                     .err = err};
-    CKPT_TRY(ckpt_outline_make(&c.sides[0], a, false, err));
-    CKPT_TRY(ckpt_outline_make(&c.sides[1], b, false, err));
+    if (a == b)
+        return CKPT_FAIL(err, CKPT_INVALID, a->info.path,
+                         "to compare it with itself, open it twice");
+    c.sides[0].doc = a;
+    c.sides[1].doc = b;
+    CKPT_TRY(ckpt_pool_run(2, outline_side, c.sides, err));
     CKPT_TRY(ckpt_align_by_name(c.sides, options->roles == CKPT_BIT(CKPT_ROLE_EMA), err));
     ckpt_status status = measure(&c);
     /* A file that changes while it is read looks damaged, so ask that first. */

@@ -12,6 +12,7 @@ libckpt_sources += files(
   'drop.c',
   'keys.c',
   'literal.c',
+  'open.c',
   'outline.c',
   'rate.c',
   'rate_schedulers.c',

@@ -9,6 +9,9 @@
 
 CKPT_BEGIN_API
 
+/* ckpt_doc_open for each path, on all cores. After a failure, all of `out` is NULL. */
+ckpt_status ckpt_docs_open(ckpt_doc **out, const char *const *paths, size_t count, ckpt_error *err);
+
 /* ---- Comparing ------------------------------------------------------------------------------- */
 
 /* The smallest part that is compared: a tensor, a scalar, a set, a sequence of scalars, an empty
