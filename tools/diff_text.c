@@ -259,14 +259,16 @@ static bool is_moved_array(const ckpt_diff_entry *entry)
            ckpt_value_kind(entry->a->value) == CKPT_TENSOR;
 }
 
-/* The summary says all there is to say of a role that one side lacks. */
-static bool is_in_lone_role(const ckpt_diff *diff, const ckpt_diff_entry *entry)
+/* The summary says all there is to say of a role that one side lacks. `part` is where the search
+ * starts and ends, since neighbouring entries mostly share one. */
+static bool is_in_lone_role(const ckpt_diff *diff, const ckpt_diff_entry *entry, size_t *part)
 {
-    for (size_t i = 0; i < diff->part_count && entry->role && !(entry->a && entry->b); i++) {
-        const ckpt_diff_part *part = &diff->parts[i];
-        if (part->role == entry->role)
-            return part->entries > 1 &&
-                   part->entries == part->counts[entry->a ? CKPT_DIFF_REMOVED : CKPT_DIFF_ADDED];
+    for (size_t tried = 0; tried < diff->part_count && entry->role && !(entry->a && entry->b);
+         tried++, *part = (*part + 1) % diff->part_count) {
+        const ckpt_diff_part *p = &diff->parts[*part];
+        if (p->role == entry->role)
+            return p->entries > 1 &&
+                   p->entries == p->counts[entry->a ? CKPT_DIFF_REMOVED : CKPT_DIFF_ADDED];
     }
     return false;
 }
@@ -275,9 +277,9 @@ static void print_entries(const diff_view *view)
 {
     const ckpt_diff *diff = &view->diff;
     section keys = new_section(diff->entry_count), arrays = new_section(diff->entry_count);
-    size_t unlisted = 0;
+    size_t unlisted = 0, part = 0;
     for (const ckpt_diff_entry *e = diff->entries; e < diff->entries + diff->entry_count; e++) {
-        if (!is_moved_array(e) && (view->all || (e->kinds && !is_in_lone_role(diff, e))))
+        if (!is_moved_array(e) && (view->all || (e->kinds && !is_in_lone_role(diff, e, &part))))
             add_entry(&keys, e);
         else if (is_moved_array(e) && (view->all || arrays.count < SHOWN_LINES))
             add_entry(&arrays, e);

@@ -249,6 +249,7 @@ static void mark_moved_roles(const ckpt_outline sides[2])
     if (sides[0].doc->info.format != sides[1].doc->info.format ||
         strcmp(sides[0].roles->layout, sides[1].roles->layout) != 0)
         return;
+    bool may_be_swapped = has_average(&sides[0]) != has_average(&sides[1]);
     for (ckpt_node *a = sides[0].root; a; a = a->next) {
         ckpt_node *b = a->partner;
         if (!b || b->partner != a || a->place == b->place)
@@ -256,7 +257,7 @@ static void mark_moved_roles(const ckpt_outline sides[2])
         const ckpt_role *from = a->leaf.role, *to = b->leaf.role;
         bool moved = from && to && from->kind == to->kind && *from->path && *to->path &&
                      strcmp(from->path, to->path) != 0;
-        if (moved && has_average(&sides[0]) == has_average(&sides[1]))
+        if (moved && !may_be_swapped)
             join(a, b, true);
     }
 }
