@@ -207,7 +207,7 @@ static ckpt_status measure_pair(void *context, size_t index, ckpt_worker *worker
     const ckpt_tensor *a = entry->a->value->tensor, *b = entry->b->value->tensor;
     CKPT_TRY(ckpt_tensors_compare(&entry->gap, a, b, c->tolerance, &worker->reader, &worker->err));
     const ckpt_watcher *watcher = &c->sides[0].doc->watcher;
-    uint64_t done = watcher->report ? c->done_bytes += ckpt_tensor_bytes(a) : 0;
+    uint64_t done = watcher->report ? atomic_fetch_add(&c->done_bytes, ckpt_tensor_bytes(a)) : 0;
     if (watcher->report && pthread_equal(pthread_self(), c->owner))
         watcher->report(watcher->context, done, c->total_bytes);
     return CKPT_OK;

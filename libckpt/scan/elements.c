@@ -60,13 +60,18 @@ static void simplify(box *out, const ckpt_tensor *tensor)
         out->to[i] = count;
 }
 
+static bool is_one_run(const box *view)
+{
+    return view->rank == 0 || (view->rank == 1 && view->from[0] == 1);
+}
+
 bool ckpt_tensor_is_contiguous(const ckpt_tensor *tensor)
 {
     if (!tensor->storage)
         return false;
     box view;
     simplify(&view, ckpt_tensor_payload(tensor));
-    return view.rank == 0 || (view.rank == 1 && view.from[0] == 1);
+    return is_one_run(&view);
 }
 
 bool ckpt_tensor_is_streamable(const ckpt_tensor *tensor)
@@ -236,9 +241,8 @@ ckpt_status ckpt_elements_stream(const ckpt_tensor *tensor, uint64_t first, uint
                 .unit = ckpt_dtype_size(tensor->dtype)};
     box view;
     simplify(&view, tensor);
-    ckpt_status status = ckpt_tensor_is_contiguous(tensor)
-                             ? stream_contiguous(&s, first, count)
-                             : stream_strided(&s, &view, first, count);
+    ckpt_status status = is_one_run(&view) ? stream_contiguous(&s, first, count)
+                                           : stream_strided(&s, &view, first, count);
     free(s.out);
     free(s.span);
     return status;

@@ -26,14 +26,14 @@ bool ckpt_dtype_can_average(ckpt_dtype dtype)
 }
 
 CKPT_VECTORIZED static void accumulate(double *sums, const uint8_t *numbers, ckpt_dtype dtype,
-                                       size_t count, double share, bool first)
+                                       size_t count, double share)
 {
     double wide[BLOCK];
     for (size_t done = 0, length; done < count; done += length) {
         length = ckpt_min(BLOCK, count - done);
         ckpt_dtype_decode(wide, dtype, numbers + done * ckpt_dtype_size(dtype), length);
-        for (size_t i = 0; i < length; i++) /* adding to 0 would lose the sign of -0 */
-            sums[done + i] = (first ? -0.0 : sums[done + i]) + share * wide[i];
+        for (size_t i = 0; i < length; i++)
+            sums[done + i] += share * wide[i];
     }
 }
 
@@ -64,7 +64,6 @@ static ckpt_status add_terms(double *sums, void *piece, const mean *m, ckpt_read
                              uint64_t first, uint64_t count, ckpt_error *err)
 {
     size_t numbers = ckpt_dtype_is_real(m->dtype) ? count : 2 * count;
-    bool started = false;
     for (size_t i = 0; i < m->count; i++) {
         const ckpt_term *term = &m->terms[i];
         ckpt_reader *inner = ckpt_reader_inner(reader, i);
@@ -73,9 +72,7 @@ static ckpt_status add_terms(double *sums, void *piece, const mean *m, ckpt_read
         if (term->share == 0) /* its NaNs do not count either */
             continue;
         CKPT_TRY(ckpt_elements_copy(piece, term->tensor, first, count, inner, err));
-        accumulate(sums, piece, ckpt_dtype_component(term->tensor->dtype), numbers, term->share,
-                   !started);
-        started = true;
+        accumulate(sums, piece, ckpt_dtype_component(term->tensor->dtype), numbers, term->share);
     }
     return CKPT_OK;
 }
@@ -91,11 +88,13 @@ static ckpt_status read_mean(void *out, const ckpt_provider *self, ckpt_reader *
     ckpt_status status = sums ? CKPT_OK : CKPT_FAIL_MEMORY(err, path_of(m->terms));
     for (size_t done = 0, length; done < size && status == CKPT_OK; done += length) {
         length = ckpt_min(most, size - done);
+        size_t numbers = length / ckpt_dtype_size(component);
+        for (size_t i = 0; i < numbers; i++)
+            sums[i] = -0.0; /* adding to 0 would lose the sign of -0 */
         status =
             add_terms(sums, sums + room, m, reader, (offset + done) / unit, length / unit, err);
         if (status == CKPT_OK)
-            finish((uint8_t *)out + done, component, sums, length / ckpt_dtype_size(component),
-                   m->total);
+            finish((uint8_t *)out + done, component, sums, numbers, m->total);
     }
     free(sums);
     return status;

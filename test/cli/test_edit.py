@@ -164,10 +164,8 @@ def test_drops_by_whole_segments_and_from_sequences(edit):
 
 def test_a_glob_does_not_reach_into_the_arguments_of_an_object(ckpt, tmp_path):
     out = tmp_path / "out.pt"
-    ckpt(
-        "edit", catalog.FILES / "numpy_values-1.8.pt", "--drop", "*1", "--drop", "weight", "-o", out
-    )
-    assert not out.exists()
+    ckpt.succeed("edit", catalog.FILES / "numpy_values-1.8.pt", "--drop", "*1", "-o", out)
+    ckpt.succeed("diff", catalog.FILES / "numpy_values-1.8.pt", out, "--filter", "fortran")
 
 
 def test_dropped_tensors_leave_the_file(edit, tmp_path):
