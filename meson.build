@@ -13,6 +13,7 @@ add_project_arguments(
   # Results must not depend on whether the compiler chose to fuse a multiply and an add.
   '-ffp-contract=off',
   '-fno-math-errno',
+  '-Wno-missing-field-initializers',
   '-Wshadow',
   '-Wstrict-prototypes',
   '-Wmissing-prototypes',

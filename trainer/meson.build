@@ -28,6 +28,7 @@ trainer_lib = static_library(
   'data/idx.c',
   'graph/fuse.c',
   'graph/graph.c',
+  'graph/layout.c',
   'graph/lower.c',
   'graph/plan.c',
   'graph/program.c',

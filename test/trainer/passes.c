@@ -6,7 +6,8 @@
 #include <float.h>
 
 static ckpt_error err;
-static const graph no_model = {.count = 1};
+static node only_node;
+static const graph no_model = {.nodes = &only_node, .count = 1};
 static const shape square = {2, {16, 16}};
 static machine on;
 static program *code;

@@ -6,46 +6,59 @@
 #ifndef TRAINER_BACKEND_BACKEND_H
 #define TRAINER_BACKEND_BACKEND_H
 
+#include "backend/tensor.h"
 #include "maths/pointwise.h"
 #include "maths/update.h"
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-enum { MAX_RANK = 8, MAX_KERNEL_INPUTS = 4, MAX_KERNEL_OUTPUTS = 4, TENSOR_ALIGNMENT = 64 };
+enum { MAX_KERNEL_INPUTS = 8, MAX_KERNEL_OUTPUTS = 6 };
 
 typedef enum { PRECISION_FP32, PRECISION_BF16, PRECISION_FP16, PRECISION_COUNT } precision;
-typedef enum { ELEMENT_NONE, ELEMENT_FLOAT, ELEMENT_INDEX, ELEMENT_BYTE } element;
 
-typedef struct {
-    int rank;
-    int64_t sizes[MAX_RANK];
-} shape;
-
-/* Row-major elements: float, int32_t or uint8_t. A zeroed tensor stands for an absent operand. */
-typedef struct {
-    element type;
-    int buffer; /* the planner's number for its memory; 0 if the offset was fixed beforehand */
-    shape shape;
-    size_t offset; /* in the device's block */
-} tensor;
-
-/* Operands are listed as inputs -> outputs, with optional ones in brackets. A tensor's last
- * dimension is its columns, and all the others together are its rows. */
+/* Operands are listed as inputs -> outputs, with optional ones in brackets. They are row-major
+ * unless the kernel is marked "strided". Values may have any floating type, and sums are made in
+ * fp32; an operand marked ' is always fp32. `key` is the step's random key, a uint64_t. */
 typedef enum {
-    KERNEL_FILL,                  /* -> y, all `shift` */
-    KERNEL_WIDEN,                 /* bytes -> bytes * `scale` + `shift` */
-    KERNEL_POINTWISE,             /* a, [b] -> `function`(a, b) */
-    KERNEL_MATMUL,                /* a, b, [bias] -> [`function`](a b + bias) */
-    KERNEL_SUM_ROWS,              /* x -> `scale` * the sum of its rows */
-    KERNEL_SOFTMAX_LOSS,          /* logits, labels -> each row's loss, and its log-sum-exp */
-    KERNEL_SOFTMAX_LOSS_GRADIENT, /* logits, labels, log-sum-exp, g -> `scale` * g * slopes */
+    KERNEL_FILL,      /* -> y, all `shift` */
+    KERNEL_WIDEN,     /* bytes -> bytes * `scale` + `shift` */
+    KERNEL_ARANGE,    /* -> the indices 0, 1, 2... */
+    KERNEL_COPY,      /* x -> y of the same shape, in its own type; strided */
+    KERNEL_POINTWISE, /* a, [b] -> `function`(a, b, `scale`, `shift`); strided; y may be a */
+    KERNEL_RANDOM,    /* key -> y, uniform or normal, times `scale` plus `shift` */
+    KERNEL_DROPOUT,   /* x, key -> y */
+
+    KERNEL_MATMUL,       /* a, b, [bias'] -> [`function`](a b + bias), as rows and columns */
+    KERNEL_BATCH_MATMUL, /* a, b -> a b; of one rank, with sizes of 1 broadcast */
+    KERNEL_SUM_ROWS,     /* x -> y' = `scale` * the sum of its rows */
+    KERNEL_REDUCE,       /* x [outer, n, inner] -> y' [outer, inner] = `scale` * `reduction` */
+    KERNEL_GATHER_ROWS,  /* table', indices -> y' */
+    KERNEL_SCATTER_ROWS, /* g, indices -> table' of sums, skipping `ignored_index` */
+
+    KERNEL_SOFTMAX,           /* x -> each row's softmax, or its `logarithm` */
+    KERNEL_SOFTMAX_GRADIENT,  /* g, y -> dx */
+    KERNEL_ROW_NORM,          /* x, [weight'], [bias'] -> y, each row's mean' and 1 / deviation' */
+    KERNEL_ROW_NORM_GRADIENT, /* g, x, [weight'], statistics' -> dx, dweight', dbias' */
+    /* Strided, but for the last dimension. q, k, v, y and their gradients are [batch, heads,
+     * length, width], and the mask, which is added to the scores, is [batch, heads, q's, k's]. */
+    KERNEL_ATTENTION,          /* q, k, v, [mask'], [key] -> y, each query's log-sum-exp' */
+    KERNEL_ATTENTION_GRADIENT, /* the same five, y, log-sum-exp', g -> dq, dk, dv */
+    /* logits, labels, [class weights'] -> each row's loss', log-sum-exp' and weight' */
+    KERNEL_SOFTMAX_LOSS,
+    KERNEL_SOFTMAX_LOSS_GRADIENT, /* the same three, log-sum-exp', g' (1 or each row's) -> slopes */
+
     KERNEL_UPDATE, /* gradient, update_coefficients -> weight, [average], slots; all in place */
     KERNEL_KIND_COUNT
 } kernel_kind;
 
 enum { UPDATE_WEIGHT, UPDATE_AVERAGE, UPDATE_FIRST_SLOT };
+
+typedef enum { REDUCE_SUM, REDUCE_MAX, REDUCE_MIN } reduction;
+
+/* Element n draws number n of the stream random_bits(key, `stream`). */
+typedef struct {
+    uint64_t stream;
+    float drop; /* the chance that dropout zeroes an element */
+    bool normal;
+} random_settings;
 
 typedef struct {
     kernel_kind kind;
@@ -55,6 +68,24 @@ typedef struct {
     update_rule rule;
     bool transpose[2]; /* of a product's operands */
     float scale, shift;
+    /* What only one family of kernels needs. */
+    union {
+        random_settings random;
+        reduction reduction;
+        bool logarithm;
+        struct {
+            float eps;
+            bool centred; /* false for RMS norm */
+        } row_norm;
+        struct {
+            random_settings random;
+            bool causal;
+        } attention;
+        struct {
+            int64_t ignored_index;
+            float smoothing;
+        } labels;
+    } as;
 } kernel;
 
 typedef struct device device;
@@ -82,33 +113,5 @@ typedef struct {
     backend_failure (*run)(device *device, executable *executable);
     void (*release)(executable *executable);
 } backend;
-
-static inline int64_t shape_count(const shape *of)
-{
-    int64_t count = 1;
-    for (int i = 0; i < of->rank; i++)
-        count *= of->sizes[i];
-    return count;
-}
-
-static inline int64_t tensor_columns(const tensor *of)
-{
-    return of->shape.rank ? of->shape.sizes[of->shape.rank - 1] : 1;
-}
-
-static inline int64_t tensor_rows(const tensor *of)
-{
-    return shape_count(&of->shape) / tensor_columns(of);
-}
-
-static inline size_t tensor_size(const tensor *of)
-{
-    return (size_t)shape_count(&of->shape) * (of->type == ELEMENT_BYTE ? 1 : 4);
-}
-
-static inline size_t align_up(size_t size, size_t alignment)
-{
-    return (size + alignment - 1) / alignment * alignment;
-}
 
 #endif

@@ -17,6 +17,14 @@ ckpt_value *setting_to_value(ckpt_doc *doc, const setting *entry, setting_value 
     case SETTING_BOOL:
     case SETTING_FIXED:
         return ckpt_bool_new(doc, value.value != 0);
+    case SETTING_LIST: {
+        ckpt_value *list = ckpt_list_new(doc);
+        for (int i = 0; i < (int)value.value; i++)
+            ckpt_value_append(doc, list, ckpt_int_new(doc, value.items[i]));
+        return list;
+    }
+    case SETTING_CHOICE:
+        return ckpt_string_new(doc, entry->choices[(int)value.value]);
     case SETTING_HINT:
         break;
     }

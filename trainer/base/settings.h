@@ -6,7 +6,7 @@
 #include <ckpt.h>
 #include <math.h>
 
-enum { MAX_SETTINGS = 24 };
+enum { MAX_SETTINGS = 24, MAX_SETTING_ITEMS = 8 };
 
 #define SETTING_REQUIRED NAN
 #define LARGEST_COUNT 9007199254740991.0 /* doubles hold every integer up to here */
@@ -18,10 +18,13 @@ typedef enum {
     SETTING_BOOL,
     SETTING_FIXED, /* one of PyTorch's flags, of which only the default is implemented */
     SETTING_HINT,  /* one of PyTorch's flags that choose how to compute, not what */
+    SETTING_LIST,   /* of whole numbers, or one alone: `value` says how many are in `items` */
+    SETTING_CHOICE, /* one of `choices`: `value` is its position */
 } setting_kind;
 
 typedef struct {
     double value, second;
+    int64_t items[MAX_SETTING_ITEMS];
 } setting_value;
 
 /* A table ends with a zeroed entry. */
@@ -30,6 +33,7 @@ typedef struct {
     setting_kind kind;
     setting_value fallback;
     double min, max;
+    const char *const *choices; /* ends with NULL */
 } setting;
 
 /* Values in the order of their table. */

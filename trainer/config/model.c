@@ -43,7 +43,7 @@ static ckpt_status add_layer(graph *model, const section *in, int position, ckpt
     TRY(section_text(&name, in, "name", number.text, err));
     layer.name = (char *)name;
     TRY(model_read_inputs(layer.inputs, &layer.input_count, model, in, err));
-    if (graph_add_layer(model, &layer, err) != CKPT_OK)
+    if (graph_add_layer(model, &layer, NULL, err) != CKPT_OK)
         return fail_within(err, "%s: %s", in->file, in->path.text);
     return CKPT_OK;
 }
@@ -60,8 +60,7 @@ static ckpt_status add_layers(graph *model, const section *in, ckpt_error *err)
     }
     if (position == 0)
         return section_fail(&layers, NULL, err, "is empty; add layers, ending with a loss");
-    model->loss = model->count - 1;
-    return CKPT_OK;
+    return graph_add_loss(model, model->count - 1, err);
 }
 
 static ckpt_status add_from_file(graph *model, const section *root, const char *name,

@@ -62,6 +62,31 @@ static bool in_range(double *out, const cJSON *item, const setting *entry)
     return *out >= entry->min && *out <= entry->max && isfinite(*out);
 }
 
+static bool parse_list(setting_value *out, const cJSON *list, const setting *entry)
+{
+    bool alone = !cJSON_IsArray(list);
+    int count = 0;
+    for (const cJSON *item = alone ? list : list->child; item; item = alone ? NULL : item->next) {
+        double number;
+        if (count == MAX_SETTING_ITEMS || !in_range(&number, item, entry) ||
+            number != floor(number))
+            return false;
+        out->items[count++] = (int64_t)number;
+    }
+    out->value = count;
+    return true;
+}
+
+static bool parse_choice(setting_value *out, const char *text, const setting *entry)
+{
+    for (int i = 0; text && entry->choices[i]; i++) {
+        out->value = i;
+        if (strcmp(text, entry->choices[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
 static bool parse_setting(setting_value *out, const cJSON *item, const setting *entry)
 {
     switch (entry->kind) {
@@ -69,6 +94,10 @@ static bool parse_setting(setting_value *out, const cJSON *item, const setting *
         return in_range(&out->value, item, entry) && out->value == floor(out->value);
     case SETTING_FLOAT:
         return in_range(&out->value, item, entry);
+    case SETTING_LIST:
+        return parse_list(out, item, entry);
+    case SETTING_CHOICE:
+        return parse_choice(out, cJSON_GetStringValue(item), entry);
     case SETTING_PAIR:
         return cJSON_IsArray(item) && cJSON_GetArraySize(item) == 2 &&
                in_range(&out->value, item->child, entry) &&
@@ -92,6 +121,15 @@ static phrase expectation(const setting *entry)
         return isinf(entry->min) ? phrase_of("a number") : phrase_of("a number %s", range.text);
     case SETTING_PAIR:
         return phrase_of("a list of two numbers %s", range.text);
+    case SETTING_LIST:
+        return phrase_of("a whole number, or a list of up to %d, %s", MAX_SETTING_ITEMS,
+                         range.text);
+    case SETTING_CHOICE: {
+        phrase valid = {""};
+        for (const char *const *choice = entry->choices; *choice; choice++)
+            phrase_list(&valid, *choice);
+        return phrase_of("one of: %s", valid.text);
+    }
     case SETTING_FIXED:
         return phrase_of("%s, as the opposite is not implemented",
                          entry->fallback.value != 0 ? "true" : "false");
@@ -109,6 +147,9 @@ static bool record_default(const section *in, const setting *entry)
         return cJSON_AddNumberToObject(in->json, entry->key, pair[0]);
     case SETTING_PAIR:
         return cJSON_AddItemToObject(in->json, entry->key, cJSON_CreateDoubleArray(pair, 2));
+    case SETTING_CHOICE:
+        return cJSON_AddStringToObject(in->json, entry->key, entry->choices[(int)pair[0]]);
+    case SETTING_LIST:
     case SETTING_HINT:
         return true;
     default:

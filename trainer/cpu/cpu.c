@@ -26,11 +26,12 @@ static int64_t input_rows(const kernel *job)
     return tensor_rows(&job->inputs[0]);
 }
 
-/* A kernel is a primitive, or a loop over some number of units. */
+/* A kernel is a primitive, a loop over some number of units, or a task. */
 static const struct {
     const cpu_mapping *mapping;
     cpu_loop *loop;
     int64_t (*units)(const kernel *job);
+    const cpu_task *task;
 } methods[KERNEL_KIND_COUNT] = {
     [KERNEL_FILL] = {NULL, cpu_fill, output_elements},
     [KERNEL_WIDEN] = {NULL, cpu_widen, output_elements},
@@ -45,7 +46,10 @@ static const struct {
 struct executable {
     const kernel *kernels;
     size_t count;
-    cpu_primitive primitives[]; /* one for each kernel; zeroed for loops */
+    struct prepared {
+        cpu_primitive primitive;
+        void *state; /* of a task */
+    } prepared[];    /* for each kernel */
 };
 
 static const char out_of_memory[] = "out of memory";
@@ -108,21 +112,32 @@ static backend_failure cpu_open(device **out)
 
 static bool cpu_supports_precision(const device *cpu, precision wanted)
 {
-    (void)cpu;
-    return wanted == PRECISION_FP32;
+    if (wanted != PRECISION_BF16)
+        return wanted == PRECISION_FP32;
+    /* oneDNN offers bf16 products only where the CPU, and ONEDNN_MAX_CPU_ISA, allow them. */
+    const tensor square = {.type = ELEMENT_BF16, .shape = {2, {16, 16}}};
+    const kernel product = {.kind = KERNEL_MATMUL, .inputs = {square, square}, .outputs = {square}};
+    size_t size;
+    return cpu_primitive_workspace(&size, cpu, &cpu_matmul, &product) == dnnl_success;
 }
 
 static bool cpu_supports_kernel(const device *cpu, const kernel *job)
 {
     (void)cpu;
     const cpu_mapping *mapping = methods[job->kind].mapping;
+    const cpu_task *task = methods[job->kind].task;
+    if (task && task->supports)
+        return task->supports(job);
     return !mapping || mapping->supports(job);
 }
 
 static backend_failure cpu_workspace_size(size_t *out, device *cpu, const kernel *job)
 {
     const cpu_mapping *mapping = methods[job->kind].mapping;
+    const cpu_task *task = methods[job->kind].task;
     *out = 0;
+    if (task && task->workspace_size)
+        return failure_of(task->workspace_size(out, cpu, job));
     return mapping ? failure_of(cpu_primitive_workspace(out, cpu, mapping, job)) : NULL;
 }
 
@@ -150,15 +165,19 @@ static backend_failure cpu_read(void *host, device *cpu, size_t offset, size_t s
 
 static void cpu_release(executable *compiled)
 {
-    for (size_t i = 0; i < compiled->count; i++)
-        cpu_primitive_destroy(&compiled->primitives[i]);
+    for (size_t i = 0; i < compiled->count; i++) {
+        const cpu_task *task = methods[compiled->kernels[i].kind].task;
+        if (compiled->prepared[i].state)
+            task->release(compiled->prepared[i].state);
+        cpu_primitive_destroy(&compiled->prepared[i].primitive);
+    }
     free(compiled);
 }
 
 static backend_failure cpu_compile(executable **out, device *cpu, const kernel *kernels,
                                    size_t count)
 {
-    executable *compiled = calloc(1, sizeof *compiled + count * sizeof *compiled->primitives);
+    executable *compiled = calloc(1, sizeof *compiled + count * sizeof *compiled->prepared);
     if (!compiled)
         return out_of_memory;
     compiled->kernels = kernels;
@@ -166,8 +185,12 @@ static backend_failure cpu_compile(executable **out, device *cpu, const kernel *
     dnnl_status_t status = dnnl_success;
     for (size_t i = 0; i < count && !status; i++) {
         const cpu_mapping *mapping = methods[kernels[i].kind].mapping;
+        const cpu_task *task = methods[kernels[i].kind].task;
+        struct prepared *each = &compiled->prepared[i];
         if (mapping)
-            status = cpu_primitive_create(&compiled->primitives[i], cpu, mapping, &kernels[i]);
+            status = cpu_primitive_create(&each->primitive, cpu, mapping, &kernels[i]);
+        else if (task && task->prepare)
+            status = task->prepare(&each->state, cpu, &kernels[i]);
     }
     if (status)
         cpu_release(compiled);
@@ -199,10 +222,13 @@ static backend_failure cpu_run(device *cpu, executable *compiled)
     unsigned mode = flush_denormals();
     dnnl_status_t status = dnnl_success;
     for (size_t i = 0; i < compiled->count && !status; i++) {
-        const cpu_primitive *primitive = &compiled->primitives[i];
+        const cpu_primitive *primitive = &compiled->prepared[i].primitive;
+        const cpu_task *task = methods[compiled->kernels[i].kind].task;
         if (primitive->handle)
             status = dnnl_primitive_execute(primitive->handle, cpu->stream,
                                             primitive->argument_count, primitive->arguments);
+        else if (task)
+            status = task->run(compiled->prepared[i].state, cpu, &compiled->kernels[i]);
         else
             run_loop(cpu, &compiled->kernels[i]);
     }

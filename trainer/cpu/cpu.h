@@ -3,6 +3,7 @@
 #define TRAINER_CPU_CPU_H
 
 #include "backend/backend.h"
+#include "maths/elementary.h"
 
 #include <dnnl.h>
 
@@ -21,10 +22,10 @@ static inline void *cpu_address(const device *cpu, const tensor *of)
 
 /* ---- Our own loops --------------------------------------------------------------------------- */
 
-/* Compiles a function for each vector width and picks one when the program starts. The loops never
- * reorder sums or fuse multiplies, so all widths give the same bits. */
+/* Compiles a function for each vector width and picks one when the program starts. The compiler
+ * neither reorders sums nor fuses multiplies unasked, so all widths give the same bits. */
 #if defined(__x86_64__) && !defined(__clang__)
-#define CPU_VECTOR_LOOP __attribute__((target_clones("avx512f", "avx2", "default")))
+#define CPU_VECTOR_LOOP __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
 #else
 #define CPU_VECTOR_LOOP
 #endif
@@ -37,9 +38,19 @@ cpu_loop cpu_fill, cpu_widen, cpu_pointwise, cpu_update; /* units are elements *
 cpu_loop cpu_sum_rows;                                   /* units are columns */
 cpu_loop cpu_softmax_loss, cpu_softmax_loss_gradient;    /* units are rows */
 
+/* A kernel that keeps state of its own, or shares its work among threads itself. Only `run` is
+ * required. `release` is called on whatever `prepare` left, even after a failure. */
+typedef struct {
+    bool (*supports)(const kernel *job);
+    dnnl_status_t (*workspace_size)(size_t *out, const device *cpu, const kernel *job);
+    dnnl_status_t (*prepare)(void **state, const device *cpu, const kernel *job);
+    dnnl_status_t (*run)(void *state, const device *cpu, const kernel *job);
+    void (*release)(void *state);
+} cpu_task;
+
 /* ---- oneDNN's primitives --------------------------------------------------------------------- */
 
-enum { MAX_PRIMITIVE_ARGUMENTS = 5 };
+enum { MAX_PRIMITIVE_ARGUMENTS = MAX_KERNEL_INPUTS + MAX_KERNEL_OUTPUTS + 1 };
 
 typedef struct {
     dnnl_primitive_t handle;

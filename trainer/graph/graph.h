@@ -1,8 +1,8 @@
 /* A model as a static graph, and the builder that every front end uses.
  *
- * A node is one value: an input, a parameter, or the result of an op on earlier nodes. Only
- * parameters have shapes here. The rest get theirs in a program, so one graph serves every batch
- * size. */
+ * A node is one value: an input, a stored tensor, or the result of an op on earlier nodes. Only
+ * stored tensors have shapes here. The rest get theirs in a program, so one graph serves every
+ * batch size. */
 #ifndef TRAINER_GRAPH_GRAPH_H
 #define TRAINER_GRAPH_GRAPH_H
 
@@ -10,44 +10,87 @@
 #include "base/base.h"
 #include "base/settings.h"
 
-enum { MAX_NODE_INPUTS = 4, NO_NODE = -1 };
+enum { MAX_NODE_INPUTS = 8, MAX_LOSSES = 16, NO_NODE = -1 };
 
 typedef struct op op;
-typedef enum { NODE_INPUT, NODE_PARAMETER, NODE_OP } node_kind;
+
+/* Parameters, buffers and aliases, in the order of their nodes, are PyTorch's state dict. */
+typedef enum {
+    NODE_INPUT,
+    NODE_PARAMETER,
+    NODE_OP,
+    NODE_BUFFER,   /* saved, and changed by ops instead of optimizers */
+    NODE_ALIAS,    /* a tied weight: a second name for the parameter or buffer inputs[0] */
+    NODE_CONSTANT, /* never saved or changed */
+} node_kind;
+
+/* How a stored tensor starts. Zeroed, it gives zeros. */
+typedef struct {
+    enum { INIT_CONSTANT, INIT_UNIFORM, INIT_NORMAL, INIT_VALUES } kind;
+    float centre, spread; /* the constant or mean; half the range, or the deviation */
+    const float *values;  /* for INIT_VALUES; the graph keeps a copy */
+    int64_t zeroed_row;   /* counted from 1; 0 for none */
+} initialiser;
 
 typedef struct {
     node_kind kind;
     char *name;
-    bool holds_indices; /* an input that some op reads as class numbers */
-    bool trained;       /* a parameter, or computed from one */
+    bool holds_indices; /* an input that some op reads as class or token numbers */
 
-    shape shape; /* of a parameter */
-    float bound; /* a parameter starts uniform between this and its negative */
+    shape shape; /* of a stored tensor, as are the next three */
+    initialiser start;
+    bool frozen;   /* a parameter that no optimizer may change */
+    bool is_count; /* a buffer that is a float on the device and an int64 in files */
 
     const op *op;
     settings settings;
-    int inputs[MAX_NODE_INPUTS];
+    int inputs[MAX_NODE_INPUTS]; /* NO_NODE for an optional one that is left out */
     int input_count;
 } node;
 
-/* Starts zeroed. Parameters are in the order in which PyTorch would list them. */
+/* Starts zeroed. */
 typedef struct {
     node *nodes;
     int count;
-    int parameter_count;
-    int loss;
+    int parameter_count;    /* of NODE_PARAMETER, frozen or not */
+    int losses[MAX_LOSSES]; /* nodes of one number each, known by their names */
+    int loss_count;
+    int loss; /* the first of them */
 } graph;
+
+/* How a layer's tensors depart from its op's defaults. Zeroed, they do not. */
+typedef struct {
+    const char *shares; /* an earlier layer whose tensors it uses: that module, called again */
+    bool frozen;
+    struct tensor_option {
+        const char *name; /* such as "weight" */
+        const char *tied_to;
+        bool has_start;
+        initialiser start;
+    } tensors[MAX_NODE_INPUTS];
+} layer_options;
 
 /* Each appends a node, which is then number `count - 1`. Names are copied, and must be unique. */
 ckpt_status graph_add_input(graph *model, const char *name, ckpt_error *err);
-ckpt_status graph_add_parameter(graph *model, const char *name, shape of, float bound,
-                                ckpt_error *err);
+/* Takes the kind, name, shape, start and flags of a parameter, buffer or constant from `stored`. */
+ckpt_status graph_add_stored(graph *model, const node *stored, ckpt_error *err);
+ckpt_status graph_add_alias(graph *model, const char *name, int original, ckpt_error *err);
 /* Takes the name, op, settings and inputs from `call`. */
 ckpt_status graph_add_op(graph *model, const node *call, ckpt_error *err);
-/* The same as a torch.nn module: first creates the op's parameters, named after the layer. */
-ckpt_status graph_add_layer(graph *model, const node *layer, ckpt_error *err);
+/* The same as a torch.nn module: first creates the op's tensors, named after the layer. `options`
+ * may be NULL. */
+ckpt_status graph_add_layer(graph *model, const node *layer, const layer_options *options,
+                            ckpt_error *err);
+ckpt_status graph_add_loss(graph *model, int loss, ckpt_error *err);
 
 int graph_find(const graph *model, const char *name);
+/* The node that an alias stands for; any other node itself. */
+int graph_resolve(const graph *model, int index);
 void graph_free(graph *model);
+
+/* Draws a stored tensor's first values from a stream of random numbers. */
+void node_initial_values(float *out, const node *stored, uint64_t key);
+/* PyTorch's default for the weights and biases of linear and convolution layers. */
+initialiser initialiser_for_fan_in(int64_t fan_in);
 
 #endif

@@ -2,83 +2,230 @@
 #include "graph/program.h"
 #include "ops/op.h"
 
+static tensor as_op_wants(program *code, const op *type, const tensor *x)
+{
+    return type->any_layout ? *x : program_row_major(code, x);
+}
+
 static op_call call_of(program *code, int index)
 {
     const node *at = &code->graph->nodes[index];
-    op_call call = {.program = code, .settings = &at->settings, .result = &code->nodes[index]};
+    op_call call = {
+        .program = code,
+        .op = at->op,
+        .settings = &at->settings,
+        .result = &code->nodes[index],
+        .stream = (uint64_t)index,
+    };
     for (int i = 0; i < at->input_count; i++) {
-        call.inputs[i] = code->nodes[at->inputs[i]].value;
-        call.needs_gradient[i] = code->graph->nodes[at->inputs[i]].trained;
+        if (at->inputs[i] == NO_NODE)
+            continue;
+        call.inputs[i] = as_op_wants(code, at->op, &code->nodes[at->inputs[i]].value);
+        call.needs_gradient[i] = code->nodes[at->inputs[i]].wanted;
     }
     return call;
+}
+
+static void clear_marks(program *code)
+{
+    for (int i = 0; i < code->graph->count; i++)
+        code->nodes[i].wanted = false;
+}
+
+/* Hands what an op accepts back to the data that its indices come from. */
+static ckpt_status limit_indices(program *code, int index, const op_call *call, ckpt_error *err)
+{
+    const node *at = &code->graph->nodes[index];
+    lowered *known = &code->nodes[index];
+    if (at->kind == NODE_OP && !at->op->rearranges) {
+        if (known->index_limit <= call->index_limit)
+            return CKPT_OK;
+        return ckpt_fail(err, CKPT_INVALID, "has %lld entries but %s counts %lld; add entries",
+                         (long long)call->index_limit, at->name, (long long)known->index_limit);
+    }
+    bool first = known->index_limit == 0;
+    if (first || call->index_limit < known->index_limit)
+        known->index_limit = call->index_limit;
+    known->ignores_index =
+        call->ignores_index &&
+        (first || (known->ignores_index && known->ignored_index == call->ignored_index));
+    known->ignored_index = call->ignored_index;
+    for (int i = 0; i < at->input_count; i++)
+        if (at->inputs[i] != NO_NODE)
+            TRY(limit_indices(code, at->inputs[i], call, err));
+    return CKPT_OK;
 }
 
 static ckpt_status forward_op(program *code, int index, ckpt_error *err)
 {
     const node *at = &code->graph->nodes[index];
     op_call call = call_of(code, index);
-    for (int i = 0; i < at->input_count; i++) {
+    for (int i = 0; i < at->input_count && !at->op->rearranges && !at->op->reads_only_shape; i++) {
         bool indices = at->op->reads_indices[i];
-        if (call.inputs[i].type != (indices ? ELEMENT_INDEX : ELEMENT_FLOAT))
+        if (call.inputs[i].type && (call.inputs[i].type == ELEMENT_INDEX) != indices)
             return ckpt_fail(err, CKPT_INVALID, "input %d must be %s; check the order of inputs",
                              i + 1, indices ? "labels from the data" : "values, not labels");
     }
     TRY(at->op->forward(&call, err));
-    for (int i = 0; i < at->input_count; i++) {
-        int64_t *limit = &code->nodes[at->inputs[i]].index_limit;
-        if (at->op->reads_indices[i] && (*limit == 0 || call.index_limit < *limit))
-            *limit = call.index_limit;
+    if (!shape_is_usable(&call.result->value.shape))
+        return ckpt_fail(err, CKPT_INVALID, "gives shape %s, which is empty or too large; resize it",
+                         shape_phrase(&call.result->value.shape).text);
+    for (int i = 0; i < at->input_count; i++)
+        if (at->op->reads_indices[i] && at->inputs[i] != NO_NODE)
+            TRY(limit_indices(code, at->inputs[i], &call, err));
+    return CKPT_OK;
+}
+
+static ckpt_status expose_loss(program *code, int index, ckpt_error *err)
+{
+    tensor *value = &code->nodes[index].value;
+    if (value->shape.rank != 0)
+        return ckpt_fail(err, CKPT_INVALID,
+                         "layer %s gives shape %s, not one number; end the model with a loss",
+                         code->graph->nodes[index].name, shape_phrase(&value->shape).text);
+    *value = program_output(code, index);
+    return CKPT_OK;
+}
+
+static ckpt_status forward_marked(program *code, ckpt_error *err)
+{
+    const graph *model = code->graph;
+    for (int i = 0; i < model->count; i++) {
+        const node *at = &model->nodes[i];
+        if (!code->nodes[i].wanted || code->nodes[i].value.type || at->kind == NODE_ALIAS)
+            continue;
+        if (at->kind == NODE_OP && forward_op(code, i, err) != CKPT_OK)
+            return fail_within(err, "layer %s", at->name);
     }
+    for (int i = 0; i < model->loss_count; i++)
+        if (code->nodes[model->losses[i]].wanted)
+            TRY(expose_loss(code, model->losses[i], err));
     return CKPT_OK;
 }
 
 ckpt_status program_forward(program *code, ckpt_error *err)
 {
-    const graph *model = code->graph;
-    for (int i = 0; i < model->count; i++)
-        if (model->nodes[i].kind == NODE_OP && forward_op(code, i, err) != CKPT_OK)
-            return fail_within(err, "layer %s", model->nodes[i].name);
-    const tensor *loss = &code->nodes[model->loss].value;
-    if (loss->shape.rank != 0)
-        return ckpt_fail(err, CKPT_INVALID,
-                         "the last layer gives shape %s, not one number; end the model with a loss",
-                         shape_phrase(&loss->shape).text);
-    program_expose(code, loss);
-    return CKPT_OK;
+    for (int i = 0; i < code->graph->count; i++)
+        code->nodes[i].wanted = true;
+    return forward_marked(code, err);
+}
+
+ckpt_status program_forward_to(program *code, int target, ckpt_error *err)
+{
+    clear_marks(code);
+    code->nodes[target].wanted = true;
+    for (int i = target; i >= 0; i--) {
+        const node *at = &code->graph->nodes[i];
+        for (int n = 0; code->nodes[i].wanted && n < at->input_count; n++)
+            if (at->inputs[n] != NO_NODE)
+                code->nodes[at->inputs[n]].wanted = true;
+    }
+    return forward_marked(code, err);
+}
+
+/* Marks all that is computed from marked nodes, or only what has a gradient for them. */
+static void spread_marks(program *code, bool gradients)
+{
+    for (int i = 0; i < code->graph->count; i++) {
+        const node *at = &code->graph->nodes[i];
+        if (at->kind != NODE_OP || (gradients && !at->op->backward))
+            continue;
+        for (int n = 0; n < at->input_count; n++)
+            if (at->inputs[n] != NO_NODE)
+                code->nodes[i].wanted |= code->nodes[at->inputs[n]].wanted;
+    }
+}
+
+static void mark_only(program *code, const int *nodes, size_t count)
+{
+    clear_marks(code);
+    for (size_t i = 0; i < count; i++)
+        code->nodes[nodes[i]].wanted = true;
+}
+
+void program_forget(program *code, const int *parameters, size_t count)
+{
+    mark_only(code, parameters, count);
+    spread_marks(code, false);
+    for (int i = 0; i < code->graph->count; i++)
+        if (code->graph->nodes[i].kind == NODE_OP && code->nodes[i].wanted)
+            code->nodes[i].value = (tensor){0};
+}
+
+tensor program_output(program *code, int index)
+{
+    const tensor *value = &code->nodes[graph_resolve(code->graph, index)].value;
+    element type = value->type == ELEMENT_INDEX ? ELEMENT_INDEX : ELEMENT_FLOAT;
+    tensor plain = program_convert(code, value, type, LAYOUT_ROW_MAJOR);
+    program_expose(code, &plain);
+    return plain;
 }
 
 /* A value with several readers gets the sum of their gradients. */
-static void backward_op(program *code, int index)
+static ckpt_status backward_op(program *code, int index, ckpt_error *err)
 {
     const node *at = &code->graph->nodes[index];
     op_call call = call_of(code, index);
     tensor gradients[MAX_NODE_INPUTS] = {0};
+    call.result->gradient = as_op_wants(code, at->op, &call.result->gradient);
     at->op->backward(gradients, &call);
     for (int i = 0; i < at->input_count; i++) {
-        tensor *total = &code->nodes[at->inputs[i]].gradient;
         if (!call.needs_gradient[i])
             continue;
+        if (!gradients[i].type)
+            return ckpt_fail(err, CKPT_UNSUPPORTED,
+                             "layer %s: input %d has no gradient; pass it through detach", at->name,
+                             i + 1);
+        tensor *total = &code->nodes[at->inputs[i]].gradient;
         *total = total->type ? program_pointwise(code, POINTWISE_ADD, total, &gradients[i])
                              : gradients[i];
     }
+    return CKPT_OK;
+}
+
+static ckpt_status backward_marked(program *code, int loss, const tensor *factor, ckpt_error *err)
+{
+    const graph *model = code->graph;
+    spread_marks(code, true);
+    if (!code->nodes[loss].wanted)
+        return ckpt_fail(err, CKPT_INVALID,
+                         "the loss depends on no parameter that is trained; add or unfreeze a layer");
+    for (int i = 0; i < model->count; i++)
+        if (code->nodes[i].wanted)
+            code->nodes[i].gradient = (tensor){0};
+    code->nodes[loss].gradient =
+        factor ? program_reshape(code, factor, (shape){0})
+               : program_compute(code, (kernel){.kind = KERNEL_FILL, .shift = 1}, (shape){0});
+    for (int i = model->count - 1; i >= 0; i--) {
+        const node *at = &model->nodes[i];
+        tensor *gradient = &code->nodes[i].gradient;
+        if (!code->nodes[i].wanted || (at->kind == NODE_OP && !gradient->type))
+            continue;
+        if (at->kind == NODE_OP)
+            TRY(backward_op(code, i, err));
+        else if (gradient->type)
+            *gradient = program_convert(code, gradient, ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
+        else
+            return ckpt_fail(err, CKPT_INVALID,
+                             "%s does not affect the loss; connect, freeze or remove its layer",
+                             at->name);
+    }
+    return CKPT_OK;
+}
+
+ckpt_status program_gradients(program *code, int loss, const int *parameters, size_t count,
+                              const tensor *factor, ckpt_error *err)
+{
+    TRY(program_forward_to(code, loss, err));
+    TRY(expose_loss(code, loss, err));
+    mark_only(code, parameters, count);
+    return backward_marked(code, loss, factor, err);
 }
 
 ckpt_status program_backward(program *code, ckpt_error *err)
 {
     const graph *model = code->graph;
-    if (!model->nodes[model->loss].trained)
-        return ckpt_fail(err, CKPT_INVALID, "the loss depends on no parameter; add a layer");
-    code->nodes[model->loss].gradient =
-        program_compute(code, (kernel){.kind = KERNEL_FILL, .shift = 1}, (shape){0});
-    for (int i = model->count - 1; i >= 0; i--) {
-        const node *at = &model->nodes[i];
-        bool reached = code->nodes[i].gradient.type != ELEMENT_NONE;
-        if (at->kind == NODE_OP && reached)
-            backward_op(code, i);
-        if (at->kind == NODE_PARAMETER && !reached)
-            return ckpt_fail(err, CKPT_INVALID,
-                             "%s does not affect the loss; connect its layer or remove it",
-                             at->name);
-    }
-    return CKPT_OK;
+    for (int i = 0; i < model->count; i++)
+        code->nodes[i].wanted = model->nodes[i].kind == NODE_PARAMETER && !model->nodes[i].frozen;
+    return backward_marked(code, model->loss, NULL, err);
 }

@@ -16,6 +16,7 @@ program *program_new(const graph *model)
     }
     code->graph = model;
     code->nodes = nodes;
+    code->compute = ELEMENT_FLOAT;
     return code;
 }
 
@@ -58,24 +59,21 @@ void program_emit(program *code, const kernel *job)
     kernels[code->kernel_count++] = *job;
 }
 
-tensor program_compute(program *code, kernel job, shape of)
+tensor program_compute_as(program *code, kernel job, element type, shape of)
 {
-    job.outputs[0] = program_tensor(code, ELEMENT_FLOAT, of);
+    job.outputs[0] = program_tensor(code, type, of);
     program_emit(code, &job);
     return job.outputs[0];
 }
 
-tensor program_pointwise(program *code, pointwise function, const tensor *a, const tensor *b)
+tensor program_compute(program *code, kernel job, shape of)
 {
-    kernel job = {.kind = KERNEL_POINTWISE, .function = function, .inputs = {*a}};
-    if (b)
-        job.inputs[1] = *b;
-    return program_compute(code, job, a->shape);
+    return program_compute_as(code, job, ELEMENT_FLOAT, of);
 }
 
 size_t program_offset(const program *code, const tensor *of)
 {
-    return of->buffer ? code->buffers[of->buffer - 1].offset : of->offset;
+    return of->offset + (of->buffer ? code->buffers[of->buffer - 1].offset : 0);
 }
 
 tensor *kernel_operand(kernel *job, int index)
@@ -84,6 +82,36 @@ tensor *kernel_operand(kernel *job, int index)
         return &job->inputs[index];
     index -= MAX_KERNEL_INPUTS;
     return index < MAX_KERNEL_OUTPUTS ? &job->outputs[index] : &job->workspace;
+}
+
+static size_t extent_of(const tensor *of)
+{
+    int64_t last = 0;
+    for (int i = 0; i < of->shape.rank; i++)
+        last += (of->shape.sizes[i] - 1) * tensor_stride(of, i);
+    return (size_t)(last + 1) * element_size(of->type);
+}
+
+bool tensors_overlap(const tensor *a, const tensor *b)
+{
+    return a->type && b->type && a->buffer == b->buffer && a->offset < b->offset + extent_of(b) &&
+           b->offset < a->offset + extent_of(a);
+}
+
+bool kernel_reads(const kernel *job, const tensor *memory)
+{
+    for (int i = 0; i < MAX_KERNEL_INPUTS; i++)
+        if (tensors_overlap(&job->inputs[i], memory))
+            return true;
+    return false;
+}
+
+bool kernel_writes(const kernel *job, const tensor *memory)
+{
+    for (int i = 0; i < MAX_KERNEL_OUTPUTS; i++)
+        if (tensors_overlap(&job->outputs[i], memory))
+            return true;
+    return false;
 }
 
 bool shape_equal(const shape *a, const shape *b)
@@ -98,4 +126,27 @@ phrase shape_phrase(const shape *of)
     for (int i = 0; i < of->rank; i++)
         phrase_list(&sizes, phrase_of("%" PRId64, of->sizes[i]).text);
     return phrase_of("[%s]", sizes.text);
+}
+
+bool shape_is_usable(const shape *of)
+{
+    double count = 1;
+    for (int i = 0; i < of->rank; i++)
+        count *= of->sizes[i] > 0 ? (double)of->sizes[i] : 0;
+    return count > 0 && count <= 0x1p40;
+}
+
+bool shape_broadcast(shape *out, const shape *a, const shape *b)
+{
+    shape both = a->rank > b->rank ? *a : *b;
+    const shape *shorter = a->rank > b->rank ? b : a;
+    for (int i = 0; i < shorter->rank; i++) {
+        int64_t *size = &both.sizes[both.rank - shorter->rank + i];
+        if (*size == 1)
+            *size = shorter->sizes[i];
+        else if (shorter->sizes[i] != 1 && shorter->sizes[i] != *size)
+            return false;
+    }
+    *out = both;
+    return true;
 }

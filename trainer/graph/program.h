@@ -5,6 +5,8 @@
 
 #include "graph/graph.h"
 
+enum { MAX_SAVED = 4 };
+
 /* Memory that the planner places. Views of a tensor share its buffer. */
 typedef struct {
     size_t size, offset;
@@ -14,12 +16,18 @@ typedef struct {
 /* What a program knows about one node. */
 typedef struct {
     tensor value, gradient;
-    tensor saved;        /* kept by the forward pass for the backward one */
-    int64_t index_limit; /* what a node's indices must stay below; 0 if nothing */
+    tensor saved[MAX_SAVED]; /* kept by the forward pass for the backward one */
+    int64_t index_limit;     /* what an input's indices must stay below; 0 if nothing */
+    bool ignores_index;      /* whether they may also be `ignored_index` */
+    int64_t ignored_index;
+    bool wanted; /* a mark of the pass in progress */
 } lowered;
 
 typedef struct {
     const graph *graph;
+    bool training;   /* nn.Module.training; set it before the forward pass */
+    element compute; /* what products and convolutions work in; stored tensors are always fp32 */
+    tensor random_key;
     lowered *nodes;
     kernel *kernels;
     size_t kernel_count;
@@ -33,22 +41,72 @@ typedef struct {
 program *program_new(const graph *model);
 void program_free(program *code);
 
+/* ---- Emitting kernels ------------------------------------------------------------------------ */
+
 tensor program_tensor(program *code, element type, shape of);
 /* Keeps a tensor whole from the start of a run to its end. */
 void program_expose(program *code, const tensor *kept);
 void program_emit(program *code, const kernel *job);
-/* Emits a kernel with one new float output, and returns that. */
+/* Each emits a kernel with a new row-major first output, and returns that. The first is fp32. */
 tensor program_compute(program *code, kernel job, shape of);
-/* Emits `function`(a, b), where `b` may be NULL. */
-tensor program_pointwise(program *code, pointwise function, const tensor *a, const tensor *b);
+tensor program_compute_as(program *code, kernel job, element type, shape of);
 /* Where a tensor lies in the device's block, once the program is planned. */
 size_t program_offset(const program *code, const tensor *of);
 
-/* Emits every op. The caller has set the values of inputs and parameters. */
+/* ---- Types and layouts ----------------------------------------------------------------------- */
+
+typedef enum { LAYOUT_ROW_MAJOR, LAYOUT_CHANNELS_LAST /* dimension 1 varies fastest */ } layout;
+
+tensor program_tensor_in(program *code, element type, shape of, layout order);
+/* A new tensor without gaps, whose dimensions lie in memory in the same order as `like`'s. */
+tensor program_tensor_like(program *code, element type, const tensor *like);
+/* Each gives `x` itself if it already fits, else an earlier copy that is still valid, else a new
+ * copy. So a backward pass may simply ask again. An absent tensor stays absent. */
+tensor program_convert(program *code, const tensor *x, element type, layout order);
+tensor program_convert_like(program *code, const tensor *x, element type, const tensor *like);
+tensor program_row_major(program *code, const tensor *x);
+void program_copy(program *code, const tensor *to, const tensor *from);
+
+/* Emits `function`(a, b), where `b` may be NULL. The shapes must broadcast. The result has the
+ * wider of their types, and the layout of the first that is not broadcast. */
+tensor program_pointwise(program *code, pointwise function, const tensor *a, const tensor *b);
+/* The same for a function that has constants. */
+tensor program_pointwise_with(program *code, pointwise function, const tensor *a, const tensor *b,
+                              float scale, float shift);
+/* Emits `total` += `x`, in place. */
+void program_accumulate(program *code, const tensor *total, const tensor *x);
+
+/* Views, which emit nothing. */
+tensor tensor_with_strides(const tensor *x, shape of, const int64_t *strides);
+tensor tensor_permuted(const tensor *x, const int *order);
+tensor tensor_narrowed(const tensor *x, int dimension, int64_t start, int64_t length);
+tensor tensor_expanded(const tensor *x, shape to);
+/* A view where the strides allow one, else a copy. */
+tensor program_reshape(program *code, const tensor *x, shape to);
+
+/* ---- Passes ---------------------------------------------------------------------------------- */
+
+/* Emits every op, and exposes each loss as one fp32 number. The caller has set the values of
+ * inputs, parameters and buffers. */
 ckpt_status program_forward(program *code, ckpt_error *err);
-/* Emits the gradient of the loss for every parameter. */
+/* Emits only the ops that one node needs and that have no value yet. */
+ckpt_status program_forward_to(program *code, int target, ckpt_error *err);
+/* Forgets the value of every op that depends on these parameters, so that a later forward pass sees
+ * their update. Noise and dropout that are emitted again draw the same numbers. */
+void program_forget(program *code, const int *parameters, size_t count);
+/* A node's value as the host reads it: row-major, fp32 or indices, and exposed. */
+tensor program_output(program *code, int index);
+
+/* Emits the gradient of a loss for some parameters, and leaves each in its node as row-major fp32.
+ * All are multiplied by the fp32 number `factor`, unless that is NULL. A parameter that the loss
+ * does not depend on is an error. May be called again for another loss. */
+ckpt_status program_gradients(program *code, int loss, const int *parameters, size_t count,
+                              const tensor *factor, ckpt_error *err);
+/* The same for the first loss and every parameter that is not frozen. */
 ckpt_status program_backward(program *code, ckpt_error *err);
-/* Merges neighbouring kernels where the device has one that does both. */
+
+/* Merges neighbouring kernels where the device has one that does both, and moves each kernel that
+ * only changes state, such as an update, up to where its inputs are fresh. */
 void program_fuse(program *code, const backend *target, const device *on);
 /* Places buffers from offset `start` on, reusing those that are dead, and gives the `end`. */
 ckpt_status program_plan(size_t *end, program *code, size_t start, ckpt_error *err);
@@ -56,8 +114,16 @@ ckpt_status program_plan(size_t *end, program *code, size_t start, ckpt_error *e
 enum { KERNEL_OPERANDS = MAX_KERNEL_INPUTS + MAX_KERNEL_OUTPUTS + 1 };
 /* Inputs, outputs and the workspace as one sequence. */
 tensor *kernel_operand(kernel *job, int index);
+/* These three hold before planning. */
+bool tensors_overlap(const tensor *a, const tensor *b);
+bool kernel_reads(const kernel *job, const tensor *memory);
+bool kernel_writes(const kernel *job, const tensor *memory);
 
 bool shape_equal(const shape *a, const shape *b);
+/* Neither empty nor beyond what any memory holds. */
+bool shape_is_usable(const shape *of);
+/* The shape that two broadcast to, if there is one. */
+bool shape_broadcast(shape *out, const shape *a, const shape *b);
 phrase shape_phrase(const shape *of);
 
 #endif

@@ -5,10 +5,11 @@
 
 #include "maths/portable.h"
 
+#include <math.h>
 #include <stdint.h>
 
 /* Keeps the uses of one seed apart. The values decide results: never renumber them. */
-typedef enum { RANDOM_WEIGHTS = 1, RANDOM_ORDER = 2 } random_purpose;
+typedef enum { RANDOM_WEIGHTS = 1, RANDOM_ORDER = 2, RANDOM_LAYERS = 16 } random_purpose;
 
 /* Output `counter` of SplitMix64 seeded with `key`. */
 MATHS_FUNCTION uint64_t random_bits(uint64_t key, uint64_t counter)
@@ -29,6 +30,14 @@ MATHS_FUNCTION uint64_t random_key(uint64_t seed, random_purpose purpose, uint64
 MATHS_FUNCTION float random_uniform(uint64_t key, uint64_t counter)
 {
     return (float)(random_bits(key, counter) >> 40) * 0x1p-24f;
+}
+
+/* Normal with mean 0 and deviation 1, by the Box-Muller transform of one output's two halves. */
+MATHS_FUNCTION float random_normal(uint64_t key, uint64_t counter)
+{
+    uint64_t bits = random_bits(key, counter);
+    float radius = sqrtf(-2.0f * logf((float)((bits >> 40) + 1) * 0x1p-24f));
+    return radius * cosf((float)(bits & 0xffffff) * (6.2831853f * 0x1p-24f));
 }
 
 /* Item `index` of a shuffle of 0..count-1. A Feistel network permutes the enclosing power of four,

@@ -17,9 +17,9 @@ static ckpt_status forward(op_call *call, ckpt_error *err)
                          "needs shapes [batch, classes] and [batch], not %s and %s",
                          shape_phrase(&logits->shape).text, shape_phrase(&labels->shape).text);
     call->index_limit = tensor_columns(logits);
-    call->result->saved = program_tensor(call->program, ELEMENT_FLOAT, batch);
+    call->result->saved[0] = program_tensor(call->program, ELEMENT_FLOAT, batch);
     kernel each = {.kind = KERNEL_SOFTMAX_LOSS, .inputs = {*logits, *labels}};
-    each.outputs[1] = call->result->saved;
+    each.outputs[1] = call->result->saved[0];
     tensor losses = program_compute(call->program, each, (shape){2, {batch.sizes[0], 1}});
     kernel mean = {.kind = KERNEL_SUM_ROWS, .inputs = {losses}, .scale = per_row(call)};
     call->result->value = program_compute(call->program, mean, (shape){0});
@@ -31,7 +31,7 @@ static void backward(tensor *gradients, const op_call *call)
     const tensor *in = call->inputs;
     kernel slopes = {
         .kind = KERNEL_SOFTMAX_LOSS_GRADIENT,
-        .inputs = {in[LOGITS], in[LABELS], call->result->saved, call->result->gradient},
+        .inputs = {in[LOGITS], in[LABELS], call->result->saved[0], call->result->gradient},
         .scale = per_row(call),
     };
     gradients[LOGITS] = program_compute(call->program, slopes, in[LOGITS].shape);

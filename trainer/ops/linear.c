@@ -18,9 +18,9 @@ static int parameters(op_parameter *out, const settings *values)
 {
     int64_t before = (int64_t)values->at[IN_FEATURES].value;
     int64_t after = (int64_t)values->at[OUT_FEATURES].value;
-    float bound = (float)(1 / sqrt((double)before));
-    out[0] = (op_parameter){"weight", {2, {after, before}}, bound};
-    out[1] = (op_parameter){"bias", {1, {after}}, bound};
+    initialiser start = initialiser_for_fan_in(before);
+    out[0] = (op_parameter){"weight", {2, {after, before}}, start};
+    out[1] = (op_parameter){"bias", {1, {after}}, start};
     return values->at[HAS_BIAS].value != 0 ? 2 : 1;
 }
 

@@ -1,5 +1,8 @@
 /* An op has the meaning of its namesake in ATen, and says which kernels compute it and its
- * gradients. It knows nothing of devices or of the file that the model came from. */
+ * gradients. It knows nothing of devices or of the file that the model came from.
+ *
+ * Values and gradients reach an op in any floating type, and it may give them in any. Products and
+ * convolutions convert their operands to the program's `compute` type. Losses give fp32. */
 #ifndef TRAINER_OPS_OP_H
 #define TRAINER_OPS_OP_H
 
@@ -8,29 +11,41 @@
 /* One use of an op in a program. */
 typedef struct {
     program *program;
+    const op *op;
     const settings *settings;
-    tensor inputs[MAX_NODE_INPUTS]; /* its parameters come last */
+    tensor inputs[MAX_NODE_INPUTS]; /* then its optional ones, then its own tensors */
     bool needs_gradient[MAX_NODE_INPUTS];
     lowered *result;
-    int64_t index_limit; /* set by the forward pass of an op that reads indices */
+    uint64_t stream; /* of random numbers, for this node alone */
+    /* Set by the forward pass of an op that reads indices. */
+    int64_t index_limit;
+    bool ignores_index;
+    int64_t ignored_index;
 } op_call;
 
+/* A tensor that a layer owns. */
 typedef struct {
-    const char *name; /* as in the torch.nn module */
+    const char *name; /* as in the torch.nn module; NULL leaves its place among the inputs empty */
     shape shape;
-    float bound;
+    initialiser start;
+    bool is_buffer, is_count;
 } op_parameter;
 
 struct op {
     const char *name;
-    int input_count; /* without parameters */
+    int input_count, optional_inputs; /* without its own tensors */
     bool reads_indices[MAX_NODE_INPUTS];
+    bool any_layout;         /* otherwise its inputs and its result's gradient are made row-major */
+    bool rearranges;         /* only moves elements, so indices may pass through it */
+    bool reads_only_shape;   /* of its input, which may therefore hold anything */
     const setting *settings; /* optional */
-    /* Optional: lists the parameters that a layer of this op owns, and returns their number. */
+    const void *variant;     /* tells apart ops that share their functions */
+    /* Optional: lists the tensors that a layer of this op owns, and returns their number. */
     int (*parameters)(op_parameter *out, const settings *values);
     /* Checks shapes, emits kernels and sets the result's value. */
     ckpt_status (*forward)(op_call *call, ckpt_error *err);
-    /* From the result's gradient, gives that of each input that needs one. */
+    /* From the result's gradient, gives that of each input that needs one. Without this function,
+     * gradients stop at the op. */
     void (*backward)(tensor *gradients, const op_call *call);
 };
 

@@ -1,6 +1,8 @@
 /* Chooses a backend, lays out its memory, and turns its failures into errors. */
 #include "run/machine.h"
 
+#include "maths/random.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +10,7 @@ extern const backend cpu_backend;
 
 static const backend *const backends[] = {&cpu_backend};
 static const char *const precision_names[PRECISION_COUNT] = {"fp32", "bf16", "fp16"};
+static const element compute_types[PRECISION_COUNT] = {ELEMENT_FLOAT, ELEMENT_BF16, ELEMENT_FP16};
 
 static ckpt_status check(const machine *on, backend_failure failure, const char *action,
                          ckpt_error *err)
@@ -18,12 +21,13 @@ static ckpt_status check(const machine *on, backend_failure failure, const char 
                      failure);
 }
 
-static ckpt_status check_precision(const machine *on, const char *name, ckpt_error *err)
+static ckpt_status choose_precision(machine *on, const char *name, ckpt_error *err)
 {
     phrase valid = {""};
     for (precision each = 0; each < PRECISION_COUNT; each++) {
         if (!on->backend->supports_precision(on->device, each))
             continue;
+        on->precision = each;
         if (strcmp(name, precision_names[each]) == 0)
             return CKPT_OK;
         phrase_list(&valid, precision_names[each]);
@@ -40,7 +44,8 @@ ckpt_status machine_open(machine *out, const char *device_name, const char *prec
         if (strcmp(device_name, backends[i]->name) == 0) {
             out->backend = backends[i];
             TRY(check(out, out->backend->open(&out->device), "start", err));
-            return check_precision(out, precision_name, err);
+            out->random_key = machine_add_state(out, (shape){1, {2}});
+            return choose_precision(out, precision_name, err);
         }
         phrase_list(&valid, backends[i]->name);
     }
@@ -68,6 +73,27 @@ tensor machine_add_state(machine *on, shape of)
     return added;
 }
 
+/* Programs of one graph share its constants. */
+static void place_constants(machine *on, program *code)
+{
+    const program *earlier = NULL;
+    for (size_t i = 0; i < on->program_count; i++)
+        if (on->programs[i]->graph == code->graph)
+            earlier = on->programs[i];
+    for (int i = 0; i < code->graph->count; i++)
+        if (code->graph->nodes[i].kind == NODE_CONSTANT)
+            code->nodes[i].value = earlier ? earlier->nodes[i].value
+                                           : machine_add_state(on, code->graph->nodes[i].shape);
+}
+
+static void fill_constants(const machine *on, const program *code)
+{
+    for (int i = 0; i < code->graph->count; i++)
+        if (code->graph->nodes[i].kind == NODE_CONSTANT)
+            node_initial_values(machine_snapshot(on, &code->nodes[i].value), &code->graph->nodes[i],
+                                (uint64_t)i);
+}
+
 ckpt_status machine_add_program(program **out, machine *on, const graph *model, ckpt_error *err)
 {
     program **programs = array_grow(on->programs, on->program_count, sizeof *programs);
@@ -77,6 +103,9 @@ ckpt_status machine_add_program(program **out, machine *on, const graph *model, 
     *out = program_new(model);
     if (!*out)
         return fail_memory(err);
+    (*out)->compute = compute_types[on->precision];
+    (*out)->random_key = on->random_key;
+    place_constants(on, *out);
     programs[on->program_count++] = *out;
     return CKPT_OK;
 }
@@ -102,6 +131,7 @@ ckpt_status machine_start(machine *on, ckpt_error *err)
     size_t size = on->state_size;
     for (size_t i = 0; i < on->program_count; i++) {
         size_t end;
+        fill_constants(on, on->programs[i]);
         TRY(lay_out(&end, on, on->programs[i], err));
         size = end > size ? end : size;
     }
@@ -113,7 +143,14 @@ ckpt_status machine_start(machine *on, ckpt_error *err)
             on->backend->compile(&code->executable, on->device, code->kernels, code->kernel_count);
         TRY(check(on, failure, "compile the model", err));
     }
-    return CKPT_OK;
+    return machine_upload(on, err);
+}
+
+ckpt_status machine_seed(machine *on, uint64_t seed, uint64_t counter, ckpt_error *err)
+{
+    /* Both halves read as finite floats, like the rest of the state. */
+    uint64_t key = random_key(seed, RANDOM_LAYERS, counter) & 0xbfffffffbfffffffu;
+    return machine_write(on, NULL, &on->random_key, &key, err);
 }
 
 ckpt_status machine_run(machine *on, const program *code, ckpt_error *err)

@@ -9,6 +9,8 @@
 typedef struct {
     const backend *backend;
     device *device;
+    precision precision; /* of every program, whether it trains or validates */
+    tensor random_key;
     size_t state_size;
     char *snapshot; /* the host's copy of the state, as of the last download or upload */
     program **programs;
@@ -22,11 +24,13 @@ void machine_close(machine *on);
 
 /* Floats that last from step to step. They start as zeros in the snapshot. */
 tensor machine_add_state(machine *on, shape of);
-/* An empty program, which the machine owns. */
+/* An empty program in the machine's precision, which the machine owns. The graph is complete. */
 ckpt_status machine_add_program(program **out, machine *on, const graph *model, ckpt_error *err);
 /* Fuses, plans and compiles every program, and allocates the block and the snapshot. */
 ckpt_status machine_start(machine *on, ckpt_error *err);
 
+/* Decides the dropout and noise of the runs that follow. Give each batch its own `counter`. */
+ckpt_status machine_seed(machine *on, uint64_t seed, uint64_t counter, ckpt_error *err);
 ckpt_status machine_run(machine *on, const program *code, ckpt_error *err);
 /* `code` is the tensor's program, and may be NULL for state. */
 ckpt_status machine_write(machine *on, const program *code, const tensor *to, const void *host,

@@ -42,10 +42,8 @@ void weights_initialize(weights *all, const machine *on, uint64_t seed)
 {
     for (size_t i = 0; i < all->count; i++) {
         const node *declared = &all->graph->nodes[all->parameters[i].node];
-        float *values = machine_snapshot(on, &all->parameters[i].weight);
-        uint64_t key = random_key(seed, RANDOM_WEIGHTS, i);
-        for (int64_t n = 0, count = shape_count(&declared->shape); n < count; n++)
-            values[n] = (2 * random_uniform(key, (uint64_t)n) - 1) * declared->bound;
+        node_initial_values(machine_snapshot(on, &all->parameters[i].weight), declared,
+                            random_key(seed, RANDOM_WEIGHTS, i));
     }
     weights_restart_average(all, on);
 }
