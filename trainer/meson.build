@@ -13,6 +13,7 @@ trainer_deps = [
 trainer_lib = static_library(
   'trainer',
   'base/base.c',
+  'base/hint.c',
   'base/settings.c',
   'config/load.c',
   'config/model.c',

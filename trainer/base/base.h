@@ -52,6 +52,18 @@ phrase phrase_of(const char *format, ...) PRINTF_LIKE(1);
 /* Adds an item to a list separated by commas. */
 void phrase_list(phrase *list, const char *item);
 
+/* What to say about a name that is not valid: set `given`, offer each valid name, then advise. */
+typedef struct {
+    const char *given;
+    phrase nearest; /* "" while none is near */
+    size_t edits;
+    char valid[640], advice[960];
+} name_hint;
+
+void name_hint_offer(name_hint *hint, const char *valid);
+/* Names the nearest valid name, if one is near, and lists them all. */
+const char *name_hint_advice(name_hint *hint);
+
 /* Reads a whole regular file, with a NUL after it. The caller frees `*out`. */
 ckpt_status file_read(char **out, size_t *size, const char *path, ckpt_error *err);
 

@@ -39,17 +39,17 @@ static ckpt_status check_keys(const section *in, const setting *table,
 {
     for (const cJSON *item = in->json->child; item; item = item->next) {
         bool known = false;
-        phrase valid = {""};
+        name_hint hint = {.given = item->string};
         for (const char *const *key = other_keys; key && *key; key++) {
             known |= strcmp(*key, item->string) == 0;
-            phrase_list(&valid, *key);
+            name_hint_offer(&hint, *key);
         }
         for (const setting *entry = table; entry && entry->key; entry++) {
             known |= strcmp(entry->key, item->string) == 0;
-            phrase_list(&valid, entry->key);
+            name_hint_offer(&hint, entry->key);
         }
         if (!known)
-            return section_fail(in, item->string, err, "unknown key; use one of: %s", valid.text);
+            return section_fail(in, item->string, err, "unknown key; %s", name_hint_advice(&hint));
         if (section_get(in, item->string) != item)
             return section_fail(in, item->string, err, "is given twice; remove one");
     }
@@ -231,12 +231,12 @@ ckpt_status section_choose(size_t *out, const section *in, const char *key,
 {
     const char *chosen;
     TRY(section_text(&chosen, in, key, "", err));
-    phrase valid = {""};
+    name_hint hint = {.given = chosen};
     for (*out = 0; name_at(*out); ++*out) {
         if (strcmp(name_at(*out), chosen) == 0)
             return CKPT_OK;
-        phrase_list(&valid, name_at(*out));
+        name_hint_offer(&hint, name_at(*out));
     }
     phrase cause = *chosen ? phrase_of("\"%s\" is unknown", chosen) : phrase_of("is missing");
-    return section_fail(in, key, err, "%s; use one of: %s", cause.text, valid.text);
+    return section_fail(in, key, err, "%s; %s", cause.text, name_hint_advice(&hint));
 }
