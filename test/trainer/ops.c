@@ -1,5 +1,5 @@
-/* Every case of expected/ops.pth, on the device that CKPT_TEST_DEVICE names: outputs and gradients
- * against PyTorch's. */
+/* Every case of expected/ops.pth, on the device that CKPT_TEST_DEVICE names and in each precision
+ * that it has: outputs, gradients and buffers against PyTorch's. */
 #include "config/model.h"
 #include "ops/op.h"
 #include "run/machine.h"
@@ -11,6 +11,7 @@
 typedef struct {
     const char *name;
     const ckpt_value *expected;
+    double tolerance;
     graph model;
     machine on;
     program *code;
@@ -18,11 +19,6 @@ typedef struct {
 
 static ckpt_error err;
 static ckpt_doc *cases;
-
-static void open_cases(void)
-{
-    ASSERT_OK(ckpt_doc_open(&cases, EXPECTED_OPS, &err));
-}
 
 static void close_cases(void)
 {
@@ -44,12 +40,12 @@ static tensor describe(const ckpt_value *value)
     return like;
 }
 
-static void *elements_of(const ckpt_value *value)
+static void *elements_of(const ckpt_value *value, element type)
 {
     tensor like = describe(value);
     void *elements = malloc(tensor_size(&like));
-    ckpt_dtype type = like.type == ELEMENT_INDEX ? CKPT_INT32 : CKPT_FLOAT32;
-    ASSERT_OK(ckpt_tensor_read(elements, type, value, 0, shape_count(&like.shape), &err));
+    ASSERT_OK(ckpt_tensor_read(elements, type == ELEMENT_INDEX ? CKPT_INT32 : CKPT_FLOAT32, value,
+                               0, shape_count(&like.shape), &err));
     return elements;
 }
 
@@ -64,7 +60,7 @@ static void build_graph(graph *model, const ckpt_value *expected)
     cJSON_Delete(root.json);
 }
 
-typedef void visitor(trial *t, tensor *ours, const ckpt_value *theirs, const char *name);
+typedef void visitor(trial *t, int at, tensor *ours, const ckpt_value *theirs);
 
 /* Pairs each tensor of one part of the case with the program's. */
 static void visit(trial *t, const char *part, visitor *action)
@@ -72,74 +68,110 @@ static void visit(trial *t, const char *part, visitor *action)
     const ckpt_value *map = ckpt_value_get(t->expected, part);
     for (size_t i = 0; i < ckpt_value_count(map); i++) {
         int found = graph_find(&t->model, key_at(map, i));
-        ck_assert_int_ne(found, NO_NODE);
+        ck_assert_msg(found != NO_NODE, "%s: there is no %s", t->name, key_at(map, i));
         lowered *at = &t->code->nodes[found];
-        action(t, strcmp(part, "gradients") == 0 ? &at->gradient : &at->value,
-               ckpt_value_item(map, i), key_at(map, i));
+        action(t, found, strcmp(part, "gradients") == 0 ? &at->gradient : &at->value,
+               ckpt_value_item(map, i));
     }
 }
 
-static void expose(trial *t, tensor *ours, const ckpt_value *theirs, const char *name)
+static void expose(trial *t, int at, tensor *ours, const ckpt_value *theirs)
 {
-    (void)name;
     tensor like = describe(theirs);
-    if (ours->type == ELEMENT_NONE)
+    const node *declared = &t->model.nodes[at];
+    if (ours->type == ELEMENT_NONE && declared->kind == NODE_INPUT)
         *ours = program_tensor(t->code, like.type, like.shape);
+    else if (ours->type == ELEMENT_NONE)
+        *ours = machine_add_state(&t->on, declared->shape);
     program_expose(t->code, ours);
 }
 
-static void send(trial *t, tensor *ours, const ckpt_value *theirs, const char *name)
+static void expose_output(trial *t, int at, tensor *ours, const ckpt_value *theirs)
 {
-    (void)name;
-    void *elements = elements_of(theirs);
+    (void)theirs;
+    *ours = program_output(t->code, at);
+}
+
+static void check_shape(trial *t, int at, const tensor *ours, const ckpt_value *theirs)
+{
+    tensor like = describe(theirs);
+    ck_assert_msg(shape_equal(&ours->shape, &like.shape), "%s: %s has shape %s", t->name,
+                  t->model.nodes[at].name, shape_phrase(&ours->shape).text);
+}
+
+static void send(trial *t, int at, tensor *ours, const ckpt_value *theirs)
+{
+    check_shape(t, at, ours, theirs);
+    void *elements = elements_of(theirs, ours->type);
     ASSERT_OK(machine_write(&t->on, t->code, ours, elements, &err));
     free(elements);
 }
 
-static void compare(trial *t, tensor *ours, const ckpt_value *theirs, const char *name)
+/* The tolerance is a share of the tensor's largest element. */
+static void compare(trial *t, int at, tensor *ours, const ckpt_value *theirs)
 {
-    tensor like = describe(theirs);
-    ck_assert_msg(shape_equal(&ours->shape, &like.shape), "%s: %s has shape %s", t->name, name,
-                  shape_phrase(&ours->shape).text);
-    float *want = elements_of(theirs), *got = malloc(tensor_size(ours)), largest = 0;
+    check_shape(t, at, ours, theirs);
+    float *want = elements_of(theirs, ours->type), *got = malloc(tensor_size(ours)), largest = 0;
     ASSERT_OK(machine_read(got, &t->on, t->code, ours, &err));
-    int64_t count = shape_count(&like.shape), i = 0;
+    int64_t count = shape_count(&ours->shape), i = 0;
     for (int64_t n = 0; n < count; n++)
         largest = fmaxf(largest, fabsf(want[n]));
-    while (i < count && fabsf(got[i] - want[i]) <= 1e-5f * largest)
+    if (ours->type == ELEMENT_INDEX)
+        ck_assert_mem_eq(got, want, tensor_size(ours));
+    while (i < count && (ours->type == ELEMENT_INDEX || /* compared above */
+                         fabsf(got[i] - want[i]) <= t->tolerance * largest))
         i++;
-    ck_assert_msg(i == count, "%s: element %d of %s differs", t->name, (int)i, name);
+    ck_assert_msg(i == count, "%s: element %d of %s is %g, not %g", t->name, (int)i,
+                  t->model.nodes[at].name, got[i % count], want[i % count]);
     free(want);
     free(got);
 }
 
+static void run_trial(trial *t, bool with_outputs)
+{
+    build_graph(&t->model, t->expected);
+    ASSERT_OK(machine_add_program(&t->code, &t->on, &t->model, &err));
+    ck_assert(ckpt_value_bool(&t->code->training, ckpt_value_get(t->expected, "training")));
+    visit(t, "inputs", expose);
+    visit(t, "state", expose);
+    ASSERT_OK(program_forward(t->code, &err));
+    ASSERT_OK(program_backward(t->code, &err));
+    visit(t, "gradients", expose);
+    if (with_outputs)
+        visit(t, "outputs", expose_output);
+    ASSERT_OK(machine_start(&t->on, &err));
+    visit(t, "inputs", send);
+    visit(t, "state", send);
+    ASSERT_OK(machine_seed(&t->on, 0, with_outputs, &err));
+    ASSERT_OK(machine_run(&t->on, t->code, &err));
+    if (with_outputs)
+        visit(t, "outputs", compare);
+    visit(t, "gradients", compare);
+    visit(t, "buffers", compare);
+    graph_free(&t->model);
+}
+
+static const struct {
+    const char *name;
+    double rounding; /* how far it may stray from PyTorch's fp32 */
+} precisions[] = {{"fp32", 0}, {"bf16", 4e-2}, {"fp16", 5e-3}};
+
 /* Looking at outputs keeps them from being fused away, so each case runs both ways. */
 START_TEST(matches_pytorch)
 {
-    const bool with_outputs = _i;
     const ckpt_value *all = ckpt_doc_root(cases);
     const char *chosen = getenv("CKPT_TEST_DEVICE");
-    for (size_t i = 0; i < ckpt_value_count(all); i++) {
-        trial t = {.name = key_at(all, i), .expected = ckpt_value_item(all, i)};
-        build_graph(&t.model, t.expected);
-        ASSERT_OK(machine_open(&t.on, chosen ? chosen : "cpu", "fp32", &err));
-        ASSERT_OK(machine_add_program(&t.code, &t.on, &t.model, &err));
-        visit(&t, "inputs", expose);
-        visit(&t, "parameters", expose);
-        ASSERT_OK(program_forward(t.code, &err));
-        ASSERT_OK(program_backward(t.code, &err));
-        visit(&t, "gradients", expose);
-        if (with_outputs)
-            visit(&t, "outputs", expose);
-        ASSERT_OK(machine_start(&t.on, &err));
-        visit(&t, "inputs", send);
-        visit(&t, "parameters", send);
-        ASSERT_OK(machine_run(&t.on, t.code, &err));
-        visit(&t, "gradients", compare);
-        if (with_outputs)
-            visit(&t, "outputs", compare);
+    for (size_t run = 0; run < 2 * COUNT_OF(precisions); run++) {
+        const char *format = precisions[run / 2].name;
+        const phrase name = phrase_of("%s, in %s", key_at(all, _i), format);
+        trial t = {.name = name.text, .expected = ckpt_value_item(all, _i)};
+        ck_assert(ckpt_value_float(&t.tolerance, ckpt_value_get(t.expected, "tolerance")));
+        t.tolerance += precisions[run / 2].rounding;
+        if (machine_open(&t.on, chosen ? chosen : "cpu", format, &err) == CKPT_OK)
+            run_trial(&t, run % 2 == 0);
+        else
+            ck_assert_msg(run / 2 > 0 && t.on.device, "%s", err.message);
         machine_close(&t.on);
-        graph_free(&t.model);
     }
 }
 
@@ -151,15 +183,19 @@ START_TEST(every_op_has_a_case)
         for (size_t i = 0; i < ckpt_value_count(all); i++)
             used |= strstr(ckpt_value_text(ckpt_value_get(ckpt_value_item(all, i), "config"), NULL),
                            phrase_of("\"op\": \"%s\"", (*each)->name).text) != NULL;
-        ck_assert_msg(used, "add a case of %s to expected/make.py", (*each)->name);
+        ck_assert_msg(used, "add a case of %s to expected/make_ops.py", (*each)->name);
     }
 }
 
 TCase *op_tests(void)
 {
     TCase *tests = tcase_create("ops");
-    tcase_add_unchecked_fixture(tests, open_cases, close_cases);
-    tcase_add_loop_test(tests, matches_pytorch, 0, 2);
+    if (ckpt_doc_open(&cases, EXPECTED_OPS, &err) != CKPT_OK) {
+        fprintf(stderr, "%s\n", err.message);
+        exit(EXIT_FAILURE);
+    }
+    atexit(close_cases);
+    tcase_add_loop_test(tests, matches_pytorch, 0, (int)ckpt_value_count(ckpt_doc_root(cases)));
     tcase_add_test(tests, every_op_has_a_case);
     return tests;
 }

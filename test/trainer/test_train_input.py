@@ -77,7 +77,7 @@ def test_a_bad_argument_is_named(train, args, named):
         ),
         ('model.layers.4={"op": "relu"}', "end the model with a loss"),
         ('model.layers.4.inputs=["label", "3"]', "check the order"),
-        ("model.layers.4.inputs.0=2", "must be at most 4 names"),
+        ("model.layers.4.inputs.0=2", "must be at most 8 names"),
         ('model.layers.4.inputs.0="2"', "3.bias does not affect the loss"),
     ],
 )

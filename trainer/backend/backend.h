@@ -27,7 +27,8 @@ typedef enum {
     KERNEL_DROPOUT,   /* x, key -> y */
 
     KERNEL_MATMUL,       /* a, b, [bias'] -> [`function`](a b + bias), as rows and columns */
-    KERNEL_BATCH_MATMUL, /* a, b -> a b; of one rank, with sizes of 1 broadcast */
+    KERNEL_BATCH_MATMUL, /* a, b -> a b; of one rank; sizes of 1 broadcast; either may be transposed
+                          */
     KERNEL_SUM_ROWS,     /* x -> y' = `scale` * the sum of its rows */
     KERNEL_REDUCE,       /* x [outer, n, inner] -> y' [outer, inner] = `scale` * `reduction` */
     KERNEL_GATHER_ROWS,  /* table', indices -> y' */
@@ -36,7 +37,7 @@ typedef enum {
     KERNEL_SOFTMAX,           /* x -> each row's softmax, or its `logarithm` */
     KERNEL_SOFTMAX_GRADIENT,  /* g, y -> dx */
     KERNEL_ROW_NORM,          /* x, [weight'], [bias'] -> y, each row's mean' and 1 / deviation' */
-    KERNEL_ROW_NORM_GRADIENT, /* g, x, [weight'], statistics' -> dx, dweight', dbias' */
+    KERNEL_ROW_NORM_GRADIENT, /* g, x, [weight'], those' -> dx, rows that sum to dweight', dbias' */
     /* Strided, but for the last dimension. q, k, v, y and their gradients are [batch, heads,
      * length, width], and the mask, which is added to the scores, is [batch, heads, q's, k's]. */
     KERNEL_ATTENTION,          /* q, k, v, [mask'], [key] -> y, each query's log-sum-exp' */

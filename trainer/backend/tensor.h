@@ -73,6 +73,11 @@ static inline int64_t tensor_stride(const tensor *of, int dimension)
     return stride;
 }
 
+static inline int64_t smaller(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
 static inline size_t align_up(size_t size, size_t alignment)
 {
     return (size + alignment - 1) / alignment * alignment;

@@ -9,6 +9,7 @@
 enum { MAX_SETTINGS = 24, MAX_SETTING_ITEMS = 8 };
 
 #define SETTING_REQUIRED NAN
+#define SETTING_ABSENT INFINITY /* the fallback of a layer's setting that may be left out */
 #define LARGEST_COUNT 9007199254740991.0 /* doubles hold every integer up to here */
 
 typedef enum {
@@ -16,8 +17,8 @@ typedef enum {
     SETTING_FLOAT,
     SETTING_PAIR, /* of floats */
     SETTING_BOOL,
-    SETTING_FIXED, /* one of PyTorch's flags, of which only the default is implemented */
-    SETTING_HINT,  /* one of PyTorch's flags that choose how to compute, not what */
+    SETTING_FIXED,  /* one of PyTorch's flags, of which only the default is implemented */
+    SETTING_HINT,   /* one of PyTorch's flags that choose how to compute, not what */
     SETTING_LIST,   /* of whole numbers, or one alone: `value` says how many are in `items` */
     SETTING_CHOICE, /* one of `choices`: `value` is its position */
 } setting_kind;

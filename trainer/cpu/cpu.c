@@ -21,9 +21,29 @@ static int64_t output_elements(const kernel *job)
     return shape_count(&job->outputs[0].shape);
 }
 
+static int64_t output_rows(const kernel *job)
+{
+    return tensor_rows(&job->outputs[0]);
+}
+
 static int64_t input_rows(const kernel *job)
 {
     return tensor_rows(&job->inputs[0]);
+}
+
+static int64_t parts(const kernel *job)
+{
+    return tensor_rows(&job->outputs[1]);
+}
+
+static int64_t heads(const kernel *job)
+{
+    return job->inputs[0].shape.sizes[0] * job->inputs[0].shape.sizes[1];
+}
+
+static int64_t three_rows(const kernel *job)
+{
+    return 3 * tensor_columns(&job->inputs[0]);
 }
 
 /* A kernel is a primitive, a loop over some number of units, or a task. */
@@ -32,14 +52,31 @@ static const struct {
     cpu_loop *loop;
     int64_t (*units)(const kernel *job);
     const cpu_task *task;
+    int64_t (*scratch)(const kernel *job); /* the floats that each of a loop's threads needs */
 } methods[KERNEL_KIND_COUNT] = {
     [KERNEL_FILL] = {NULL, cpu_fill, output_elements},
     [KERNEL_WIDEN] = {NULL, cpu_widen, output_elements},
+    [KERNEL_ARANGE] = {NULL, cpu_arange, output_elements},
+    [KERNEL_COPY] = {NULL, cpu_pointwise, output_elements},
     [KERNEL_POINTWISE] = {NULL, cpu_pointwise, output_elements},
-    [KERNEL_MATMUL] = {&cpu_matmul, NULL, NULL},
-    [KERNEL_SUM_ROWS] = {NULL, cpu_sum_rows, output_elements},
-    [KERNEL_SOFTMAX_LOSS] = {NULL, cpu_softmax_loss, input_rows},
-    [KERNEL_SOFTMAX_LOSS_GRADIENT] = {NULL, cpu_softmax_loss_gradient, input_rows},
+    [KERNEL_RANDOM] = {NULL, cpu_random, output_elements},
+    [KERNEL_DROPOUT] = {NULL, cpu_dropout, output_elements},
+    [KERNEL_MATMUL] = {&cpu_matmul},
+    [KERNEL_BATCH_MATMUL] = {&cpu_matmul},
+    [KERNEL_SUM_ROWS] = {NULL, cpu_reduce, output_elements},
+    [KERNEL_REDUCE] = {NULL, cpu_reduce, output_elements},
+    [KERNEL_GATHER_ROWS] = {NULL, cpu_gather_rows, output_rows},
+    [KERNEL_SCATTER_ROWS] = {NULL, cpu_scatter_rows, output_rows, NULL, three_rows},
+    [KERNEL_SOFTMAX] = {NULL, cpu_softmax, input_rows, NULL, three_rows},
+    [KERNEL_SOFTMAX_GRADIENT] = {NULL, cpu_softmax_gradient, input_rows, NULL, three_rows},
+    [KERNEL_ROW_NORM] = {NULL, cpu_row_norm, input_rows, NULL, three_rows},
+    [KERNEL_ROW_NORM_GRADIENT] = {NULL, cpu_row_norm_gradient, parts, NULL, three_rows},
+    [KERNEL_ATTENTION] = {NULL, cpu_attention, heads, NULL, cpu_attention_scratch},
+    [KERNEL_ATTENTION_GRADIENT] = {NULL, cpu_attention_gradient, heads, NULL,
+                                   cpu_attention_scratch},
+    [KERNEL_SOFTMAX_LOSS] = {NULL, cpu_softmax_loss, input_rows, NULL, three_rows},
+    [KERNEL_SOFTMAX_LOSS_GRADIENT] = {NULL, cpu_softmax_loss_gradient, input_rows, NULL,
+                                      three_rows},
     [KERNEL_UPDATE] = {NULL, cpu_update, output_elements},
 };
 
@@ -106,6 +143,7 @@ static backend_failure cpu_open(device **out)
 #pragma omp parallel
     flush_denormals();
     restore_denormals(mode);
+    cpu->threads = omp_get_max_threads();
     *out = cpu;
     return NULL;
 }
@@ -136,6 +174,10 @@ static backend_failure cpu_workspace_size(size_t *out, device *cpu, const kernel
     const cpu_mapping *mapping = methods[job->kind].mapping;
     const cpu_task *task = methods[job->kind].task;
     *out = 0;
+    if (methods[job->kind].scratch) {
+        size_t each = (size_t)methods[job->kind].scratch(job) * sizeof(float);
+        *out = align_up(each, TENSOR_ALIGNMENT) * (size_t)cpu->threads;
+    }
     if (task && task->workspace_size)
         return failure_of(task->workspace_size(out, cpu, job));
     return mapping ? failure_of(cpu_primitive_workspace(out, cpu, mapping, job)) : NULL;
@@ -199,21 +241,30 @@ static backend_failure cpu_compile(executable **out, device *cpu, const kernel *
     return failure_of(status);
 }
 
+float *cpu_scratch(const device *cpu, const kernel *job)
+{
+    size_t each = tensor_size(&job->workspace) / (size_t)cpu->threads;
+    size_t thread = (size_t)omp_get_thread_num() % (size_t)cpu->threads;
+    return (float *)(cpu->block + job->workspace.offset + each * thread);
+}
+
 static void run_loop(const device *cpu, const kernel *job)
 {
     cpu_loop *loop = methods[job->kind].loop;
     int64_t units = methods[job->kind].units(job);
-    if (shape_count(&job->inputs[0].shape) < 2 * ELEMENTS_PER_THREAD) {
+    int64_t elements = shape_count(&job->inputs[0].shape) + shape_count(&job->outputs[0].shape);
+    if (units == 1 || elements < 4 * ELEMENTS_PER_THREAD) {
         loop(cpu, job, 0, units);
         return;
     }
-#pragma omp parallel
+#pragma omp parallel num_threads(cpu->threads)
     {
-        int64_t threads = omp_get_num_threads();
-        int64_t share = (int64_t)align_up((units + threads - 1) / threads, UNITS_PER_LINE);
+        int64_t threads = omp_get_num_threads(), share = (units + threads - 1) / threads;
+        if (methods[job->kind].units == output_elements)
+            share = (int64_t)align_up((size_t)share, UNITS_PER_LINE);
         int64_t first = share * omp_get_thread_num();
         if (first < units)
-            loop(cpu, job, first, first + share < units ? first + share : units);
+            loop(cpu, job, first, smaller(first + share, units));
     }
 }
 

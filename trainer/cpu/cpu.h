@@ -3,7 +3,7 @@
 #define TRAINER_CPU_CPU_H
 
 #include "backend/backend.h"
-#include "maths/elementary.h"
+#include "maths/random.h"
 
 #include <dnnl.h>
 
@@ -13,6 +13,7 @@ struct device {
     dnnl_engine_t engine;
     dnnl_stream_t stream;
     char *block;
+    int threads;
 };
 
 static inline void *cpu_address(const device *cpu, const tensor *of)
@@ -20,12 +21,19 @@ static inline void *cpu_address(const device *cpu, const tensor *of)
     return of->type == ELEMENT_NONE ? NULL : cpu->block + of->offset;
 }
 
+/* The key of a kernel's random numbers in this step. */
+static inline uint64_t cpu_stream(const device *cpu, const tensor *key, const random_settings *of)
+{
+    return random_bits(*(const uint64_t *)cpu_address(cpu, key), of->stream);
+}
+
 /* ---- Our own loops --------------------------------------------------------------------------- */
 
 /* Compiles a function for each vector width and picks one when the program starts. The compiler
  * neither reorders sums nor fuses multiplies unasked, so all widths give the same bits. */
 #if defined(__x86_64__) && !defined(__clang__)
-#define CPU_VECTOR_LOOP __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#define CPU_VECTOR_LOOP                                                                            \
+    __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
 #else
 #define CPU_VECTOR_LOOP
 #endif
@@ -34,9 +42,18 @@ static inline void *cpu_address(const device *cpu, const tensor *of)
  * on how threads share them. */
 typedef void cpu_loop(const device *cpu, const kernel *job, int64_t first, int64_t end);
 
-cpu_loop cpu_fill, cpu_widen, cpu_pointwise, cpu_update; /* units are elements */
-cpu_loop cpu_sum_rows;                                   /* units are columns */
-cpu_loop cpu_softmax_loss, cpu_softmax_loss_gradient;    /* units are rows */
+/* Units are elements of the output. */
+cpu_loop cpu_fill, cpu_widen, cpu_arange, cpu_random, cpu_dropout, cpu_pointwise, cpu_reduce;
+cpu_loop cpu_update;
+/* Units are rows. */
+cpu_loop cpu_gather_rows, cpu_scatter_rows, cpu_row_norm, cpu_row_norm_gradient;
+cpu_loop cpu_softmax, cpu_softmax_gradient, cpu_softmax_loss, cpu_softmax_loss_gradient;
+/* Units are heads. */
+cpu_loop cpu_attention, cpu_attention_gradient;
+
+/* The calling thread's own part of a loop's workspace. */
+float *cpu_scratch(const device *cpu, const kernel *job);
+int64_t cpu_attention_scratch(const kernel *job);
 
 /* A kernel that keeps state of its own, or shares its work among threads itself. Only `run` is
  * required. `release` is called on whatever `prepare` left, even after a failure. */

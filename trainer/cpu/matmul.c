@@ -12,22 +12,30 @@ static bool supports(const kernel *job)
     return job->function == POINTWISE_NONE || activation_of(job->function) != dnnl_alg_kind_undef;
 }
 
-static onednn_matrix matrix_of(const tensor *operand, bool transpose)
+static onednn_matrix matrix_of(const kernel *job, const tensor *operand, bool transpose)
 {
     if (operand->type == ELEMENT_NONE)
         return (onednn_matrix){0};
+    dnnl_data_type_t type = operand->type == ELEMENT_BF16 ? dnnl_bf16 : dnnl_f32;
     int64_t rows = tensor_rows(operand), columns = tensor_columns(operand);
-    return transpose ? (onednn_matrix){columns, rows, 1, columns}
-                     : (onednn_matrix){rows, columns, columns, 1};
+    if (job->kind == KERNEL_MATMUL)
+        return transpose ? (onednn_matrix){type, 2, {columns, rows}, {1, columns}}
+                         : (onednn_matrix){type, 2, {rows, columns}, {columns, 1}};
+    onednn_matrix batch = {type, operand->shape.rank};
+    for (int i = 0; i < batch.rank; i++) {
+        batch.sizes[i] = operand->shape.sizes[i];
+        batch.strides[i] = tensor_stride(operand, i);
+    }
+    return batch;
 }
 
 static dnnl_status_t describe(dnnl_primitive_desc_t *out, const device *cpu, const kernel *job)
 {
     const onednn_matrix operands[PRODUCT_OPERANDS] = {
-        [PRODUCT_LEFT] = matrix_of(&job->inputs[0], job->transpose[0]),
-        [PRODUCT_RIGHT] = matrix_of(&job->inputs[1], job->transpose[1]),
-        [PRODUCT_BIAS] = matrix_of(&job->inputs[2], false),
-        [PRODUCT_RESULT] = matrix_of(&job->outputs[0], false),
+        [PRODUCT_LEFT] = matrix_of(job, &job->inputs[0], job->transpose[0]),
+        [PRODUCT_RIGHT] = matrix_of(job, &job->inputs[1], job->transpose[1]),
+        [PRODUCT_BIAS] = matrix_of(job, &job->inputs[2], false),
+        [PRODUCT_RESULT] = matrix_of(job, &job->outputs[0], false),
     };
     dnnl_primitive_attr_t attributes = NULL;
     dnnl_post_ops_t epilogue = NULL;

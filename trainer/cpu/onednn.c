@@ -14,10 +14,9 @@ dnnl_status_t onednn_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t e
     dnnl_memory_desc_t layouts[PRODUCT_OPERANDS] = {0};
     dnnl_status_t status = dnnl_success;
     for (int i = 0; i < PRODUCT_OPERANDS && status == dnnl_success; i++) {
-        dnnl_dims_t sizes = {operands[i].rows, operands[i].columns};
-        dnnl_dims_t strides = {operands[i].row_stride, operands[i].column_stride};
-        if (operands[i].rows)
-            status = LAYOUT_CREATE(&layouts[i], 2, sizes, dnnl_f32, strides);
+        const onednn_matrix *each = &operands[i];
+        if (each->rank)
+            status = LAYOUT_CREATE(&layouts[i], each->rank, each->sizes, each->type, each->strides);
     }
 #if DNNL_VERSION_MAJOR >= 3
     if (status == dnnl_success)

@@ -4,9 +4,11 @@
 
 #include <dnnl.h>
 
-/* Floats at the given strides. No rows means no operand. */
+/* A matrix, or a batch of them. A rank of 0 means no operand. */
 typedef struct {
-    dnnl_dim_t rows, columns, row_stride, column_stride;
+    dnnl_data_type_t type;
+    int rank;
+    dnnl_dims_t sizes, strides;
 } onednn_matrix;
 
 enum { PRODUCT_LEFT, PRODUCT_RIGHT, PRODUCT_BIAS, PRODUCT_RESULT, PRODUCT_OPERANDS };

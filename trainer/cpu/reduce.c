@@ -1,52 +1,99 @@
-/* CPU loops that sum along rows or columns, always in the same order. */
-#include "cpu/cpu.h"
+/* CPU loops that combine rows or columns, always in the same order, and look rows up. */
+#include "cpu/rows.h"
 
-CPU_VECTOR_LOOP void cpu_sum_rows(const device *cpu, const kernel *job, int64_t first, int64_t end)
+MATHS_FUNCTION float combine(reduction how, float total, float next)
 {
-    const float *row = cpu_address(cpu, &job->inputs[0]);
-    float *sum = cpu_address(cpu, &job->outputs[0]);
-    int64_t rows = tensor_rows(&job->inputs[0]), columns = tensor_columns(&job->inputs[0]);
-    for (int64_t i = first; i < end; i++)
-        sum[i] = 0;
-    for (; rows > 0; rows--, row += columns) {
+    if (how == REDUCE_SUM)
+        return total + next;
+    return (how == REDUCE_MAX ? next > total : next < total) || next != next ? next : total;
+}
+
+MATHS_FUNCTION float reduce_run(const device *cpu, const kernel *job, int64_t start, int64_t length)
+{
+    _Alignas(TENSOR_ALIGNMENT) float staging[CHUNK];
+    double total = 0;
+    for (int64_t done = 0; done < length; done += CHUNK) {
+        cpu_span span = cpu_span_of(cpu, job->inputs, start + done, smaller(CHUNK, length - done));
+        const float *x = cpu_load(staging, &span);
+        if (job->as.reduction == REDUCE_SUM)
+            total += row_sum(x, span.count);
+        for (int64_t i = 0; job->as.reduction != REDUCE_SUM && i < span.count; i++)
+            total = done + i ? combine(job->as.reduction, (float)total, x[i]) : x[i];
+    }
+    return (float)(total * job->scale);
+}
+
+/* Combines `length` rows that are `pitch` apart, in `count` neighbouring columns. */
+MATHS_FUNCTION void reduce_columns(float *out, const device *cpu, const kernel *job, int64_t start,
+                                   int64_t length, int64_t pitch, int64_t count)
+{
+    _Alignas(TENSOR_ALIGNMENT) float staging[CHUNK], totals[CHUNK];
+    const reduction how = job->as.reduction;
+    cpu_span span = cpu_span_of(cpu, job->inputs, start, count);
+    memcpy(totals, cpu_load(staging, &span), (size_t)count * sizeof *totals);
+    for (int64_t row = 1; row < length; row++) {
+        span = cpu_span_of(cpu, job->inputs, start + row * pitch, count);
+        const float *x = cpu_load(staging, &span);
+        if (how == REDUCE_SUM) {
 #pragma omp simd
-        for (int64_t i = first; i < end; i++)
-            sum[i] += row[i];
+            for (int64_t i = 0; i < count; i++)
+                totals[i] += x[i];
+        } else {
+            for (int64_t i = 0; i < count; i++)
+                totals[i] = combine(how, totals[i], x[i]);
+        }
     }
-    for (int64_t i = first; i < end; i++)
-        sum[i] *= job->scale;
+    row_scale(out, totals, job->scale, count);
 }
 
-void cpu_softmax_loss(const device *cpu, const kernel *job, int64_t first, int64_t end)
+CPU_VECTOR_LOOP void cpu_reduce(const device *cpu, const kernel *job, int64_t first, int64_t end)
 {
-    const float *logits = cpu_address(cpu, &job->inputs[0]);
-    const int32_t *labels = cpu_address(cpu, &job->inputs[1]);
-    float *losses = cpu_address(cpu, &job->outputs[0]);
-    float *log_sums = cpu_address(cpu, &job->outputs[1]);
-    int64_t classes = tensor_columns(&job->inputs[0]);
-    for (int64_t i = first; i < end; i++) {
-        const float *row = logits + i * classes;
-        float largest = row[0], sum = 0;
-        for (int64_t c = 1; c < classes; c++)
-            largest = row[c] > largest ? row[c] : largest;
-        for (int64_t c = 0; c < classes; c++)
-            sum += expf(row[c] - largest);
-        float excess = logf(sum);
-        log_sums[i] = largest + excess;
-        losses[i] = (largest - row[labels[i]]) + excess;
-    }
-}
-
-void cpu_softmax_loss_gradient(const device *cpu, const kernel *job, int64_t first, int64_t end)
-{
-    const float *logits = cpu_address(cpu, &job->inputs[0]);
-    const int32_t *labels = cpu_address(cpu, &job->inputs[1]);
-    const float *log_sums = cpu_address(cpu, &job->inputs[2]);
-    float scale = job->scale * *(float *)cpu_address(cpu, &job->inputs[3]);
+    const tensor *x = &job->inputs[0];
     float *out = cpu_address(cpu, &job->outputs[0]);
-    int64_t classes = tensor_columns(&job->inputs[0]);
-    for (int64_t i = first; i < end; i++)
-        for (int64_t c = 0; c < classes; c++)
-            out[i * classes + c] =
-                scale * softmax_loss_slope(logits[i * classes + c], log_sums[i], c == labels[i]);
+    int64_t inner = tensor_columns(x);
+    int64_t length = job->kind == KERNEL_SUM_ROWS ? tensor_rows(x) : x->shape.sizes[1];
+    while (first < end) {
+        int64_t column = first % inner, start = (first - column) * length + column;
+        int64_t count = smaller(CHUNK, smaller(inner - column, end - first));
+        if (inner == 1)
+            out[first] = reduce_run(cpu, job, start, length);
+        else
+            reduce_columns(out + first, cpu, job, start, length, inner, count);
+        first += count;
+    }
+}
+
+/* The host checks indices. Should one slip through, it gives NaN and touches no other memory. */
+void cpu_gather_rows(const device *cpu, const kernel *job, int64_t first, int64_t end)
+{
+    const float *table = cpu_address(cpu, &job->inputs[0]);
+    const int32_t *indices = cpu_address(cpu, &job->inputs[1]);
+    float *out = cpu_address(cpu, &job->outputs[0]);
+    int64_t width = tensor_columns(job->inputs), entries = tensor_rows(job->inputs);
+    for (int64_t i = first; i < end; i++) {
+        if (indices[i] >= 0 && indices[i] < entries)
+            memcpy(out + i * width, table + indices[i] * width, (size_t)width * sizeof *out);
+        else
+            memset(out + i * width, 0xff, (size_t)width * sizeof *out);
+    }
+}
+
+/* Each thread adds to its own rows of the table. */
+CPU_VECTOR_LOOP void cpu_scatter_rows(const device *cpu, const kernel *job, int64_t first,
+                                      int64_t end)
+{
+    const int32_t *indices = cpu_address(cpu, &job->inputs[1]);
+    float *table = cpu_address(cpu, &job->outputs[0]), *staging = cpu_scratch(cpu, job);
+    int64_t width = tensor_columns(job->outputs), count = tensor_rows(job->inputs);
+    memset(table + first * width, 0, (size_t)((end - first) * width) * sizeof *table);
+    for (int64_t n = 0; n < count; n++) {
+        if (indices[n] < first || indices[n] >= end || indices[n] == job->as.labels.ignored_index)
+            continue;
+        cpu_span span = cpu_row(cpu, job->inputs, n);
+        const float *gradient = cpu_load(staging, &span);
+        float *sum = table + indices[n] * width;
+#pragma omp simd
+        for (int64_t i = 0; i < width; i++)
+            sum[i] += gradient[i];
+    }
 }

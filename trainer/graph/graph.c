@@ -47,6 +47,11 @@ ckpt_status graph_add_stored(graph *model, const node *stored, ckpt_error *err)
     if (!shape_is_usable(&stored->shape))
         return ckpt_fail(err, CKPT_INVALID, "%s of shape %s is empty or too large; resize it",
                          stored->name, shape_phrase(&stored->shape).text);
+    if (stored->start.kind == INIT_VALUES &&
+        stored->start.value_count != shape_count(&stored->shape))
+        return ckpt_fail(err, CKPT_INVALID,
+                         "%s has shape %s; list one first value for each element", stored->name,
+                         shape_phrase(&stored->shape).text);
     TRY(append(model, *stored, stored->name, err));
     model->parameter_count += stored->kind == NODE_PARAMETER;
     if (stored->start.kind != INIT_VALUES)
@@ -66,6 +71,11 @@ ckpt_status graph_add_alias(graph *model, const char *name, int original, ckpt_e
     return append(model, alias, name, err);
 }
 
+bool node_reads_values(const node *call, int input)
+{
+    return call->inputs[input] != NO_NODE && !call->op->reads_shape[input];
+}
+
 /* Labels may pass through views on their way from the data. */
 static void mark_indices(graph *model, int index)
 {
@@ -73,7 +83,7 @@ static void mark_indices(graph *model, int index)
     if (at->kind == NODE_INPUT)
         at->holds_indices = true;
     for (int i = 0; at->kind == NODE_OP && at->op->rearranges && i < at->input_count; i++)
-        if (at->inputs[i] != NO_NODE)
+        if (node_reads_values(at, i))
             mark_indices(model, at->inputs[i]);
 }
 
@@ -162,10 +172,10 @@ ckpt_status graph_add_layer(graph *model, const node *layer, const layer_options
     const op *type = layer->op;
     int most = type->input_count + type->optional_inputs;
     if (layer->input_count < type->input_count || layer->input_count > most)
-        return ckpt_fail(err, CKPT_INVALID, "%s takes %d%s input%s, not %d; list them in \"inputs\"",
-                         type->name, type->input_count,
-                         type->optional_inputs ? phrase_of(" to %d", most).text : "",
-                         most == 1 ? "" : "s", layer->input_count);
+        return ckpt_fail(
+            err, CKPT_INVALID, "%s takes %d%s input%s, not %d; list them in \"inputs\"", type->name,
+            type->input_count, type->optional_inputs ? phrase_of(" to %d", most).text : "",
+            most == 1 ? "" : "s", layer->input_count);
     node call = *layer;
     op_parameter owned[MAX_NODE_INPUTS] = {0};
     int count = type->parameters ? type->parameters(owned, &layer->settings) : 0;

@@ -29,7 +29,8 @@ typedef struct {
     enum { INIT_CONSTANT, INIT_UNIFORM, INIT_NORMAL, INIT_VALUES } kind;
     float centre, spread; /* the constant or mean; half the range, or the deviation */
     const float *values;  /* for INIT_VALUES; the graph keeps a copy */
-    int64_t zeroed_row;   /* counted from 1; 0 for none */
+    int64_t value_count;
+    int64_t zeroed_row; /* counted from 1; 0 for none */
 } initialiser;
 
 typedef struct {
@@ -88,6 +89,8 @@ int graph_find(const graph *model, const char *name);
 int graph_resolve(const graph *model, int index);
 void graph_free(graph *model);
 
+/* Whether an op has that input, and looks at more than its shape. */
+bool node_reads_values(const node *call, int input);
 /* Draws a stored tensor's first values from a stream of random numbers. */
 void node_initial_values(float *out, const node *stored, uint64_t key);
 /* PyTorch's default for the weights and biases of linear and convolution layers. */

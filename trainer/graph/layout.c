@@ -1,7 +1,7 @@
 /* Views of tensors, and the copies that change their type or their order in memory. */
 #include "graph/program.h"
 
-static bool same_strides(const tensor *a, const tensor *b)
+bool tensor_same_strides(const tensor *a, const tensor *b)
 {
     for (int i = 0; i < a->shape.rank; i++)
         if (a->shape.sizes[i] > 1 && tensor_stride(a, i) != tensor_stride(b, i))
@@ -11,7 +11,7 @@ static bool same_strides(const tensor *a, const tensor *b)
 
 static bool same_form(const tensor *a, const tensor *b)
 {
-    return a->type == b->type && shape_equal(&a->shape, &b->shape) && same_strides(a, b);
+    return a->type == b->type && shape_equal(&a->shape, &b->shape) && tensor_same_strides(a, b);
 }
 
 tensor tensor_with_strides(const tensor *x, shape of, const int64_t *strides)
@@ -21,7 +21,7 @@ tensor tensor_with_strides(const tensor *x, shape of, const int64_t *strides)
     view.strided = true;
     for (int i = 0; i < of.rank; i++)
         view.strides[i] = strides[i];
-    return same_strides(&view, &plain) ? plain : view;
+    return tensor_same_strides(&view, &plain) ? plain : view;
 }
 
 tensor tensor_permuted(const tensor *x, const int *order)
@@ -142,9 +142,9 @@ void program_copy(program *code, const tensor *to, const tensor *from)
     program_emit(code, &(kernel){.kind = KERNEL_COPY, .inputs = {*from}, .outputs = {*to}});
 }
 
-static bool is_whole_buffer(const program *code, const tensor *x)
+bool program_fills_buffer(const program *code, const tensor *x)
 {
-    return x->buffer && code->buffers[x->buffer - 1].size == tensor_size(x);
+    return x->buffer && code->buffers[x->buffer - 1].size == tensor_size(x) && !is_broadcast(x);
 }
 
 static tensor convert(program *code, const tensor *x, tensor form)
@@ -155,7 +155,7 @@ static tensor convert(program *code, const tensor *x, tensor form)
         const kernel *job = &code->kernels[k];
         const tensor *from = &job->inputs[0], *to = &job->outputs[0];
         if (job->kind == KERNEL_COPY && from->buffer == x->buffer && from->offset == x->offset &&
-            same_form(from, x) && same_form(to, &form) && is_whole_buffer(code, to))
+            same_form(from, x) && same_form(to, &form) && program_fills_buffer(code, to))
             return *to;
     }
     tensor copy = allocate(code, form);

@@ -21,7 +21,7 @@ static op_call call_of(program *code, int index)
         if (at->inputs[i] == NO_NODE)
             continue;
         call.inputs[i] = as_op_wants(code, at->op, &code->nodes[at->inputs[i]].value);
-        call.needs_gradient[i] = code->nodes[at->inputs[i]].wanted;
+        call.needs_gradient[i] = node_reads_values(at, i) && code->nodes[at->inputs[i]].wanted;
     }
     return call;
 }
@@ -51,7 +51,7 @@ static ckpt_status limit_indices(program *code, int index, const op_call *call, 
         (first || (known->ignores_index && known->ignored_index == call->ignored_index));
     known->ignored_index = call->ignored_index;
     for (int i = 0; i < at->input_count; i++)
-        if (at->inputs[i] != NO_NODE)
+        if (node_reads_values(at, i))
             TRY(limit_indices(code, at->inputs[i], call, err));
     return CKPT_OK;
 }
@@ -60,15 +60,17 @@ static ckpt_status forward_op(program *code, int index, ckpt_error *err)
 {
     const node *at = &code->graph->nodes[index];
     op_call call = call_of(code, index);
-    for (int i = 0; i < at->input_count && !at->op->rearranges && !at->op->reads_only_shape; i++) {
+    for (int i = 0; i < at->input_count && !at->op->rearranges; i++) {
         bool indices = at->op->reads_indices[i];
-        if (call.inputs[i].type && (call.inputs[i].type == ELEMENT_INDEX) != indices)
+        if (call.inputs[i].type && !at->op->reads_shape[i] &&
+            (call.inputs[i].type == ELEMENT_INDEX) != indices)
             return ckpt_fail(err, CKPT_INVALID, "input %d must be %s; check the order of inputs",
                              i + 1, indices ? "labels from the data" : "values, not labels");
     }
     TRY(at->op->forward(&call, err));
     if (!shape_is_usable(&call.result->value.shape))
-        return ckpt_fail(err, CKPT_INVALID, "gives shape %s, which is empty or too large; resize it",
+        return ckpt_fail(err, CKPT_INVALID,
+                         "gives shape %s, which is empty or too large; resize it",
                          shape_phrase(&call.result->value.shape).text);
     for (int i = 0; i < at->input_count; i++)
         if (at->op->reads_indices[i] && at->inputs[i] != NO_NODE)
@@ -131,7 +133,7 @@ static void spread_marks(program *code, bool gradients)
         if (at->kind != NODE_OP || (gradients && !at->op->backward))
             continue;
         for (int n = 0; n < at->input_count; n++)
-            if (at->inputs[n] != NO_NODE)
+            if (node_reads_values(at, n))
                 code->nodes[i].wanted |= code->nodes[at->inputs[n]].wanted;
     }
 }
@@ -188,8 +190,9 @@ static ckpt_status backward_marked(program *code, int loss, const tensor *factor
     const graph *model = code->graph;
     spread_marks(code, true);
     if (!code->nodes[loss].wanted)
-        return ckpt_fail(err, CKPT_INVALID,
-                         "the loss depends on no parameter that is trained; add or unfreeze a layer");
+        return ckpt_fail(
+            err, CKPT_INVALID,
+            "the loss depends on no parameter that is trained; add or unfreeze a layer");
     for (int i = 0; i < model->count; i++)
         if (code->nodes[i].wanted)
             code->nodes[i].gradient = (tensor){0};

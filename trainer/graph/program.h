@@ -76,6 +76,11 @@ tensor program_pointwise_with(program *code, pointwise function, const tensor *a
 /* Emits `total` += `x`, in place. */
 void program_accumulate(program *code, const tensor *total, const tensor *x);
 
+/* Whether two tensors of one shape lie alike in memory. */
+bool tensor_same_strides(const tensor *a, const tensor *b);
+/* Whether a tensor is all that its buffer holds, each element once. */
+bool program_fills_buffer(const program *code, const tensor *x);
+
 /* Views, which emit nothing. */
 tensor tensor_with_strides(const tensor *x, shape of, const int64_t *strides);
 tensor tensor_permuted(const tensor *x, const int *order);

@@ -32,6 +32,12 @@ MATHS_FUNCTION float random_uniform(uint64_t key, uint64_t counter)
     return (float)(random_bits(key, counter) >> 40) * 0x1p-24f;
 }
 
+/* 0 with chance `drop`, and else what keeps the mean. */
+MATHS_FUNCTION float dropout_factor(uint64_t key, uint64_t counter, float drop)
+{
+    return random_uniform(key, counter) < drop ? 0.0f : 1.0f / (1.0f - drop);
+}
+
 /* Normal with mean 0 and deviation 1, by the Box-Muller transform of one output's two halves. */
 MATHS_FUNCTION float random_normal(uint64_t key, uint64_t counter)
 {

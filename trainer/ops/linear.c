@@ -24,6 +24,11 @@ static int parameters(op_parameter *out, const settings *values)
     return values->at[HAS_BIAS].value != 0 ? 2 : 1;
 }
 
+static tensor operand(const op_call *call, const tensor *x)
+{
+    return program_convert(call->program, x, call->program->compute, LAYOUT_ROW_MAJOR);
+}
+
 static ckpt_status forward(op_call *call, ckpt_error *err)
 {
     const tensor *in = call->inputs;
@@ -35,29 +40,36 @@ static ckpt_status forward(op_call *call, ckpt_error *err)
     result.sizes[result.rank - 1] = tensor_rows(&in[WEIGHT]);
     kernel product = {
         .kind = KERNEL_MATMUL,
-        .inputs = {in[INPUT], in[WEIGHT], in[BIAS]},
+        .inputs = {operand(call, &in[INPUT]), operand(call, &in[WEIGHT]), in[BIAS]},
         .transpose = {false, true},
     };
-    call->result->value = program_compute(call->program, product, result);
+    call->result->value =
+        program_compute_as(call->program, product, call->program->compute, result);
     return CKPT_OK;
 }
 
+/* The weight's gradient comes last, so that its update can follow while it is still in cache. */
 static void backward(tensor *gradients, const op_call *call)
 {
-    const tensor *in = call->inputs, upstream = call->result->gradient;
+    const tensor *in = call->inputs, g = operand(call, &call->result->gradient);
+    const tensor x = operand(call, &in[INPUT]), weight = operand(call, &in[WEIGHT]);
     const kernel jobs[] = {
-        [INPUT] = {.kind = KERNEL_MATMUL, .inputs = {upstream, in[WEIGHT]}},
-        [WEIGHT] = {.kind = KERNEL_MATMUL, .inputs = {upstream, in[INPUT]}, .transpose = {true}},
-        [BIAS] = {.kind = KERNEL_SUM_ROWS, .inputs = {upstream}, .scale = 1},
+        [INPUT] = {.kind = KERNEL_MATMUL, .inputs = {g, weight}},
+        [WEIGHT] = {.kind = KERNEL_MATMUL, .inputs = {g, x}, .transpose = {true}},
+        [BIAS] = {.kind = KERNEL_SUM_ROWS, .inputs = {g}, .scale = 1},
     };
-    for (int i = BIAS; i >= INPUT; i--)
+    static const int order[] = {BIAS, INPUT, WEIGHT};
+    for (size_t n = 0; n < COUNT_OF(order); n++) {
+        int i = order[n];
         if (call->needs_gradient[i])
-            gradients[i] = program_compute(call->program, jobs[i], in[i].shape);
+            gradients[i] = program_compute_as(call->program, jobs[i], in[i].type, in[i].shape);
+    }
 }
 
 const op op_linear = {
     .name = "linear",
     .input_count = 1,
+    .any_layout = true,
     .settings = table,
     .parameters = parameters,
     .forward = forward,

@@ -35,9 +35,9 @@ struct op {
     const char *name;
     int input_count, optional_inputs; /* without its own tensors */
     bool reads_indices[MAX_NODE_INPUTS];
+    bool reads_shape[MAX_NODE_INPUTS]; /* and nothing else of that input */
     bool any_layout;         /* otherwise its inputs and its result's gradient are made row-major */
     bool rearranges;         /* only moves elements, so indices may pass through it */
-    bool reads_only_shape;   /* of its input, which may therefore hold anything */
     const setting *settings; /* optional */
     const void *variant;     /* tells apart ops that share their functions */
     /* Optional: lists the tensors that a layer of this op owns, and returns their number. */
@@ -51,5 +51,35 @@ struct op {
 
 /* Ends with NULL. */
 extern const op *const all_ops[];
+
+static inline double op_setting(const op_call *call, int which)
+{
+    return call->settings->at[which].value;
+}
+
+static inline shape op_shape(const setting_value *list)
+{
+    shape of = {(int)list->value};
+    for (int i = 0; i < of.rank; i++)
+        of.sizes[i] = list->items[i];
+    return of;
+}
+
+/* One of `rank` dimensions, which may be counted from the end. */
+ckpt_status op_dimension(int *out, int64_t given, int rank, const op_call *call, ckpt_error *err);
+/* Leaves the second input in saved[0], or the setting `number` if that stands in for it. */
+ckpt_status op_second_operand(op_call *call, int number, ckpt_error *err);
+
+/* torch.movedim, as a view. */
+tensor op_moved(const tensor *x, int from, int to);
+tensor op_number(program *code, float value);
+tensor op_scaled(program *code, const tensor *x, float factor);
+/* Reduces each dimension whose bit is set to a size of 1, and multiplies by `factor`. */
+tensor op_reduce(program *code, const tensor *x, unsigned dimensions, reduction how, float factor);
+/* Undoes the broadcast of a shape by summing. */
+tensor op_sum_to(program *code, const tensor *x, shape to, float factor);
+
+enum { LOSS_MEAN, LOSS_SUM, LOSS_EACH };
+extern const char *const op_loss_reductions[];
 
 #endif

@@ -1,6 +1,71 @@
 /* Every op. */
 #include "ops/op.h"
 
-extern const op op_add, op_cross_entropy, op_flatten, op_linear, op_relu;
+// clang-format off
+#define EVERY_OP(X) \
+    X(abs) \
+    X(add) \
+    X(amax) \
+    X(amin) \
+    X(arange) \
+    X(attention) \
+    X(binary_cross_entropy) \
+    X(binary_cross_entropy_with_logits) \
+    X(cat) \
+    X(clamp) \
+    X(cross_entropy) \
+    X(detach) \
+    X(div) \
+    X(dropout) \
+    X(elu) \
+    X(embedding) \
+    X(exp) \
+    X(expand) \
+    X(flatten) \
+    X(gelu) \
+    X(hardswish) \
+    X(identity) \
+    X(l1_loss) \
+    X(layer_norm) \
+    X(leaky_relu) \
+    X(linear) \
+    X(log) \
+    X(log_softmax) \
+    X(matmul) \
+    X(maximum) \
+    X(mean) \
+    X(minimum) \
+    X(mse_loss) \
+    X(mul) \
+    X(neg) \
+    X(permute) \
+    X(pow) \
+    X(rand) \
+    X(randn) \
+    X(relu) \
+    X(relu6) \
+    X(reshape) \
+    X(rms_norm) \
+    X(rsqrt) \
+    X(select) \
+    X(sigmoid) \
+    X(silu) \
+    X(slice) \
+    X(smooth_l1_loss) \
+    X(softmax) \
+    X(softplus) \
+    X(sqrt) \
+    X(squeeze) \
+    X(sub) \
+    X(sum) \
+    X(tanh) \
+    X(transpose) \
+    X(unsqueeze)
+// clang-format on
 
-const op *const all_ops[] = {&op_add, &op_cross_entropy, &op_flatten, &op_linear, &op_relu, NULL};
+#define DECLARE(name) extern const op op_##name;
+#define LIST(name) &op_##name,
+
+EVERY_OP(DECLARE)
+
+const op *const all_ops[] = {EVERY_OP(LIST) NULL};

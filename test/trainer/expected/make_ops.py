@@ -1,0 +1,341 @@
+"""Writes ops.pth with real PyTorch: run `python make_ops.py` in an environment of 2.4 or later.
+
+Each case is a small JSON model, which is also run here by the torch function or module that each op
+is named after. The file holds its inputs and state, and then PyTorch's outputs, gradients and
+buffers.
+"""
+
+import json
+import zlib
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+MODULES = {
+    "embedding": nn.Embedding,
+    "layer_norm": nn.LayerNorm,
+    "linear": nn.Linear,
+    "rms_norm": nn.RMSNorm,
+}
+
+
+def attention(*inputs, num_heads=None, **settings):
+    if len(inputs) < 3:
+        inputs = (*inputs[0].chunk(3, -1), *inputs[1:])
+    if not num_heads:
+        return F.scaled_dot_product_attention(*inputs, **settings)
+    heads = [x.unflatten(-1, (num_heads, -1)).transpose(1, 2) for x in inputs[:3]]
+    return attention(*heads, *inputs[3:], **settings).transpose(1, 2).flatten(2)
+
+
+def against(loss):
+    """The loss, with a target that may be a number."""
+
+    def function(x, given=None, target=None, **settings):
+        if "pos_weight" in settings:
+            settings["pos_weight"] = torch.tensor(settings["pos_weight"])
+        return loss(x, torch.full_like(x, target) if given is None else given, **settings)
+
+    return function
+
+
+def with_zeros(sizes, like):
+    return [size or like.shape[i] for i, size in enumerate(sizes)]
+
+
+LOSSES = "mse_loss l1_loss smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits"
+# Any other op is the function of its name in torch.nn.functional or torch.
+FUNCTIONS = {
+    "arange": lambda x, dim=-1: torch.arange(x.size(dim)),
+    "attention": attention,
+    "cat": lambda *parts, dim=0: torch.cat(parts, dim),
+    "expand": lambda x, like=None, shape=(): x.expand(with_zeros(shape, like)),
+    "flatten": lambda x, start_dim=1, end_dim=-1: x.flatten(start_dim, end_dim),
+    "identity": lambda x: x,
+    "rand": lambda x, shape: torch.rand(len(x), *shape),
+    "randn": lambda x, shape: torch.randn(len(x), *shape),
+    "reshape": lambda x, shape: x.reshape(with_zeros(shape, x)),
+    "slice": torch.ops.aten.slice,
+    **{name: against(getattr(F, name)) for name in LOSSES.split()},
+}
+
+
+def op(kind, *inputs, **settings):
+    """A layer. Without inputs it takes the layer before; the first takes all the case's tensors."""
+    return {"op": kind, **({"inputs": list(inputs)} if inputs else {}), **settings}
+
+
+def case(*layers, training=True, tolerance=None, **tensors):
+    """Each tensor is a shape, for a parameter of normal values, or a function that makes one.
+
+    Integers and names that start with "data" are inputs. A tolerance marks a case whose numbers are
+    random, and of which only the last layer and the gradients are compared.
+    """
+    return {"layers": layers, "tensors": tensors, "training": training, "tolerance": tolerance}
+
+
+def linear(before, after, *inputs, **more):
+    return op("linear", *inputs, in_features=before, out_features=after, **more)
+
+
+def whole(limit, *shape, low=0):
+    return lambda: torch.randint(low, limit, shape)
+
+
+def positive(*shape):
+    return lambda: torch.rand(shape) * 0.9 + 0.05
+
+
+def rounded(*shape):
+    """Has ties, and values on the corners of activations."""
+    return lambda: torch.randint(-7, 8, shape).float()
+
+
+def wide(*shape):
+    return lambda: torch.randn(shape) * torch.logspace(-3, 1.5, shape[-1])
+
+
+def some_masked():
+    mask = torch.randn(5, 7).masked_fill(torch.rand(5, 7) < 0.3, -torch.inf)
+    mask[2] = -torch.inf
+    return mask
+
+
+CHANNELS_LAST = op("permute", "x", dims=[0, 3, 1, 2])
+SQUARE, MEAN = op("pow", exponent=2), op("mean")
+SMOOTH = "relu relu6 leaky_relu gelu silu sigmoid tanh elu softplus hardswish neg abs identity"
+BINARY = "add sub mul div maximum minimum"
+
+CASES = {
+    "linear": case(linear(7, 19), linear(19, 3), x=(5, 7)),
+    "linear without bias": case(linear(7, 4, bias=False), x=(5, 7)),
+    "linear of one row": case(linear(7, 1), linear(1, 3), x=(1, 7)),
+    "linear of a transpose": case(op("transpose", dim0=0, dim1=2), linear(4, 6), x=(4, 2, 5)),
+    "linear with relu": case(linear(5, 33), op("relu"), linear(33, 3), x=(6, 5)),
+    "linear with leaky_relu": case(linear(5, 9), op("leaky_relu", negative_slope=0.2), x=(6, 5)),
+    "relu of a view": case(linear(5, 3), op("flatten"), op("relu"), x=(4, 2, 5)),
+    "relu of a part": case(linear(5, 4), op("slice", end=2), op("relu"), x=(4, 5)),
+    "relu of a transpose": case(linear(5, 4), op("permute", dims=[1, 0]), op("relu"), x=(3, 5)),
+    "add around a relu": case(linear(5, 3), op("relu"), op("add", "0", "1"), x=(6, 5)),
+    "add to itself": case(op("add", "x", "x"), x=(6, 5)),
+    **{name: case(op(name), x=wide(3, 37)) for name in SMOOTH.split()},
+    **{f"{name} on corners": case(op(name), x=rounded(40)) for name in ("relu", "relu6", "abs")},
+    **{name: case(op(name), x=positive(3, 19)) for name in ("log", "sqrt", "rsqrt")},
+    "exp": case(op("exp"), x=(3, 19)),
+    "gelu by tanh": case(op("gelu", approximate="tanh"), x=wide(3, 37)),
+    "elu with alpha": case(op("elu", alpha=0.3), x=(20,)),
+    "softplus with beta": case(op("softplus", beta=2.0, threshold=1.0), x=(20,)),
+    "pow": case(op("pow", exponent=3), x=(20,)),
+    "clamp": case(op("clamp", min=-2, max=3), op("clamp", max=2.5), x=rounded(40)),
+    **{name: case(op(name), x=(2, 1, 5), y=positive(3, 1)) for name in BINARY.split()},
+    **{f"{name} a number": case(op(name, other=1.5), x=(4, 3)) for name in BINARY.split()[:4]},
+    "maximum with ties": case(op("maximum"), x=rounded(60), y=rounded(60)),
+    "mul across layouts": case(CHANNELS_LAST, op("mul", "0", "y"), x=(2, 5, 4, 3), y=(2, 3, 5, 4)),
+    "add by channel": case(CHANNELS_LAST, op("add", "y", "0"), x=(2, 5, 4, 3), y=(3, 1, 1)),
+    "detach": case(op("detach"), op("mul", "0", "x"), x=(5,)),
+    **{
+        f"{name} over {dim}": case(op(name, dim=dim, keepdim=dim == [1]), x=rounded(3, 4, 5))
+        for name in ("sum", "mean", "amax", "amin")
+        for dim in ([1], [0, -1])
+    },
+    "mean of all": case(MEAN, x=(3, 700)),
+    "mean of a size of one": case(op("mean", dim=1), x=(3, 1)),
+    "mean of images": case(CHANNELS_LAST, op("mean", dim=[2, 3]), x=(2, 3, 4, 17)),
+    "flatten a range": case(op("flatten", start_dim=-3, end_dim=2), x=(2, 3, 4, 5)),
+    "reshape": case(op("reshape", shape=[0, -1, 2]), x=(2, 3, 4)),
+    "reshape of images": case(CHANNELS_LAST, op("reshape", shape=[2, 3, -1]), x=(2, 5, 4, 3)),
+    "reshape that copies": case(CHANNELS_LAST, op("reshape", shape=[3, -1]), x=(2, 5, 4, 3)),
+    "squeeze": case(op("unsqueeze", dim=-2), op("squeeze", dim=0), x=(1, 3, 4)),
+    "expand": case(op("expand", shape=[0, 2, -1, 4]), x=(3, 1), data=(5, 2)),
+    "slice": case(op("slice", dim=1, start=1, end=-1, step=2), op("slice", start=-2), x=(3, 8, 2)),
+    "select": case(op("select", dim=1, index=-1), x=(3, 4, 2)),
+    "cat": case(op("cat", dim=1), x=(2, 3, 4), y=(2, 1, 4), z=(2, 5, 4)),
+    "cat of images": case(
+        CHANNELS_LAST, op("cat", "0", "y", "0", dim=1), x=(2, 5, 4, 3), y=(2, 1, 5, 4)
+    ),
+    **{
+        f"matmul of {a} and {b}": case(op("matmul"), x=a, y=b)
+        for a, b in [
+            ((3, 5), (5, 4)),
+            ((5,), (5,)),
+            ((5,), (2, 5, 3)),
+            ((2, 3, 5), (5,)),
+            ((2, 1, 3, 5), (4, 5, 6)),
+        ]
+    },
+    "matmul with a transpose": case(
+        op("transpose", dim0=-1, dim1=-2), op("matmul", "x", "0"), x=(2, 3, 5)
+    ),
+    "embedding": case(
+        op("embedding", num_embeddings=6, embedding_dim=19, padding_idx=-2), x=whole(6, 4, 5)
+    ),
+    "embedding of positions": case(
+        op("arange"), op("embedding", num_embeddings=6, embedding_dim=3), x=whole(99, 2, 5)
+    ),
+    "layer_norm": case(op("layer_norm", normalized_shape=37), x=(5, 8, 37)),
+    "layer_norm far from zero": case(
+        op("add", other=30), op("layer_norm", normalized_shape=[3, 4], bias=False), x=(2, 3, 4)
+    ),
+    "layer_norm without weights": case(
+        op("layer_norm", normalized_shape=5, eps=0.1, elementwise_affine=False), x=(3, 5)
+    ),
+    "layer_norm into linear": case(op("layer_norm", normalized_shape=8), linear(8, 3), x=(3, 8)),
+    "rms_norm": case(op("rms_norm", normalized_shape=21), x=(4, 21)),
+    "softmax": case(op("softmax", dim=1), x=(2, 19, 3)),
+    "log_softmax": case(op("log_softmax", dim=-1), x=wide(4, 19)),
+    "attention": case(op("attention"), q=(2, 2, 5, 6), k=(2, 2, 7, 6), v=(2, 2, 7, 3)),
+    "attention, causal over several blocks": case(
+        op("attention", is_causal=True, num_heads=2), x=(1, 70, 24)
+    ),
+    "attention, causal with more queries than keys": case(
+        op("attention", is_causal=True, scale=0.3), q=(1, 1, 40, 2), k=(1, 1, 3, 2), v=(1, 1, 3, 2)
+    ),
+    "attention with wide heads": case(
+        op("attention", num_heads=1), q=(1, 3, 112), k=(1, 4, 112), v=(1, 4, 112)
+    ),
+    "attention with a mask": case(
+        op("attention"), q=(2, 1, 5, 4), k=(2, 1, 7, 4), v=(2, 1, 7, 4), data=some_masked
+    ),
+    "attention with dropout": case(
+        op("expand", shape=[4000, 4, 6]),
+        op("attention", num_heads=1, dropout_p=0.4),
+        SQUARE,
+        MEAN,
+        x=(4, 6),
+        tolerance=0.08,
+    ),
+    "dropout": case(
+        op("expand", shape=[30000, 2]), op("dropout", p=0.3), SQUARE, MEAN, x=(2,), tolerance=0.02
+    ),
+    "dropout in evaluation": case(op("dropout"), x=(4, 5), training=False),
+    **{
+        name: case(
+            op(name, "x", shape=[30000]),
+            op("add", "0", "x"),
+            op("abs"),
+            MEAN,
+            x=positive(2, 1),
+            tolerance=0.03,
+        )
+        for name in ("rand", "randn")
+    },
+    "a chain on several threads": case(
+        op("expand", shape=[9, 67, 72]),
+        linear(72, 24),
+        op("attention", num_heads=2, is_causal=True),
+        op("cat", "0", "2", dim=-1),
+        op("layer_norm", normalized_shape=80),
+        op("gelu"),
+        op("log_softmax", dim=-1),
+        op("mean", dim=[0, 1]),
+        x=(67, 1),
+        tolerance=1e-4,
+    ),
+    "cross_entropy": case(op("cross_entropy"), x=(9, 21), y=whole(21, 9)),
+    "cross_entropy of large logits": case(
+        op("mul", "x", other=300), op("cross_entropy", "0", "y"), x=(9, 3), y=whole(3, 9)
+    ),
+    "cross_entropy of flattened labels": case(
+        op("flatten", "y", start_dim=0), op("cross_entropy", "x", "0"), x=(6, 3), y=whole(3, 2, 3)
+    ),
+    **{
+        f"cross_entropy with every option, {reduction}": case(
+            op("cross_entropy", ignore_index=-1, label_smoothing=0.2, reduction=reduction),
+            x=(3, 4, 5),
+            y=whole(4, 3, 5, low=-1),
+            data=positive(4),
+        )
+        for reduction in ("mean", "sum", "none")
+    },
+    "mse_loss": case(op("mse_loss"), x=(3, 7), y=(3, 7)),
+    "l1_loss": case(op("l1_loss", reduction="sum"), x=rounded(3, 17), y=rounded(3, 17)),
+    "l1_loss of images": case(
+        CHANNELS_LAST, op("l1_loss", "0", "data"), x=(2, 5, 4, 3), data=(2, 3, 5, 4)
+    ),
+    "smooth_l1_loss": case(op("smooth_l1_loss", beta=0.7, reduction="none"), x=(21,), y=(21,)),
+    "binary_cross_entropy": case(op("binary_cross_entropy"), x=positive(9), data=positive(9)),
+    "binary_cross_entropy_with_logits": case(
+        op("binary_cross_entropy_with_logits", pos_weight=2.0), x=wide(19), data=positive(19)
+    ),
+    "a loss against a number": case(op("binary_cross_entropy_with_logits", target=1), x=(5, 1)),
+}
+
+
+def make_module(layer, settings, training):
+    """With weights and statistics that all differ, so that none can be ignored unnoticed."""
+    module = MODULES[layer["op"]](**settings).train(training)
+    for tensor in module.state_dict().values():
+        if tensor.is_floating_point() and tensor.min() == tensor.max():
+            tensor += torch.rand_like(tensor)
+    return module
+
+
+def run_layers(layers, values, training):
+    """Adds each layer's result to `values`. Returns the modules, and their state beforehand."""
+    modules, before = nn.ModuleDict(), {}
+    for index, layer in enumerate(layers):
+        name, kind = str(index), layer["op"]
+        settings = {key: value for key, value in layer.items() if key not in ("op", "inputs")}
+        inputs = [values[key] for key in layer.get("inputs", [str(index - 1)])]
+        if kind in MODULES:
+            modules[name] = make_module(layer, settings, training)
+            before |= {f"{name}.{k}": v.clone() for k, v in modules[name].state_dict().items()}
+            values[name] = modules[name](*inputs)
+        else:
+            function = FUNCTIONS.get(kind) or getattr(F, kind, None) or getattr(torch, kind)
+            mode = {"training": training} if kind == "dropout" else {}
+            values[name] = function(*inputs, **settings, **mode)
+    return modules, before
+
+
+def is_index(name, tensor):
+    return not tensor.is_floating_point() and not name.endswith("num_batches_tracked")
+
+
+def stored(tensors):
+    """Inputs and outputs that are indices become int32, and all else float32."""
+    return {
+        key: value.detach().to(torch.int32 if is_index(key, value) else torch.float32, copy=True)
+        for key, value in tensors.items()
+    }
+
+
+def run_case(layers, tensors, training, tolerance):
+    values = {k: make() if callable(make) else torch.randn(make) for k, make in tensors.items()}
+    inputs = {k: v for k, v in values.items() if k.startswith("data") or not v.is_floating_point()}
+    leaves = {k: v.requires_grad_() for k, v in values.items() if k not in inputs}
+    layers = [{"inputs": list(tensors), **layers[0]}, *layers[1:]]
+    modules, before = run_layers(layers, values, training)
+    last = str(len(layers) - 1)
+    # Random weights on the result give each of its elements a gradient of its own.
+    inputs["probe"] = torch.rand(values[last].shape) + 0.5
+    inputs["probe"] *= torch.randint(4, values[last].shape).sign() * 2 - 1
+    (values[last] * inputs["probe"]).sum().backward()
+    outputs = [last] if tolerance else [str(index) for index in range(len(layers))]
+    trained = {**leaves, **dict(modules.named_parameters())}
+    model = [
+        *(op("parameter", name=key, shape=list(value.shape)) for key, value in leaves.items()),
+        *({"name": str(index), **layer} for index, layer in enumerate(layers)),
+        op("mul", last, "probe", name="weighted"),
+        op("sum", name="loss"),
+    ]
+    return {
+        "config": json.dumps({"model": {"layers": model}}),
+        "training": training,
+        "tolerance": tolerance or 2e-5,
+        "inputs": stored(inputs),
+        "state": stored({**leaves, **before}),
+        "outputs": stored({key: values[key] for key in outputs}),
+        "gradients": stored({key: value.grad for key, value in trained.items()}),
+        "buffers": stored(dict(modules.named_buffers())),
+    }
+
+
+if __name__ == "__main__":
+    results = {}
+    for title, description in CASES.items():
+        torch.manual_seed(zlib.crc32(title.encode()))  # a new case leaves the others as they were
+        results[title] = run_case(**description)
+    torch.save(results, Path(__file__).resolve().with_name("ops.pth"))

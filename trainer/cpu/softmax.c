@@ -1,0 +1,113 @@
+/* Softmax and cross-entropy on the CPU, a row at a time. */
+#include "cpu/rows.h"
+
+CPU_VECTOR_LOOP void cpu_softmax(const device *cpu, const kernel *job, int64_t first, int64_t end)
+{
+    const int64_t width = tensor_columns(job->inputs);
+    float *staging = cpu_scratch(cpu, job);
+    for (int64_t row = first; row < end; row++) {
+        cpu_span from = cpu_row(cpu, job->inputs, row), to = cpu_row(cpu, job->outputs, row);
+        const float *x = cpu_load(staging, &from), largest = row_max(x, width);
+        float *y = cpu_place(staging + width, &to), sum = row_exponentials(y, x, largest, width);
+        if (job->as.logarithm) {
+            float excess = logf(sum);
+#pragma omp simd
+            for (int64_t i = 0; i < width; i++)
+                y[i] = (x[i] - largest) - excess;
+        } else {
+            row_scale(y, y, 1 / sum, width);
+        }
+        cpu_store(&to, y);
+    }
+}
+
+CPU_VECTOR_LOOP void cpu_softmax_gradient(const device *cpu, const kernel *job, int64_t first,
+                                          int64_t end)
+{
+    const int64_t width = tensor_columns(job->inputs);
+    const bool logarithm = job->as.logarithm;
+    float *staging = cpu_scratch(cpu, job);
+    for (int64_t row = first; row < end; row++) {
+        cpu_span from[] = {cpu_row(cpu, &job->inputs[0], row), cpu_row(cpu, &job->inputs[1], row)};
+        cpu_span to = cpu_row(cpu, job->outputs, row);
+        const float *g = cpu_load(staging, &from[0]), *y = cpu_load(staging + width, &from[1]);
+        float *dx = cpu_place(staging, &to);
+        float sum = logarithm ? row_sum(g, width) : row_dot(g, y, width);
+#pragma omp simd
+        for (int64_t i = 0; i < width; i++)
+            dx[i] = logarithm ? g[i] - exponential(y[i]) * sum : y[i] * (g[i] - sum);
+        cpu_store(&to, dx);
+    }
+}
+
+enum { LOGITS, LABELS, CLASS_WEIGHTS, LOG_SUMS, UPSTREAM };
+
+/* A row's loss is `sharp` times minus its label's log-chance, plus `spread` times the sum of minus
+ * every class's log-chance, each times its weight. The host checks labels; one that slips through
+ * gives NaN. */
+typedef struct {
+    int64_t label;
+    bool ignored;
+    float weight, sharp, spread;
+} target;
+
+static target target_of(const device *cpu, const kernel *job, int64_t row)
+{
+    const float *weights = cpu_address(cpu, &job->inputs[CLASS_WEIGHTS]);
+    int64_t label = ((const int32_t *)cpu_address(cpu, &job->inputs[LABELS]))[row];
+    int64_t classes = tensor_columns(job->inputs);
+    if (label == job->as.labels.ignored_index)
+        return (target){.ignored = true};
+    if (label < 0 || label >= classes)
+        return (target){.weight = NAN, .sharp = NAN};
+    float weight = weights ? weights[label] : 1, smoothing = job->as.labels.smoothing;
+    return (target){label, false, weight, (1 - smoothing) * weight, smoothing / (float)classes};
+}
+
+CPU_VECTOR_LOOP void cpu_softmax_loss(const device *cpu, const kernel *job, int64_t first,
+                                      int64_t end)
+{
+    const float *weights = cpu_address(cpu, &job->inputs[CLASS_WEIGHTS]);
+    float *losses = cpu_address(cpu, &job->outputs[0]), *staging = cpu_scratch(cpu, job);
+    float *log_sums = cpu_address(cpu, &job->outputs[1]);
+    float *row_weights = cpu_address(cpu, &job->outputs[2]);
+    const int64_t classes = tensor_columns(job->inputs);
+    for (int64_t row = first; row < end; row++) {
+        const target wanted = target_of(cpu, job, row);
+        cpu_span from = cpu_row(cpu, job->inputs, row);
+        const float *x = cpu_load(staging, &from), largest = row_max(x, classes);
+        float excess = logf(row_exponentials(staging + classes, x, largest, classes));
+        float loss = wanted.sharp * ((largest - x[wanted.label]) + excess), others = 0;
+        if (wanted.spread != 0)
+            FOLD(others, FOLD_SUM, classes, (weights ? weights[i] : 1) * (largest - x[i] + excess));
+        losses[row] = wanted.ignored ? 0 : loss + wanted.spread * others;
+        log_sums[row] = largest + excess;
+        row_weights[row] = wanted.weight;
+    }
+}
+
+CPU_VECTOR_LOOP void cpu_softmax_loss_gradient(const device *cpu, const kernel *job, int64_t first,
+                                               int64_t end)
+{
+    const float *weights = cpu_address(cpu, &job->inputs[CLASS_WEIGHTS]);
+    const float *log_sums = cpu_address(cpu, &job->inputs[LOG_SUMS]);
+    const float *upstream = cpu_address(cpu, &job->inputs[UPSTREAM]);
+    const bool each_row = shape_count(&job->inputs[UPSTREAM].shape) > 1;
+    const int64_t classes = tensor_columns(job->inputs);
+    const float all_weights = weights ? row_sum(weights, classes) : (float)classes;
+    float *staging = cpu_scratch(cpu, job);
+    for (int64_t row = first; row < end; row++) {
+        const target wanted = target_of(cpu, job, row);
+        cpu_span from = cpu_row(cpu, job->inputs, row), to = cpu_row(cpu, job->outputs, row);
+        const float *x = cpu_load(staging, &from), log_sum = log_sums[row];
+        float *slopes = cpu_place(staging, &to), g = wanted.ignored ? 0 : upstream[each_row * row];
+        float pull = g * (wanted.sharp + wanted.spread * all_weights);
+#pragma omp simd
+        for (int64_t i = 0; i < classes; i++)
+            slopes[i] = pull * exponential(x[i] - log_sum);
+        for (int64_t i = 0; wanted.spread != 0 && i < classes; i++)
+            slopes[i] -= g * wanted.spread * (weights ? weights[i] : 1);
+        slopes[wanted.label] -= g * wanted.sharp;
+        cpu_store(&to, slopes);
+    }
+}
