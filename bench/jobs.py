@@ -64,19 +64,21 @@ def migrate(file: str) -> Job:
     )
 
 
-def training_step(workload: str, steps: int) -> Job:
+def training_step(workload: str, steps: int, precision: str = "fp32") -> Job:
     def ours(s: Setup) -> Timing:
         config = EXAMPLES / f"{workload}.json"
-        timing, _ = run(s.ckpt, "train", config, "--out", s.scratch, "--stop-at", str(steps))
+        options = "--stop-at", str(steps), "--precision", precision
+        timing, _ = run(s.ckpt, "train", config, "--out", s.scratch, *options)
         lines = map(json.loads, (s.scratch / "log.jsonl").read_text().splitlines())
         step_ms = statistics.median(line["step_ms"] for line in lines if "step_ms" in line)
         return replace(timing, work_s=step_ms / 1e3, process_s=None)
 
     def pytorch(s: Setup) -> Timing:
-        timing, output = run_baseline(s, "train_step.py", workload)
+        options = ["--bf16"] if precision == "bf16" else []
+        timing, output = run_baseline(s, "train_step.py", workload, *options)
         return replace(timing, work_s=json.loads(output)["step_ms"] / 1e3, process_s=None)
 
-    return Job(f"{workload} step", ours, pytorch)
+    return Job(f"{workload} step, {precision}", ours, pytorch)
 
 
 JOBS = [
@@ -85,4 +87,7 @@ JOBS = [
     migrate("large.pth"),
     migrate("many.pth"),
     training_step("mlp", steps=2000),
+    training_step("mlp", steps=2000, precision="bf16"),
+    training_step("gpt", steps=40),
+    training_step("gpt", steps=40, precision="bf16"),
 ]

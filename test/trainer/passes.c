@@ -1,9 +1,11 @@
 /* Fusion, the memory plan and the CPU's handling of denormals, on hand-made programs. */
 #include "maths/random.h"
+#include "ops/op.h"
 #include "run/machine.h"
 #include "suites.h"
 
 #include <float.h>
+#include <omp.h>
 
 static ckpt_error err;
 static node only_node;
@@ -80,6 +82,56 @@ START_TEST(live_buffers_never_overlap)
     }
 }
 
+START_TEST(attention_needs_less_memory_than_a_hundredth_of_its_scores)
+{
+    enum { LENGTH = 1 << 16 };
+    extern const op op_attention;
+    graph model = {0};
+    node weights = {NODE_PARAMETER, "x", .shape = {4, {1, 1, LENGTH, 8}}};
+    node layer = {.name = "y", .op = &op_attention, .inputs = {0, 0, 0}, .input_count = 3};
+    for (int i = 0; op_attention.settings[i].key; i++)
+        layer.settings.at[i] = op_attention.settings[i].fallback;
+    ASSERT_OK(graph_add_stored(&model, &weights, &err));
+    ASSERT_OK(graph_add_layer(&model, &layer, NULL, &err));
+    ASSERT_OK(machine_add_program(&code, &on, &model, &err));
+    code->nodes[0].value = machine_add_state(&on, weights.shape);
+    ASSERT_OK(program_forward(code, &err));
+    op_call call = {code, &op_attention, &layer.settings, .result = &code->nodes[1]};
+    tensor gradients[MAX_NODE_INPUTS];
+    call.inputs[0] = call.inputs[1] = call.inputs[2] = call.result->gradient = code->nodes[0].value;
+    op_attention.backward(gradients, &call);
+    size_t total = 0, size;
+    for (size_t i = 0; i < code->kernel_count; i++, total += size)
+        ck_assert_ptr_null(on.backend->workspace_size(&size, on.device, &code->kernels[i]));
+    for (size_t i = 0; i < code->buffer_count; i++)
+        total += code->buffers[i].size;
+    ck_assert_uint_lt(total / (size_t)omp_get_max_threads(), (size_t)LENGTH * LENGTH * 4 / 100);
+    graph_free(&model);
+}
+
+/* Two weights are read in turn, each for a gradient, and only then updated. */
+START_TEST(an_update_moves_up_to_the_last_reader_of_its_weight)
+{
+    const tensor weights[] = {machine_add_state(&on, square), machine_add_state(&on, square)};
+    tensor first = program_pointwise(code, POINTWISE_RELU, &weights[0], NULL);
+    program_pointwise(code, POINTWISE_ADD, &weights[0], &weights[0]);
+    tensor second = program_pointwise(code, POINTWISE_RELU, &weights[1], NULL);
+    program_accumulate(code, &weights[0], &first);
+    program_accumulate(code, &weights[1], &second);
+    program_fuse(code, on.backend, on.device);
+    ck_assert(kernel_writes(&code->kernels[2], &weights[0]));
+    ck_assert(kernel_writes(&code->kernels[4], &weights[1]));
+}
+
+START_TEST(a_conversion_is_reused_until_its_source_changes)
+{
+    const tensor weight = machine_add_state(&on, square);
+    int copy = program_convert(code, &weight, ELEMENT_BF16, LAYOUT_ROW_MAJOR).buffer;
+    ck_assert_int_eq(program_convert(code, &weight, ELEMENT_BF16, LAYOUT_ROW_MAJOR).buffer, copy);
+    program_accumulate(code, &weight, &weight);
+    ck_assert_int_ne(program_convert(code, &weight, ELEMENT_BF16, LAYOUT_ROW_MAJOR).buffer, copy);
+}
+
 #ifdef __x86_64__
 START_TEST(every_thread_flushes_denormals_and_the_caller_does_not)
 {
@@ -104,6 +156,9 @@ TCase *pass_tests(void)
     tcase_add_loop_test(tests, fuses_an_activation_only_if_nothing_else_reads_its_input, UNREAD,
                         READ_BY_HOST + 1);
     tcase_add_test(tests, a_chain_needs_two_buffers);
+    tcase_add_test(tests, attention_needs_less_memory_than_a_hundredth_of_its_scores);
+    tcase_add_test(tests, an_update_moves_up_to_the_last_reader_of_its_weight);
+    tcase_add_test(tests, a_conversion_is_reused_until_its_source_changes);
     tcase_add_loop_test(tests, live_buffers_never_overlap, 0, 10);
 #ifdef __x86_64__
     tcase_add_test(tests, every_thread_flushes_denormals_and_the_caller_does_not);
