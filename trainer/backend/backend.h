@@ -6,6 +6,7 @@
 #ifndef TRAINER_BACKEND_BACKEND_H
 #define TRAINER_BACKEND_BACKEND_H
 
+#include "backend/image.h"
 #include "backend/tensor.h"
 #include "maths/pointwise.h"
 #include "maths/update.h"
@@ -46,6 +47,21 @@ typedef enum {
     KERNEL_SOFTMAX_LOSS,
     KERNEL_SOFTMAX_LOSS_GRADIENT, /* the same three, log-sum-exp', g' (1 or each row's) -> slopes */
 
+    /* Channels last; see image.h. Those marked * can rectify, and those marked ** can gate. */
+    KERNEL_CONVOLUTION,            /* x, [addend], weight', [bias'] -> y * */
+    KERNEL_TRANSPOSED_CONVOLUTION, /* g, [addend], weight', -, [y] -> dx ** */
+    KERNEL_FILTER_GRADIENT,        /* g, -, -, -, -, x -> dweight', [dbias'] */
+    /* x, [addend], [weight'], [bias'] -> y, statistics', [running statistics', in place] * */
+    KERNEL_IMAGE_NORM,
+    /* g, [addend], [weight'], -, [y], x, statistics' -> dx, [dweight'], [dbias'], [gated g] ** */
+    KERNEL_IMAGE_NORM_GRADIENT,
+    KERNEL_MAX_POOL,          /* x -> y, and the index of each winner's pixel within its sample */
+    KERNEL_MAX_POOL_GRADIENT, /* g, indices -> dx */
+    KERNEL_RESAMPLE,          /* x -> y */
+    KERNEL_RESAMPLE_GRADIENT, /* g -> dx */
+    KERNEL_PIXEL_SHUFFLE,     /* x -> y * */
+    KERNEL_PIXEL_UNSHUFFLE,   /* g, -, -, -, [y] -> dx ** */
+
     KERNEL_UPDATE, /* gradient, update_coefficients -> weight, [average], slots; all in place */
     KERNEL_KIND_COUNT
 } kernel_kind;
@@ -71,6 +87,7 @@ typedef struct {
     float scale, shift;
     /* What only one family of kernels needs. */
     union {
+        image_settings image;
         random_settings random;
         reduction reduction;
         bool logarithm;

@@ -1,5 +1,6 @@
 /* The CPU backend: its memory, and the running of kernels on oneDNN's OpenMP threads. */
 #include "cpu/cpu.h"
+#include "cpu/image.h"
 
 #include <dnnl_debug.h>
 #include <omp.h>
@@ -77,6 +78,17 @@ static const struct {
     [KERNEL_SOFTMAX_LOSS] = {NULL, cpu_softmax_loss, input_rows, NULL, three_rows},
     [KERNEL_SOFTMAX_LOSS_GRADIENT] = {NULL, cpu_softmax_loss_gradient, input_rows, NULL,
                                       three_rows},
+    [KERNEL_CONVOLUTION] = {.task = &cpu_convolution},
+    [KERNEL_TRANSPOSED_CONVOLUTION] = {.task = &cpu_convolution},
+    [KERNEL_FILTER_GRADIENT] = {.task = &cpu_convolution},
+    [KERNEL_IMAGE_NORM] = {.task = &cpu_image_norm},
+    [KERNEL_IMAGE_NORM_GRADIENT] = {.task = &cpu_image_norm},
+    [KERNEL_MAX_POOL] = {.task = &cpu_max_pool},
+    [KERNEL_MAX_POOL_GRADIENT] = {.task = &cpu_max_pool},
+    [KERNEL_RESAMPLE] = {.task = &cpu_resample},
+    [KERNEL_RESAMPLE_GRADIENT] = {.task = &cpu_resample},
+    [KERNEL_PIXEL_SHUFFLE] = {.task = &cpu_pixel_shuffle},
+    [KERNEL_PIXEL_UNSHUFFLE] = {.task = &cpu_pixel_shuffle},
     [KERNEL_UPDATE] = {NULL, cpu_update, output_elements},
 };
 

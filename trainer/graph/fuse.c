@@ -104,6 +104,7 @@ static void hoist_updates(program *code)
 
 void program_fuse(program *code, const backend *target, const device *on)
 {
+    program_fuse_images(code, target, on);
     fold_into_sources(code, target, on);
     hoist_updates(code);
 }

@@ -9,7 +9,7 @@ bool tensor_same_strides(const tensor *a, const tensor *b)
     return true;
 }
 
-static bool same_form(const tensor *a, const tensor *b)
+bool tensors_same_form(const tensor *a, const tensor *b)
 {
     return a->type == b->type && shape_equal(&a->shape, &b->shape) && tensor_same_strides(a, b);
 }
@@ -149,13 +149,14 @@ bool program_fills_buffer(const program *code, const tensor *x)
 
 static tensor convert(program *code, const tensor *x, tensor form)
 {
-    if (x->type == ELEMENT_NONE || same_form(x, &form))
+    if (x->type == ELEMENT_NONE || tensors_same_form(x, &form))
         return *x;
     for (size_t k = code->kernel_count; k-- > 0 && !kernel_writes(&code->kernels[k], x);) {
         const kernel *job = &code->kernels[k];
         const tensor *from = &job->inputs[0], *to = &job->outputs[0];
         if (job->kind == KERNEL_COPY && from->buffer == x->buffer && from->offset == x->offset &&
-            same_form(from, x) && same_form(to, &form) && program_fills_buffer(code, to))
+            tensors_same_form(from, x) && tensors_same_form(to, &form) &&
+            program_fills_buffer(code, to))
             return *to;
     }
     tensor copy = allocate(code, form);

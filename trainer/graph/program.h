@@ -113,6 +113,8 @@ ckpt_status program_backward(program *code, ckpt_error *err);
 /* Merges neighbouring kernels where the device has one that does both, and moves each kernel that
  * only changes state, such as an update, up to where its inputs are fresh. */
 void program_fuse(program *code, const backend *target, const device *on);
+/* The part of that which concerns image kernels. */
+void program_fuse_images(program *code, const backend *target, const device *on);
 /* Places buffers from offset `start` on, reusing those that are dead, and gives the `end`. */
 ckpt_status program_plan(size_t *end, program *code, size_t start, ckpt_error *err);
 
@@ -124,6 +126,8 @@ bool tensors_overlap(const tensor *a, const tensor *b);
 bool kernel_reads(const kernel *job, const tensor *memory);
 bool kernel_writes(const kernel *job, const tensor *memory);
 
+/* The same type, shape and strides. */
+bool tensors_same_form(const tensor *a, const tensor *b);
 bool shape_equal(const shape *a, const shape *b);
 /* Neither empty nor beyond what any memory holds. */
 bool shape_is_usable(const shape *of);

@@ -4,15 +4,20 @@
 // clang-format off
 #define EVERY_OP(X) \
     X(abs) \
+    X(adaptive_avg_pool2d) \
     X(add) \
     X(amax) \
     X(amin) \
     X(arange) \
     X(attention) \
+    X(avg_pool2d) \
+    X(batch_norm) \
     X(binary_cross_entropy) \
     X(binary_cross_entropy_with_logits) \
     X(cat) \
     X(clamp) \
+    X(conv2d) \
+    X(conv_transpose2d) \
     X(cross_entropy) \
     X(detach) \
     X(div) \
@@ -23,8 +28,10 @@
     X(expand) \
     X(flatten) \
     X(gelu) \
+    X(group_norm) \
     X(hardswish) \
     X(identity) \
+    X(interpolate) \
     X(l1_loss) \
     X(layer_norm) \
     X(leaky_relu) \
@@ -32,6 +39,7 @@
     X(log) \
     X(log_softmax) \
     X(matmul) \
+    X(max_pool2d) \
     X(maximum) \
     X(mean) \
     X(minimum) \
@@ -39,6 +47,8 @@
     X(mul) \
     X(neg) \
     X(permute) \
+    X(pixel_shuffle) \
+    X(pixel_unshuffle) \
     X(pow) \
     X(rand) \
     X(randn) \

@@ -14,11 +14,20 @@ import torch.nn.functional as F
 from torch import nn
 
 MODULES = {
+    "batch_norm": lambda **settings: BatchNorm(**settings),
+    "conv2d": nn.Conv2d,
+    "conv_transpose2d": nn.ConvTranspose2d,
+    "group_norm": nn.GroupNorm,
     "embedding": nn.Embedding,
     "layer_norm": nn.LayerNorm,
     "linear": nn.Linear,
     "rms_norm": nn.RMSNorm,
 }
+
+
+class BatchNorm(nn.BatchNorm2d):
+    def _check_input_dim(self, _):
+        """Takes any rank, as BatchNorm1d, 2d and 3d do between them."""
 
 
 def attention(*inputs, num_heads=None, **settings):
@@ -80,6 +89,18 @@ def linear(before, after, *inputs, **more):
     return op("linear", *inputs, in_features=before, out_features=after, **more)
 
 
+def conv(before, after, size=3, *inputs, kind="conv2d", **more):
+    return op(kind, *inputs, in_channels=before, out_channels=after, kernel_size=size, **more)
+
+
+def transposed(*args, **more):
+    return conv(*args, kind="conv_transpose2d", **more)
+
+
+def norm(channels, *inputs, **more):
+    return op("batch_norm", *inputs, num_features=channels, **more)
+
+
 def whole(limit, *shape, low=0):
     return lambda: torch.randint(low, limit, shape)
 
@@ -107,6 +128,9 @@ CHANNELS_LAST = op("permute", "x", dims=[0, 3, 1, 2])
 SQUARE, MEAN = op("pow", exponent=2), op("mean")
 SMOOTH = "relu relu6 leaky_relu gelu silu sigmoid tanh elu softplus hardswish neg abs identity"
 BINARY = "add sub mul div maximum minimum"
+# A mild bend, as bf16 puts some values on its other side.
+BEND = op("leaky_relu", negative_slope=0.9)
+IMAGE, UNEVEN = (2, 3, 7, 6), {"stride": [2, 3], "padding": [2, 0], "dilation": [2, 1]}
 
 CASES = {
     "linear": case(linear(7, 19), linear(19, 3), x=(5, 7)),
@@ -260,6 +284,133 @@ CASES = {
         op("binary_cross_entropy_with_logits", pos_weight=2.0), x=wide(19), data=positive(19)
     ),
     "a loss against a number": case(op("binary_cross_entropy_with_logits", target=1), x=(5, 1)),
+    "conv2d": case(conv(3, 5), x=IMAGE),
+    "conv2d of one channel": case(conv(1, 4, padding=1, bias=False), conv(4, 1), x=(2, 1, 5, 4)),
+    "conv2d of one pixel": case(conv(3, 17, 1, stride=2), conv(17, 2, [4, 3]), x=IMAGE),
+    "conv2d, uneven": case(conv(3, 4, [3, 2], **UNEVEN), x=(2, 3, 8, 9)),
+    "conv2d with more padding than kernel": case(conv(3, 2, 2, padding=3), x=(1, 3, 2, 3)),
+    "conv2d in groups": case(conv(4, 6, groups=2, **UNEVEN), BEND, x=(2, 4, 7, 6)),
+    "conv2d, depthwise": case(
+        conv(17, 17, groups=17, padding=1), op("add", "0", "x"), x=(1, 17, 4, 3)
+    ),
+    "conv2d with relu": case(conv(3, 2, stride=2), op("relu"), x=(1, 3, 5, 5)),
+    "conv2d with a residual": case(conv(3, 3, padding=1), op("add", "x", "0"), BEND, x=IMAGE),
+    "conv2d added to itself": case(conv(3, 2), op("add", "0", "0"), x=(1, 3, 4, 4)),
+    # These are large enough for Winograd's method: each width of its products, and ragged edges.
+    **{
+        f"conv2d in tiles to {channels} channels": case(
+            op("expand", shape=[4, 1, 11, 14]),
+            op("mul", "0", "y"),
+            conv(13, channels, padding=padding),
+            op("pow", exponent=2),
+            op("mean", dim=[1]),
+            x=(4, 1, 11, 14),
+            y=(13, 1, 14),
+            tolerance=2e-5,
+        )
+        for channels, padding in ((3, 1), (20, [0, 2]), (50, 1))
+    },
+    "conv2d in tiles with a residual": case(
+        conv(1, 16, 1),
+        BEND,
+        conv(16, 16, padding=1),
+        BEND,
+        conv(16, 16, padding=1),
+        op("add", "1", "4"),
+        conv(16, 1, 1),
+        x=(2, 1, 19, 16),
+        tolerance=2e-5,
+    ),
+    "conv_transpose2d": case(transposed(3, 5, 4, stride=2, padding=1), x=(2, 3, 3, 4)),
+    "conv_transpose2d, uneven": case(
+        transposed(4, 6, [3, 2], groups=2, output_padding=[1, 2], **UNEVEN), x=(2, 4, 3, 2)
+    ),
+    "conv_transpose2d in tiles": case(
+        conv(1, 12, 1),
+        transposed(12, 14, bias=False),
+        conv(14, 1, 1),
+        x=(2, 1, 14, 14),
+        tolerance=2e-5,
+    ),
+    "batch_norm": case(norm(3, momentum=0.3), x=IMAGE),
+    "batch_norm in evaluation": case(norm(3), BEND, x=IMAGE, training=False),
+    "batch_norm of rows": case(norm(300, eps=0.01), x=(5, 300)),
+    "batch_norm far from zero": case(op("add", other=50), norm(2), x=(3, 2, 9)),
+    "batch_norm with nothing stored": case(
+        norm(3, affine=False, track_running_stats=False), x=IMAGE, training=False
+    ),
+    "batch_norm with relu": case(norm(3), op("relu"), x=IMAGE),
+    "batch_norm in residual blocks": case(
+        conv(5, 5, 1, bias=False),
+        BEND,
+        norm(5),
+        op("add", "1", "2"),
+        BEND,
+        conv(5, 5, 1, bias=False),
+        norm(5),
+        op("add", "6", "4"),
+        BEND,
+        x=(3, 5, 4, 3),
+    ),
+    "norms on several threads": case(
+        op("mul"),
+        norm(7),
+        BEND,
+        op("group_norm", num_groups=1, num_channels=7),
+        SQUARE,
+        op("mean", dim=[0, 2]),
+        x=(3, 7, 1, 41),
+        y=(7, 43, 1),
+        tolerance=1e-4,
+    ),
+    "group_norm": case(op("group_norm", num_groups=2, num_channels=6), BEND, x=(3, 6, 4, 3)),
+    "group_norm of each channel": case(
+        op("group_norm", num_groups=3, num_channels=3, affine=False, eps=0.1), x=(2, 3, 5)
+    ),
+    "max_pool2d": case(op("max_pool2d", kernel_size=2), x=IMAGE),
+    "max_pool2d with ties and overlaps": case(
+        op("max_pool2d", kernel_size=3, stride=2, padding=1, ceil_mode=True), x=rounded(*IMAGE)
+    ),
+    "max_pool2d, uneven": case(
+        op("max_pool2d", kernel_size=[2, 3], stride=[1, 2], dilation=[2, 1]), x=(1, 130, 3, 3)
+    ),
+    "avg_pool2d": case(op("avg_pool2d", kernel_size=[2, 3]), x=IMAGE),
+    **{
+        f"avg_pool2d over the edge, {counts}": case(
+            op(
+                "avg_pool2d",
+                kernel_size=3,
+                stride=[4, 2],
+                padding=1,
+                ceil_mode=True,
+                count_include_pad=counts,
+            ),
+            x=IMAGE,
+        )
+        for counts in (True, False)
+    },
+    "adaptive_avg_pool2d": case(op("adaptive_avg_pool2d", output_size=[3, 8]), x=IMAGE),
+    "adaptive_avg_pool2d to a pixel": case(
+        op("adaptive_avg_pool2d", output_size=1), x=(1, 130, 2, 2)
+    ),
+    **{
+        f"interpolate, {mode}, {size}": case(op("interpolate", mode=mode, **size), x=(1, 2, 7, 4))
+        for mode in ("nearest", "nearest-exact", "bilinear", "bicubic", "area")
+        for size in ({"size": [3, 9]}, {"scale_factor": 2.2}, {"scale_factor": 1.2})
+    },
+    **{
+        f"interpolate, {mode}, aligned": case(
+            op("interpolate", mode=mode, size=[10, 1], align_corners=True), x=(1, 2, 4, 3)
+        )
+        for mode in ("bilinear", "bicubic")
+    },
+    **{
+        f"pixel_shuffle by {factor}": case(
+            conv(1, 36, 1), op("pixel_shuffle", upscale_factor=factor), BEND, x=(2, 1, 2, 3)
+        )
+        for factor in (2, 3)
+    },
+    "pixel_unshuffle": case(op("pixel_unshuffle", downscale_factor=2), x=(2, 3, 4, 6)),
 }
 
 

@@ -1,0 +1,375 @@
+/* Batch and group normalisation of channels-last tensors, and their gradients. Each takes two
+ * passes: sums for every channel, then a linear map with coefficients made from those sums.
+ *
+ * A section is what is normalised apart from the rest: the whole batch, or one sample. Passes walk
+ * it in lines of whole pixels, so that few channels still fill the vector registers. Sums are taken
+ * over fixed chunks of lines, so the number of threads does not change them. */
+#include "cpu/image.h"
+
+enum {
+    LINE_ELEMENTS = 256,
+    CHUNKS = 64,          /* to aim for, over all sections */
+    MIN_CHUNK_LINES = 16, /* so that adding up the chunks stays cheap */
+    PIVOT_PIXELS = 16,
+};
+
+/* Lines of coefficients: the map is SCALE * input + TILT * (source - CENTRE) + SHIFT. */
+enum { CENTRE, SCALE, TILT, SHIFT, COEFFICIENTS };
+
+typedef struct {
+    int64_t channels, sections, pixels; /* pixels of one section */
+    int64_t line, chunk;                /* in elements */
+    int64_t chunks;                     /* of one section */
+    int64_t group;                      /* the channels that share statistics */
+} tiling;
+
+typedef struct {
+    tiling tiles;
+    const image_settings *settings;
+    bool half;
+    const void *input, *addend, *result, *source;
+    void *output, *gated;
+    const float *weight, *bias;
+    float *statistics;
+    double *totals;      /* two for each section and channel */
+    float *coefficients; /* COEFFICIENTS lines for each section */
+    float *sums;         /* two lines for each chunk */
+} norm;
+
+static tiling tiling_of(const kernel *job)
+{
+    const shape *of = &job->inputs[IMAGE_INPUT].shape;
+    int groups = job->as.image.groups;
+    tiling t = {.channels = of->sizes[IMAGE_CHANNELS]};
+    t.sections = groups ? of->sizes[IMAGE_BATCH] : 1;
+    t.group = groups ? t.channels / groups : 1;
+    t.pixels = shape_count(of) / t.channels / t.sections;
+    int64_t line_pixels = smaller(divide_up(LINE_ELEMENTS, t.channels), t.pixels);
+    int64_t lines = divide_up(t.pixels, line_pixels);
+    int64_t wanted = smaller(divide_up(CHUNKS, t.sections), divide_up(lines, MIN_CHUNK_LINES));
+    int64_t chunk_lines = divide_up(lines, wanted);
+    t.line = line_pixels * t.channels;
+    t.chunk = chunk_lines * t.line;
+    t.chunks = divide_up(lines, chunk_lines);
+    return t;
+}
+
+static size_t totals_size(const tiling *t)
+{
+    return align_up(2 * t->sections * t->channels * sizeof(double), TENSOR_ALIGNMENT);
+}
+
+static norm norm_of(const device *cpu, const kernel *job)
+{
+    norm n = {
+        .tiles = tiling_of(job),
+        .settings = &job->as.image,
+        .half = is_half(&job->inputs[IMAGE_INPUT]),
+        .input = cpu_address(cpu, &job->inputs[IMAGE_INPUT]),
+        .addend = cpu_address(cpu, &job->inputs[IMAGE_ADDEND]),
+        .weight = cpu_address(cpu, &job->inputs[IMAGE_WEIGHT]),
+        .output = cpu_address(cpu, &job->outputs[0]),
+        .totals = cpu_address(cpu, &job->workspace),
+    };
+    n.coefficients = (float *)n.totals + totals_size(&n.tiles) / sizeof(float);
+    n.sums = n.coefficients + n.tiles.sections * COEFFICIENTS * n.tiles.line;
+    return n;
+}
+
+static float *coefficients_of(const norm *n, int64_t section, int which)
+{
+    return n->coefficients + (section * COEFFICIENTS + which) * n->tiles.line;
+}
+
+static void set_coefficient(const norm *n, int64_t section, int which, int64_t channel, float value)
+{
+    float *line = coefficients_of(n, section, which);
+    for (int64_t i = channel; i < n->tiles.line; i += n->tiles.channels)
+        line[i] = value;
+}
+
+/* ---- The passes ------------------------------------------------------------------------------ */
+
+typedef enum { SUM_VALUES, MAP_VALUES, SUM_GRADIENTS, MAP_GRADIENTS } pass;
+
+/* One pass over `count` elements of a line, from element `at` of the tensors. */
+IMAGE_INLINE void pass_line(const norm *n, pass kind, bool half, bool adds, const float *map,
+                            float *sums, int64_t at, int64_t count)
+{
+    const int64_t line = n->tiles.line;
+    const float *centre = map + CENTRE * line, *scale = map + SCALE * line;
+    const float *tilt = map + TILT * line, *shift = map + SHIFT * line;
+    const void *input = n->input, *addend = n->addend, *result = n->result, *source = n->source;
+    void *output = n->output, *gated = n->gated;
+    const float slope = image_slope(n->settings);
+    float *products = sums + line;
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        float value = load_element(kind == MAP_GRADIENTS ? gated : input, at + i, half);
+        if (kind == SUM_VALUES) {
+            value -= centre[i];
+            sums[i] += value;
+            products[i] += value * value;
+        } else if (kind == MAP_VALUES) {
+            value = (value - centre[i]) * scale[i] + shift[i];
+            value = adds ? value + load_element(addend, at + i, half) : value;
+            store_element(output, at + i, half, image_rectify(value, slope));
+        } else if (kind == SUM_GRADIENTS) {
+            value = adds ? value + load_element(addend, at + i, half) : value;
+            value = image_gate(value, load_element(result, at + i, half), slope);
+            store_element(gated, at + i, half, value);
+            sums[i] += value;
+            products[i] += value * (load_element(source, at + i, half) - centre[i]);
+        } else {
+            float offset = load_element(source, at + i, half) - centre[i];
+            store_element(output, at + i, half, value * scale[i] + offset * tilt[i] + shift[i]);
+        }
+    }
+}
+
+/* Leaves a summing pass's results for each channel at the start of the chunk's two lines. */
+IMAGE_INLINE void pass_chunk(const norm *n, pass kind, int64_t index)
+{
+    const tiling t = n->tiles;
+    const bool summing = kind == SUM_VALUES || kind == SUM_GRADIENTS;
+    const bool adds = n->addend && (kind == MAP_VALUES || kind == SUM_GRADIENTS);
+    int64_t section = index / t.chunks, size = t.pixels * t.channels;
+    int64_t at = section * size + index % t.chunks * t.chunk;
+    int64_t end = smaller(at + t.chunk, (section + 1) * size);
+    const float *map = coefficients_of(n, section, 0);
+    float *sums = n->sums + index * 2 * t.line;
+    if (summing)
+        memset(sums, 0, 2 * t.line * sizeof *sums);
+    for (; at < end; at += t.line) {
+        int64_t count = smaller(t.line, end - at);
+        if (n->half && adds)
+            pass_line(n, kind, true, true, map, sums, at, count);
+        else if (n->half)
+            pass_line(n, kind, true, false, map, sums, at, count);
+        else if (adds)
+            pass_line(n, kind, false, true, map, sums, at, count);
+        else
+            pass_line(n, kind, false, false, map, sums, at, count);
+    }
+    for (float *line = sums; summing && line < sums + 2 * t.line; line += t.line)
+        for (int64_t pixel = t.channels; pixel < t.line; pixel += t.channels)
+            for (int64_t c = 0; c < t.channels; c++)
+                line[c] += line[pixel + c];
+}
+
+CPU_VECTOR_LOOP static void run_chunk(const norm *n, pass kind, int64_t index)
+{
+    if (kind == SUM_VALUES)
+        pass_chunk(n, SUM_VALUES, index);
+    else if (kind == MAP_VALUES)
+        pass_chunk(n, MAP_VALUES, index);
+    else if (kind == SUM_GRADIENTS)
+        pass_chunk(n, SUM_GRADIENTS, index);
+    else
+        pass_chunk(n, MAP_GRADIENTS, index);
+}
+
+static void run_pass(const norm *n, pass kind)
+{
+    int64_t count = n->tiles.sections * n->tiles.chunks;
+#pragma omp parallel for schedule(static) if (worth_threads(count * n->tiles.chunk))
+    for (int64_t i = 0; i < count; i++)
+        run_chunk(n, kind, i);
+}
+
+/* Adds up a section's chunks: each channel's sum, then each channel's sum of products. */
+static double *total_section(const norm *n, int64_t section)
+{
+    const tiling *t = &n->tiles;
+    double *totals = n->totals + section * 2 * t->channels;
+    memset(totals, 0, 2 * t->channels * sizeof *totals);
+    for (int64_t chunk = section * t->chunks; chunk < (section + 1) * t->chunks; chunk++) {
+        const float *sums = n->sums + chunk * 2 * t->line;
+        for (int64_t c = 0; c < t->channels; c++) {
+            totals[c] += sums[c];
+            totals[t->channels + c] += sums[t->line + c];
+        }
+    }
+    return totals;
+}
+
+static float *means_of(const norm *n, int64_t section)
+{
+    return n->statistics + section * n->tiles.channels;
+}
+
+static float *reciprocals_of(const norm *n, int64_t section)
+{
+    return means_of(n, n->tiles.sections + section);
+}
+
+static float weight_of(const norm *n, int64_t channel)
+{
+    return n->weight ? n->weight[channel] : 1;
+}
+
+/* ---- Forward --------------------------------------------------------------------------------- */
+
+/* Squares are summed around a rough mean, so that a large mean does not swamp the variance. */
+static void choose_centres(const norm *n, int64_t section)
+{
+    const tiling *t = &n->tiles;
+    int64_t samples = smaller(PIVOT_PIXELS, t->pixels);
+    for (int64_t c = 0; c < t->channels; c++) {
+        float sum = 0;
+        for (int64_t i = 0; i < samples; i++) {
+            int64_t pixel = section * t->pixels + i * (t->pixels - 1) / samples;
+            sum += load_element(n->input, pixel * t->channels + c, n->half);
+        }
+        set_coefficient(n, section, CENTRE, c, sum / (float)samples);
+    }
+}
+
+typedef struct {
+    double mean, variance;
+} moments;
+
+static moments group_moments(const norm *n, const double *totals, int64_t section, int64_t first)
+{
+    const tiling *t = &n->tiles;
+    const float *centres = coefficients_of(n, section, CENTRE);
+    double pixels = (double)t->pixels, mean = 0, variance = 0;
+    for (int64_t c = first; c < first + t->group; c++)
+        mean += (centres[c] + totals[c] / pixels) / (double)t->group;
+    for (int64_t c = first; c < first + t->group; c++) {
+        double gap = centres[c] - mean;
+        variance += (totals[t->channels + c] + 2 * gap * totals[c]) / pixels + gap * gap;
+    }
+    return (moments){mean, variance < 0 ? 0 : variance / (double)t->group};
+}
+
+static void set_forward_map(const norm *n, int64_t section, int64_t first, moments of)
+{
+    float reciprocal = (float)(1 / sqrt(of.variance + n->settings->norm.epsilon));
+    for (int64_t c = first; c < first + n->tiles.group; c++) {
+        means_of(n, section)[c] = (float)of.mean;
+        reciprocals_of(n, section)[c] = reciprocal;
+        set_coefficient(n, section, CENTRE, c, (float)of.mean);
+        set_coefficient(n, section, SCALE, c, reciprocal * weight_of(n, c));
+        set_coefficient(n, section, SHIFT, c, n->bias ? n->bias[c] : 0);
+    }
+}
+
+/* `means` and `variances`, if any, are the running statistics to update. */
+static void measure(const norm *n, float *means, float *variances)
+{
+    const tiling *t = &n->tiles;
+    double rate = n->settings->norm.momentum, pixels = (double)t->pixels;
+    for (int64_t section = 0; section < t->sections; section++)
+        choose_centres(n, section);
+    run_pass(n, SUM_VALUES);
+    for (int64_t section = 0; section < t->sections; section++) {
+        const double *totals = total_section(n, section);
+        for (int64_t c = 0; c < t->channels; c += t->group) {
+            moments found = group_moments(n, totals, section, c);
+            set_forward_map(n, section, c, found);
+            if (!means)
+                continue;
+            double unbiased = found.variance * pixels / (pixels - 1);
+            means[c] = (float)(rate * found.mean + (1 - rate) * means[c]);
+            variances[c] = (float)(rate * unbiased + (1 - rate) * variances[c]);
+        }
+    }
+}
+
+static void run_forward(const device *cpu, const kernel *job)
+{
+    norm n = norm_of(cpu, job);
+    n.bias = cpu_address(cpu, &job->inputs[IMAGE_BIAS]);
+    n.statistics = cpu_address(cpu, &job->outputs[NORM_STATISTICS]);
+    float *means = cpu_address(cpu, &job->outputs[NORM_RUNNING_MEAN]);
+    float *variances = cpu_address(cpu, &job->outputs[NORM_RUNNING_VARIANCE]);
+    float *batches = cpu_address(cpu, &job->outputs[NORM_BATCHES]);
+    if (job->as.image.norm.uses_running) {
+        for (int64_t c = 0; c < n.tiles.channels; c++)
+            set_forward_map(&n, 0, c, (moments){means[c], variances[c]});
+    } else {
+        measure(&n, means, variances);
+        if (batches)
+            ++*batches;
+    }
+    run_pass(&n, MAP_VALUES);
+}
+
+/* ---- Backward -------------------------------------------------------------------------------- */
+
+static void set_backward_map(const norm *n, const double *totals, int64_t section, int64_t first)
+{
+    const tiling *t = &n->tiles;
+    double count = (double)(t->pixels * t->group), level = 0, trend = 0;
+    for (int64_t c = first; c < first + t->group && !n->settings->norm.uses_running; c++) {
+        level += weight_of(n, c) * totals[c] / count;
+        trend += weight_of(n, c) * totals[t->channels + c] / count;
+    }
+    double reciprocal = reciprocals_of(n, section)[first];
+    float tilt = (float)(-trend * reciprocal * reciprocal * reciprocal);
+    for (int64_t c = first; c < first + t->group; c++) {
+        set_coefficient(n, section, SCALE, c, (float)(reciprocal * weight_of(n, c)));
+        set_coefficient(n, section, TILT, c, tilt);
+        set_coefficient(n, section, SHIFT, c, (float)(-level * reciprocal));
+    }
+}
+
+static void write_parameter_gradients(const norm *n, float *of_weight, float *of_bias)
+{
+    const tiling *t = &n->tiles;
+    for (int64_t c = 0; c < t->channels; c++) {
+        double weight = 0, bias = 0;
+        for (int64_t section = 0; section < t->sections; section++) {
+            const double *totals = n->totals + section * 2 * t->channels;
+            bias += totals[c];
+            weight += totals[t->channels + c] * reciprocals_of(n, section)[c];
+        }
+        if (of_weight)
+            of_weight[c] = (float)weight;
+        if (of_bias)
+            of_bias[c] = (float)bias;
+    }
+}
+
+static void run_backward(const device *cpu, const kernel *job)
+{
+    norm n = norm_of(cpu, job);
+    const tiling *t = &n.tiles;
+    n.source = cpu_address(cpu, &job->inputs[GRADIENT_SOURCE]);
+    n.statistics = cpu_address(cpu, &job->inputs[GRADIENT_STATISTICS]);
+    /* With a slope of 1, the gate lets everything through, whatever it looks at. */
+    n.result = job->as.image.rectifies ? cpu_address(cpu, &job->inputs[GRADIENT_RESULT]) : n.source;
+    n.gated = cpu_address(cpu, &job->outputs[GRADIENT_GATED]);
+    if (!n.gated)
+        n.gated = n.output;
+    for (int64_t section = 0; section < t->sections; section++)
+        for (int64_t c = 0; c < t->channels; c++)
+            set_coefficient(&n, section, CENTRE, c, means_of(&n, section)[c]);
+    run_pass(&n, SUM_GRADIENTS);
+    for (int64_t section = 0; section < t->sections; section++) {
+        const double *totals = total_section(&n, section);
+        for (int64_t c = 0; c < t->channels; c += t->group)
+            set_backward_map(&n, totals, section, c);
+    }
+    write_parameter_gradients(&n, cpu_address(cpu, &job->outputs[GRADIENT_OF_WEIGHT]),
+                              cpu_address(cpu, &job->outputs[GRADIENT_OF_BIAS]));
+    run_pass(&n, MAP_GRADIENTS);
+}
+
+static dnnl_status_t workspace_size(size_t *out, const device *cpu, const kernel *job)
+{
+    (void)cpu;
+    tiling t = tiling_of(job);
+    *out = totals_size(&t) + t.sections * (COEFFICIENTS + 2 * t.chunks) * t.line * sizeof(float);
+    return dnnl_success;
+}
+
+static dnnl_status_t run(void *state, const device *cpu, const kernel *job)
+{
+    (void)state;
+    (job->kind == KERNEL_IMAGE_NORM ? run_forward : run_backward)(cpu, job);
+    return dnnl_success;
+}
+
+const cpu_task cpu_image_norm = {.workspace_size = workspace_size, .run = run};

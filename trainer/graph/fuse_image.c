@@ -1,0 +1,156 @@
+/* Fusion around image kernels. A residual addition and a rectifier move into the kernel that makes
+ * their input; their gradients move into the kernel that reads their output. */
+#include "graph/program.h"
+
+#include <string.h>
+
+typedef struct {
+    program *code;
+    const backend *target;
+    const device *on;
+} fuser;
+
+/* Which neighbours a kind of kernel can take in. */
+static const struct {
+    bool adds_after, rectifies, gates_after, adds_before, gates;
+} abilities[KERNEL_KIND_COUNT] = {
+    [KERNEL_CONVOLUTION] = {.adds_after = true, .rectifies = true},
+    [KERNEL_TRANSPOSED_CONVOLUTION] = {.adds_after = true, .gates_after = true},
+    [KERNEL_IMAGE_NORM] = {.adds_after = true, .rectifies = true},
+    [KERNEL_IMAGE_NORM_GRADIENT] = {.adds_before = true, .gates = true},
+    [KERNEL_PIXEL_SHUFFLE] = {.rectifies = true},
+    [KERNEL_PIXEL_UNSHUFFLE] = {.gates = true},
+};
+
+static bool same_tensor(const tensor *a, const tensor *b)
+{
+    return a->buffer == b->buffer && a->offset == b->offset && tensors_same_form(a, b);
+}
+
+/* The first kernel from `from` on that reads or writes `memory`, or the number of kernels. */
+static size_t next_use(const program *code, const tensor *memory, size_t from)
+{
+    while (from < code->kernel_count && !kernel_reads(&code->kernels[from], memory) &&
+           !kernel_writes(&code->kernels[from], memory))
+        from++;
+    return from;
+}
+
+static bool is_needed_after(const program *code, const tensor *memory, size_t position)
+{
+    return !memory->buffer || code->buffers[memory->buffer - 1].exposed ||
+           next_use(code, memory, position + 1) < code->kernel_count;
+}
+
+static bool is_written_between(const program *code, const tensor *memory, size_t from, size_t end)
+{
+    for (; from < end; from++)
+        if (kernel_writes(&code->kernels[from], memory))
+            return true;
+    return false;
+}
+
+/* Whether the kernel at `position` is pointwise over operands of one form, into fresh memory. */
+static bool is_plain_pointwise(const program *code, size_t position)
+{
+    const kernel *job = &code->kernels[position];
+    const tensor *out = job->outputs;
+    return job->kind == KERNEL_POINTWISE && out->buffer && tensors_same_form(out, job->inputs) &&
+           (!job->inputs[1].type || tensors_same_form(out, &job->inputs[1])) &&
+           !kernel_reads(job, out) && next_use(code, out, 0) == position;
+}
+
+static bool take_slope(kernel *into, const kernel *from, pointwise plain, pointwise leaky)
+{
+    into->as.image.rectifies = true;
+    into->as.image.slope = from->function == leaky ? from->scale : 0;
+    return from->function == plain || from->function == leaky;
+}
+
+/* Puts `merged` at `position`, and drops the kernel at `absorbed`. */
+static bool replace(const fuser *f, size_t position, const kernel *merged, size_t absorbed)
+{
+    program *code = f->code;
+    if (!f->target->supports_kernel(f->on, merged))
+        return false;
+    code->kernels[position] = *merged;
+    code->kernel_count--;
+    memmove(&code->kernels[absorbed], &code->kernels[absorbed + 1],
+            (code->kernel_count - absorbed) * sizeof *code->kernels);
+    return true;
+}
+
+/* Moves the pointwise kernel at `position` into the one that makes its input number `side`. */
+static bool merge_into_maker(const fuser *f, size_t position, int side)
+{
+    const program *code = f->code;
+    const kernel *job = &code->kernels[position];
+    const tensor *between = &job->inputs[side], *other = &job->inputs[!side];
+    size_t maker = next_use(code, between, 0);
+    if (maker >= position || next_use(code, between, maker + 1) != position ||
+        is_needed_after(code, between, position))
+        return false;
+    kernel merged = code->kernels[maker];
+    bool gates = abilities[merged.kind].gates_after;
+    if (!(gates || abilities[merged.kind].rectifies) || merged.as.image.rectifies ||
+        !same_tensor(merged.outputs, between) || is_written_between(code, other, maker, position))
+        return false;
+    if (job->function == POINTWISE_ADD) {
+        if (!abilities[merged.kind].adds_after || merged.inputs[IMAGE_ADDEND].type)
+            return false;
+        merged.inputs[IMAGE_ADDEND] = *other;
+    } else if (gates) {
+        if (!take_slope(&merged, job, POINTWISE_RELU_GRADIENT, POINTWISE_LEAKY_RELU_GRADIENT))
+            return false;
+        merged.inputs[GRADIENT_RESULT] = *other;
+    } else if (!take_slope(&merged, job, POINTWISE_RELU, POINTWISE_LEAKY_RELU)) {
+        return false;
+    }
+    merged.outputs[0] = job->outputs[0];
+    return replace(f, maker, &merged, position);
+}
+
+/* Moves the pointwise kernel at `position` into the first that reads its output. */
+static bool merge_into_reader(const fuser *f, size_t position)
+{
+    const program *code = f->code;
+    const kernel *job = &code->kernels[position];
+    const tensor *between = job->outputs;
+    size_t reader = next_use(code, between, position + 1);
+    if (reader == code->kernel_count || is_written_between(code, job->inputs, position, reader) ||
+        is_written_between(code, &job->inputs[1], position, reader))
+        return false;
+    kernel merged = code->kernels[reader];
+    if (!abilities[merged.kind].gates || merged.inputs[IMAGE_ADDEND].type ||
+        !same_tensor(merged.inputs, between))
+        return false;
+    bool shared = is_needed_after(code, between, reader);
+    if (job->function == POINTWISE_ADD) {
+        if (shared || !abilities[merged.kind].adds_before)
+            return false;
+        merged.inputs[IMAGE_ADDEND] = job->inputs[1];
+    } else {
+        if (merged.as.image.rectifies || (shared && merged.kind != KERNEL_IMAGE_NORM_GRADIENT) ||
+            !take_slope(&merged, job, POINTWISE_RELU_GRADIENT, POINTWISE_LEAKY_RELU_GRADIENT))
+            return false;
+        merged.inputs[GRADIENT_RESULT] = job->inputs[1];
+        if (shared)
+            merged.outputs[GRADIENT_GATED] = *between;
+    }
+    merged.inputs[IMAGE_INPUT] = job->inputs[0];
+    return !kernel_reads(&merged, between) && replace(f, reader, &merged, position);
+}
+
+void program_fuse_images(program *code, const backend *target, const device *on)
+{
+    const fuser f = {code, target, on};
+    for (size_t i = code->kernel_count; i-- > 0;)
+        if (is_plain_pointwise(code, i))
+            merge_into_reader(&f, i);
+    for (size_t i = 0; i < code->kernel_count;) {
+        bool adds = code->kernels[i].function == POINTWISE_ADD;
+        if (!is_plain_pointwise(code, i) ||
+            !(merge_into_maker(&f, i, 0) || (adds && merge_into_maker(&f, i, 1))))
+            i++;
+    }
+}
