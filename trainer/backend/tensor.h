@@ -36,10 +36,10 @@ typedef struct {
 
 static inline int64_t shape_count(const shape *of)
 {
-    int64_t count = 1;
+    uint64_t count = 1; /* may wrap for an absurd shape, which the builder then refuses */
     for (int i = 0; i < of->rank; i++)
-        count *= of->sizes[i];
-    return count;
+        count *= (uint64_t)of->sizes[i];
+    return (int64_t)count;
 }
 
 static inline int64_t tensor_columns(const tensor *of)

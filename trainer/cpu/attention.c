@@ -7,7 +7,7 @@
 
 #include <float.h>
 
-enum { BLOCK = 32 };
+enum { BLOCK = 32, ROWS_AHEAD = 16 };
 enum { QUERIES, KEYS, VALUES, MASK, RANDOM_KEY, MIXED, LOG_SUMS, UPSTREAM };
 
 /* One thread's work on one head. Every matrix is fp32, and padded with zeros to whole tiles. */
@@ -75,8 +75,10 @@ CPU_VECTOR_LOOP static void pack(float *to, const head *h, const tensor *from, i
     const size_t step = (size_t)tensor_stride(from, 2) * element_size(from->type);
     if (width != span.count || count % TILE_COLUMNS)
         memset(to, 0, (size_t)(padded(count) * width) * sizeof *to);
-    for (int64_t row = 0; row < count; row++, to += width, span.first = (char *)span.first + step)
+    for (int64_t row = 0; row < count; row++, to += width, span.first = (char *)span.first + step) {
+        cpu_prefetch(&span, (size_t)smaller(ROWS_AHEAD, count - 1 - row) * step);
         row_scale(to, cpu_load(to, &span), factor, span.count);
+    }
 }
 
 static void unpack(const head *h, const tensor *to, int64_t first, int64_t count, const float *from)
@@ -202,19 +204,19 @@ CPU_VECTOR_LOOP static void backward_block(head *h)
     const int64_t visible = h->visible, value_width = h->value_width;
     log_sums += h->number * h->query_count + h->first_query;
     pack(h->upstream, h, &in[UPSTREAM], h->first_query, h->block_rows, 1);
-    pack(h->result, h, &in[MIXED], h->first_query, h->block_rows, 1);
     against_keys(h->d_scores, h, h->upstream, h->values_across, value_width);
     for (int64_t row = 0; row < h->block_rows; row++) {
         float *scores = h->scores + row * h->pitch, *d_scores = h->d_scores + row * h->pitch;
         const float log_sum = log_sums[row];
-        const float expected =
-            row_dot(h->upstream + row * value_width, h->result + row * value_width, value_width);
         drop(d_scores, h, row);
 #pragma omp simd
-        for (int64_t i = 0; i < visible; i++) {
+        for (int64_t i = 0; i < visible; i++)
             scores[i] = exponential(scores[i] - log_sum);
+        /* The result times its gradient is the same sum, but would be rounded to bf16. */
+        const float expected = row_dot(scores, d_scores, visible);
+#pragma omp simd
+        for (int64_t i = 0; i < visible; i++)
             d_scores[i] = scores[i] * (d_scores[i] - expected);
-        }
         drop(scores, h, row);
     }
     add_to_keys(h->d_values, h, h->scores, h->upstream, value_width);

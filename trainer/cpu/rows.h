@@ -31,6 +31,14 @@ static inline float *cpu_place(float *staging, const cpu_span *span)
     return span->type != ELEMENT_BF16 && span->stride == 1 ? span->first : staging;
 }
 
+/* Asks for the memory that lies `ahead` bytes after a span without gaps. */
+MATHS_FUNCTION void cpu_prefetch(const cpu_span *span, size_t ahead)
+{
+    size_t size = span->stride == 1 ? (size_t)span->count * element_size(span->type) : 0;
+    for (size_t at = 0; at < size; at += TENSOR_ALIGNMENT)
+        __builtin_prefetch((const char *)span->first + ahead + at);
+}
+
 /* The span's values, in the place that cpu_place gives. */
 const float *cpu_load(float *staging, const cpu_span *span);
 /* Does nothing if the values are already in place. */
