@@ -88,6 +88,10 @@ JOBS = [
     migrate("many.pth"),
     training_step("mlp", steps=2000),
     training_step("mlp", steps=2000, precision="bf16"),
+    training_step("resnet20", steps=100),
+    training_step("resnet20", steps=100, precision="bf16"),
+    training_step("sr", steps=100),
+    training_step("sr", steps=100, precision="bf16"),
     training_step("gpt", steps=40),
     training_step("gpt", steps=40, precision="bf16"),
 ]

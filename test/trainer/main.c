@@ -6,6 +6,7 @@ int main(void)
     Suite *suite = suite_create("trainer");
     suite_add_tcase(suite, op_tests());
     suite_add_tcase(suite, pass_tests());
+    suite_add_tcase(suite, image_tests());
     suite_add_tcase(suite, order_tests());
     SRunner *runner = srunner_create(suite);
     srunner_set_fork_status(runner, CK_NOFORK); /* OpenMP's threads do not survive a fork */

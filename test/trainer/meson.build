@@ -2,11 +2,15 @@ test(
   'trainer',
   executable(
     'test-trainer',
+    'images.c',
     'main.c',
     'ops.c',
     'order.c',
     'passes.c',
-    c_args: '-DEXPECTED_OPS="@0@"'.format(meson.current_source_dir() / 'expected/ops.pth'),
+    c_args: [
+      '-DEXAMPLES="@0@"'.format(meson.project_source_root() / 'examples'),
+      '-DEXPECTED_OPS="@0@"'.format(meson.current_source_dir() / 'expected/ops.pth'),
+    ],
     dependencies: [trainer_dep, check_dep],
   ),
 )

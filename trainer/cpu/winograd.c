@@ -8,27 +8,17 @@
 #include "cpu/image.h"
 
 #if defined(__x86_64__)
-#include <immintrin.h>
+#include "cpu/winograd_transform.h"
+
 #include <omp.h>
 
-#define WIDE __attribute__((target("avx512f,avx512bw,avx512vl")))
-#define WIDE_INLINE WIDE IMAGE_INLINE
-/* Unrolled, so that arrays of vectors can live in registers. */
-#define FOR_EACH(i, count) _Pragma("GCC unroll 36") for (int i = 0; i < (count); i++)
-
-typedef __m512 vector;
-
-enum { LANES = 16, TAPS = 3, TILE = 4, SPAN = 6, POINTS = SPAN * SPAN };
 enum {
     BLOCK = 32,            /* tiles */
     SUMS = 16,             /* vectors that a product keeps in registers */
     MIN_INPUTS = 12,       /* channels */
     MAX_FILTERS = 1 << 15, /* input by output channels; more would not stay in the cache */
 };
-
-/* The points are 0, ±P, ±Q and infinity. These round a few times less than the usual 1 and 2. */
-#define P 0.625f
-#define Q 1.5f
+enum { CACHE_LINE = 64, MAX_RANGES = 4 };
 
 /* A matrix for each point. Each lies in panels of LANES columns, so that a row of a panel is one
  * vector. Points are a vector further apart than they need be, or they would share cache sets. */
@@ -99,111 +89,6 @@ WIDE_INLINE void store(void *elements, int64_t at, __mmask16 lanes, bool half, v
     __m512i result = _mm512_mask_set1_epi32(
         (__m512i)rounded, _mm512_cmp_ps_mask(value, value, _CMP_UNORD_Q), bf16_from_float(NAN));
     _mm256_mask_storeu_epi16((uint16_t *)elements + at, lanes, _mm512_cvtepi32_epi16(result));
-}
-
-/* ---- Transforms of one row or column --------------------------------------------------------- */
-
-typedef enum {
-    INPUT_TO_POINTS,
-    POINTS_TO_TILE,
-    TILE_TO_POINTS,
-    TAPS_TO_POINTS,
-    POINTS_TO_TAPS
-} map;
-
-#define AT_ZERO (1 / (P * P * Q * Q))
-#define AT_P (1 / (2 * P * P * (P * P - Q * Q)))
-#define AT_Q (1 / (2 * Q * Q * (Q * Q - P * P)))
-
-WIDE_INLINE vector add_times(vector sum, float factor, vector x)
-{
-    return _mm512_fmadd_ps(_mm512_set1_ps(factor), x, sum);
-}
-
-WIDE_INLINE void input_to_points(vector *out, const vector *in)
-{
-    vector even_p = add_times(in[4], -Q * Q, in[2]), odd_p = add_times(in[3], -Q * Q, in[1]);
-    vector even_q = add_times(in[4], -P * P, in[2]), odd_q = add_times(in[3], -P * P, in[1]);
-    out[0] = add_times(even_p, -P * P, add_times(in[2], -Q * Q, in[0]));
-    out[1] = add_times(even_p, P, odd_p);
-    out[2] = add_times(even_p, -P, odd_p);
-    out[3] = add_times(even_q, Q, odd_q);
-    out[4] = add_times(even_q, -Q, odd_q);
-    out[5] = add_times(add_times(in[5], -Q * Q, in[3]), -P * P, odd_p);
-}
-
-/* The values at the points of a polynomial with `count` coefficients. */
-WIDE_INLINE void evaluate(vector *out, const vector *in, int count)
-{
-    vector even_p = add_times(in[0], P * P, in[2]), even_q = add_times(in[0], Q * Q, in[2]);
-    vector odd_p = count == TILE ? add_times(in[1], P * P, in[3]) : in[1];
-    vector odd_q = count == TILE ? add_times(in[1], Q * Q, in[3]) : in[1];
-    out[0] = in[0];
-    out[1] = add_times(even_p, P, odd_p);
-    out[2] = add_times(even_p, -P, odd_p);
-    out[3] = add_times(even_q, Q, odd_q);
-    out[4] = add_times(even_q, -Q, odd_q);
-    out[5] = in[count - 1];
-}
-
-/* The transpose of `evaluate`. */
-WIDE_INLINE void collect(vector *out, const vector *in, int count)
-{
-    vector even_p = in[1] + in[2], odd_p = in[1] - in[2];
-    vector even_q = in[3] + in[4], odd_q = in[3] - in[4];
-    out[0] = in[0] + even_p + even_q;
-    out[1] = add_times(odd_p * P, Q, odd_q);
-    out[2] = add_times(even_p * (P * P), Q * Q, even_q);
-    out[3] = add_times(odd_p * (P * P * P), Q * Q * Q, odd_q);
-    out[count - 1] += in[5];
-}
-
-/* Lagrange's denominators, which go with the filters. */
-WIDE_INLINE void weigh(vector *line)
-{
-    static const float factors[SPAN] = {AT_ZERO, AT_P, AT_P, AT_Q, AT_Q, 1};
-    FOR_EACH (i, SPAN)
-        line[i] *= factors[i];
-}
-
-WIDE_INLINE void transform_line(vector *out, vector *in, map which)
-{
-    if (which == POINTS_TO_TAPS)
-        weigh(in);
-    if (which == INPUT_TO_POINTS)
-        input_to_points(out, in);
-    else if (which == POINTS_TO_TILE || which == POINTS_TO_TAPS)
-        collect(out, in, which == POINTS_TO_TILE ? TILE : TAPS);
-    else
-        evaluate(out, in, which == TILE_TO_POINTS ? TILE : TAPS);
-    if (which == TAPS_TO_POINTS)
-        weigh(out);
-}
-
-/* A square of vectors in memory. */
-typedef struct {
-    vector *at;
-    int64_t down, across;
-} square;
-
-/* Transforms the columns of a square, then its rows. */
-WIDE_INLINE void transform(square to, square from, map which)
-{
-    const int before = which == TILE_TO_POINTS ? TILE : which == TAPS_TO_POINTS ? TAPS : SPAN;
-    const int after = which == POINTS_TO_TILE ? TILE : which == POINTS_TO_TAPS ? TAPS : SPAN;
-    vector half[SPAN][SPAN], in[SPAN], out[SPAN];
-    FOR_EACH (x, before) {
-        FOR_EACH (y, before)
-            in[y] = from.at[y * from.down + x * from.across];
-        transform_line(out, in, which);
-        FOR_EACH (y, after)
-            half[y][x] = out[y];
-    }
-    FOR_EACH (y, after) {
-        transform_line(out, half[y], which);
-        FOR_EACH (x, after)
-            to.at[y * to.down + x * to.across] = out[x];
-    }
 }
 
 static square points_of(const matrices *all, int64_t row, int64_t panel)
@@ -313,12 +198,48 @@ WIDE_INLINE void multiply_part(vector *out, int64_t out_rows, const float *a, co
         out[i % panels * out_rows + i / panels] = sums[i];
 }
 
-WIDE_INLINE void multiply_by(matrices out, matrices a, matrices b, int panels, bool transposed)
+/* Memory that the next stages will touch. Tiles walk it in an order that the processor does not
+ * foresee, so the products, which need no memory themselves, fetch it bit by bit. */
+typedef struct {
+    struct {
+        const char *at;
+        int64_t size;
+    } ranges[MAX_RANGES];
+    int count;
+} forecast;
+
+/* Adds the rows that a block of tiles covers in `elements`, which may be NULL. */
+static void foresee(forecast *all, const plan *p, const cpu_image *like, const void *elements,
+                    int64_t block)
 {
+    /* A block that is a small part of a wide row would fetch much more than it uses. */
+    if (!elements || block >= p->blocks || p->across > BLOCK)
+        return;
+    corner first = corner_of(p, block * BLOCK);
+    corner last = corner_of(p, smaller((block + 1) * BLOCK, p->tiles) - 1);
+    int64_t bytes = like->half ? 2 : 4;
+    int64_t start = pixel_at(like, first.sample, smaller(first.y, like->height), 0) * bytes;
+    int64_t end = pixel_at(like, last.sample, smaller(last.y + TILE + 1, like->height), 0) * bytes;
+    all->ranges[all->count].at = (const char *)elements + start;
+    all->ranges[all->count++].size = end - start;
+}
+
+WIDE_INLINE void multiply_by(matrices out, matrices a, matrices b, const forecast *next, int panels,
+                             bool transposed)
+{
+    const int64_t width = (b.point - 1) / b.rows, parts = POINTS * width * out.rows / SUMS;
+    int64_t part = 0, steps[MAX_RANGES] = {0};
+    for (int i = 0; i < next->count; i++)
+        steps[i] = divide_up(next->ranges[i].size, parts * CACHE_LINE) * CACHE_LINE;
     for (int64_t point = 0; point < POINTS; point++) {
         const float *left = (const float *)(a.at + point * a.point);
-        for (int64_t panel = 0; panel < (b.point - 1) / b.rows; panel += panels) {
-            for (int64_t row = 0; row < out.rows; row += SUMS / panels) {
+        for (int64_t panel = 0; panel < width; panel += panels) {
+            for (int64_t row = 0; row < out.rows; row += SUMS / panels, part++) {
+                for (int i = 0; i < next->count; i++) {
+                    int64_t end = smaller((part + 1) * steps[i], next->ranges[i].size);
+                    for (int64_t at = part * steps[i]; at < end; at += CACHE_LINE)
+                        _mm_prefetch(next->ranges[i].at + at, _MM_HINT_T1);
+                }
                 int64_t start =
                     transposed ? row / LANES * LANES * BLOCK + row % LANES : row * LANES;
                 multiply_part(out.at + point * out.point + panel * out.rows + row, out.rows,
@@ -329,15 +250,16 @@ WIDE_INLINE void multiply_by(matrices out, matrices a, matrices b, int panels, b
     }
 }
 
-WIDE_INLINE void multiply(matrices out, matrices a, matrices b, bool transposed)
+WIDE_INLINE void multiply(matrices out, matrices a, matrices b, const forecast *next,
+                          bool transposed)
 {
-    int64_t panels = (b.point - 1) / b.rows;
-    if (panels % 4 == 0)
-        multiply_by(out, a, b, 4, transposed);
-    else if (panels % 2 == 0)
-        multiply_by(out, a, b, 2, transposed);
+    int64_t width = (b.point - 1) / b.rows;
+    if (width % 4 == 0)
+        multiply_by(out, a, b, next, 4, transposed);
+    else if (width % 2 == 0)
+        multiply_by(out, a, b, next, 2, transposed);
     else
-        multiply_by(out, a, b, 1, transposed);
+        multiply_by(out, a, b, next, 1, transposed);
 }
 
 /* Where the weight joins an input channel to an output channel. The input's gradient uses each
@@ -401,7 +323,12 @@ WIDE static void convolve_share(const plan *p, int64_t index)
     const share s = share_of(p, index);
     for (int64_t i = p->blocks * index / p->shares; i < p->blocks * (index + 1) / p->shares; i++) {
         read_block(&s.inputs, p, i, true);
-        multiply(s.outputs, s.inputs, s.filters, false);
+        forecast next = {0};
+        foresee(&next, p, &p->output, p->output.elements, i);
+        foresee(&next, p, &p->output, p->addend, i);
+        foresee(&next, p, &p->output, p->result, i);
+        foresee(&next, p, &p->input, p->input.elements, i + 1);
+        multiply(s.outputs, s.inputs, s.filters, &next, false);
         write_block(p, &s.outputs, i);
     }
 }
@@ -413,7 +340,10 @@ WIDE static void correlate_share(const plan *p, int64_t index)
     for (int64_t i = p->blocks * index / p->shares; i < p->blocks * (index + 1) / p->shares; i++) {
         read_block(&s.inputs, p, i, true);
         read_block(&s.outputs, p, i, false);
-        multiply(s.filters, s.inputs, s.outputs, true);
+        forecast next = {0};
+        foresee(&next, p, &p->input, p->input.elements, i + 1);
+        foresee(&next, p, &p->output, p->output.elements, i + 1);
+        multiply(s.filters, s.inputs, s.outputs, &next, true);
     }
 }
 
