@@ -1,11 +1,17 @@
-/* Describes a data set from the config, loads its files, and chooses the samples of each batch. */
-#include "data/dataset.h"
-
+/* Describes a data set from the config, loads it, and chooses the samples of each batch. */
+#include "data/source.h"
 #include "maths/random.h"
 
 #include <inttypes.h>
-#include <isa-l/crc.h>
 #include <stdlib.h>
+#include <string.h>
+
+extern const data_source source_file, source_idx, source_folder, source_pairs, source_cifar,
+    source_text, source_synthetic;
+
+static const data_source *const sources[] = {&source_file,     &source_idx,   &source_folder,
+                                             &source_pairs,    &source_cifar, &source_text,
+                                             &source_synthetic};
 
 enum { BATCH_SIZE, SHUFFLE };
 static const setting data_table[] = {
@@ -14,149 +20,163 @@ static const setting data_table[] = {
     {0},
 };
 
-enum { MEAN, STD };
-static const setting normalize_table[] = {
-    [MEAN] = {"mean", SETTING_FLOAT, {0, 0}, -INFINITY, INFINITY},
-    [STD] = {"std", SETTING_FLOAT, {1, 0}, 1e-30, INFINITY},
-    {0},
-};
-
-enum { MAX_ARRAYS = 16 };
-
-static ckpt_status read_path(data_array *array, const section *files, ckpt_error *err)
+static ckpt_status list_arrays(dataset *set, ckpt_error *err)
 {
-    const char *path;
-    TRY(section_text(&path, files, array->name, NULL, err));
-    array->path = section_resolve(files, path);
-    return array->path ? CKPT_OK : fail_memory(err);
-}
-
-/* Bytes become 0 to 1 and are then standardised, as by torchvision's ToTensor and Normalize. */
-static ckpt_status read_normalization(data_array *array, const section *normalize, ckpt_error *err)
-{
-    section own;
-    settings values = {.at = {[STD] = {1, 0}}};
-    TRY(section_object(&own, normalize, array->name, SECTION_OPTIONAL, err));
-    if (own.json)
-        TRY(section_read(&values, &own, normalize_table, NULL, err));
-    array->scale = (float)(1 / (UINT8_MAX * values.at[STD].value));
-    array->shift = (float)(-values.at[MEAN].value / values.at[STD].value);
-    return CKPT_OK;
-}
-
-static ckpt_status allow_only_arrays(const section *in, const dataset *set, ckpt_error *err)
-{
-    const char *names[MAX_ARRAYS + 1] = {0};
-    for (size_t i = 0; i < set->array_count; i++)
-        names[i] = set->arrays[i].name;
-    return section_read(NULL, in, NULL, names, err);
+    phrase valid = {""};
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        phrase_list(&valid, sources[i]->key);
+        if (!section_get(&set->place, sources[i]->key))
+            continue;
+        if (set->source)
+            return section_fail(&set->place, NULL, err, "has both %s and %s; remove one",
+                                set->source->key, sources[i]->key);
+        set->source = sources[i];
+    }
+    if (!set->source)
+        return section_fail(&set->place, NULL, err, "names no data; add one of: %s", valid.text);
+    return set->source->list(set, err);
 }
 
 ckpt_status dataset_configure(dataset *out, const section *data, uint64_t seed, ckpt_error *err)
 {
     settings values;
-    section files, normalize;
-    TRY(section_read(&values, data, data_table, KEYS("files", "normalize", "package"), err));
-    TRY(section_object(&files, data, "files", SECTION_REQUIRED, err));
-    TRY(section_object(&normalize, data, "normalize", SECTION_IMPLIED, err));
-    TRY(section_text(&out->package, data, "package", "", err));
+    const char *package;
+    TRY(section_read(
+        &values, data, data_table,
+        KEYS(DATA_SOURCE_KEYS, "drop_last", "decode", "shape", "augment", "normalize", "package"),
+        err));
+    TRY(section_text(&package, data, "package", "", err));
+    /* Outside the table, whose defaults are recorded: saves without the key must still match. */
+    const cJSON *drop_last = section_get(data, "drop_last");
+    if (drop_last && !cJSON_IsBool(drop_last))
+        return section_fail(data, "drop_last", err, "must be true or false");
+    out->place = out->options = *data;
     out->batch_size = (int64_t)values.at[BATCH_SIZE].value;
     out->shuffle = values.at[SHUFFLE].value != 0;
+    out->drop_last = cJSON_IsTrue(drop_last);
     out->seed = seed;
-
-    int count = cJSON_GetArraySize(files.json);
-    if (count < 1 || count > MAX_ARRAYS)
-        return section_fail(&files, NULL, err, "must map 1 to %d names to files", MAX_ARRAYS);
-    out->arrays = calloc((size_t)count, sizeof *out->arrays);
-    if (!out->arrays)
-        return fail_memory(err);
-    for (const cJSON *item = files.json->child; item; item = item->next) {
-        data_array *array = &out->arrays[out->array_count++];
-        array->name = item->string;
-        TRY(read_path(array, &files, err));
-        TRY(read_normalization(array, &normalize, err));
-    }
-    TRY(allow_only_arrays(&files, out, err));
-    return allow_only_arrays(&normalize, out, err);
+    return list_arrays(out, err);
 }
 
 ckpt_status dataset_configure_like(dataset *out, const dataset *original, const section *in,
                                    ckpt_error *err)
 {
-    section files;
-    TRY(section_object(&files, in, "files", SECTION_REQUIRED, err));
-    TRY(allow_only_arrays(&files, original, err));
-    out->package = original->package;
+    out->place = *in;
+    out->options = original->options;
+    out->original = original;
     out->batch_size = original->batch_size;
-    out->arrays = calloc(original->array_count, sizeof *out->arrays);
-    if (!out->arrays)
-        return fail_memory(err);
-    for (size_t i = 0; i < original->array_count; i++) {
-        const data_array *like = &original->arrays[i];
-        data_array *array = &out->arrays[out->array_count++];
-        *array = (data_array){.name = like->name, .scale = like->scale, .shift = like->shift};
-        TRY(read_path(array, &files, err));
-    }
-    return CKPT_OK;
+    return list_arrays(out, err);
 }
 
-static ckpt_status load_array(data_array *array, const char *package, ckpt_error *err)
+static ckpt_status count_samples(dataset *set, ckpt_error *err)
 {
-    char *file;
-    size_t size;
-    if (file_read(&file, &size, array->path, err) != CKPT_OK)
-        return *package
-                   ? fail_advise(err, "install the package %s (apt install %s)", package, package)
-                   : fail_advise(err, "correct its path, which is relative to the config");
-    ckpt_status status = idx_decode(array, file, size, err);
-    free(file);
-    TRY(status);
-    array->checksum = crc32_gzip_refl(0, array->bytes, (uint64_t)shape_count(&array->shape));
+    const data_array *first = NULL;
+    for (size_t i = 0; i < set->array_count; i++) {
+        const data_array *array = &set->arrays[i];
+        if (!array->used)
+            continue;
+        first = first ? first : array;
+        if (array->count != first->count)
+            return ckpt_fail(err, CKPT_MISMATCH,
+                             "%s: %s has %" PRId64 " samples but %s in %s has %" PRId64
+                             "; use data of the same split",
+                             array->path, array->name, array->count, first->name, first->path,
+                             first->count);
+    }
+    if (!first)
+        return section_fail(&set->place, set->source->key, err,
+                            "the model reads none of its arrays; name one, such as \"%s\", in a "
+                            "layer's inputs",
+                            set->arrays[0].name);
+    set->samples = first->count;
+    if (set->drop_last && set->samples < set->batch_size)
+        return section_fail(&set->options, "drop_last", err,
+                            "leaves no batch of the %" PRId64 " samples; lower batch_size",
+                            set->samples);
     return CKPT_OK;
 }
 
 ckpt_status dataset_load(dataset *set, ckpt_error *err)
 {
-    for (size_t i = 0; i < set->array_count; i++) {
-        data_array *array = &set->arrays[i];
-        TRY(load_array(array, set->package, err));
-        set->samples = set->arrays[0].shape.sizes[0];
-        if (array->shape.sizes[0] != set->samples)
-            return ckpt_fail(err, CKPT_MISMATCH,
-                             "%s: has %" PRId64 " samples but %s has %" PRId64
-                             "; use files of the same split",
-                             array->path, array->shape.sizes[0], set->arrays[0].path, set->samples);
-    }
-    return CKPT_OK;
+    TRY(set->source->load(set, err));
+    TRY(count_samples(set, err));
+    dataset_take_checksums(set);
+    return dataset_apply_options(set, err);
+}
+
+static void array_free(data_array *array)
+{
+    for (int64_t i = 0; array->pictures && i < array->count; i++)
+        picture_free(&array->pictures[i]);
+    if (!array->borrowed)
+        free(array->values);
+    free(array->pictures);
+    free(array->scaling);
+    free(array->name);
+    free(array->path);
 }
 
 void dataset_free(dataset *set)
 {
-    for (size_t i = 0; i < set->array_count; i++) {
-        free(set->arrays[i].path);
-        free(set->arrays[i].bytes);
-    }
+    for (size_t i = 0; i < set->array_count; i++)
+        array_free(&set->arrays[i]);
+    for (size_t i = 0; i < set->class_count; i++)
+        free(set->classes[i]);
+    for (size_t i = 0; i < set->part_count; i++)
+        free(set->parts[i].path);
+    if (set->doc)
+        ckpt_doc_close(set->doc);
     free(set->arrays);
+    free(set->classes);
+    free(set->parts);
+    free(set->joined);
+}
+
+ckpt_status dataset_use(dataset *set, const char *name, ckpt_error *err)
+{
+    data_array *array = dataset_find(set, name);
+    if (array) {
+        array->used = true;
+        return CKPT_OK;
+    }
+    phrase others = {""};
+    for (size_t i = 0; i < set->array_count; i++)
+        phrase_list(&others, set->arrays[i].name);
+    return section_fail(&set->place, phrase_of("%s.%s", set->source->key, name).text, err,
+                        "is missing; add it beside %s", others.text);
+}
+
+data_array *dataset_find(const dataset *set, const char *name)
+{
+    for (size_t i = 0; i < set->array_count; i++)
+        if (strcmp(set->arrays[i].name, name) == 0)
+            return &set->arrays[i];
+    return NULL;
+}
+
+const char *dataset_sample_path(const dataset *set, int64_t sample)
+{
+    return set->arrays[0].pictures ? set->arrays[0].pictures[sample].path : NULL;
 }
 
 int64_t dataset_batches(const dataset *set)
 {
-    return (set->samples + set->batch_size - 1) / set->batch_size;
+    return (set->samples + (set->drop_last ? 0 : set->batch_size - 1)) / set->batch_size;
+}
+
+int64_t dataset_rows(const dataset *set, int64_t batch)
+{
+    int64_t left = set->samples - batch % dataset_batches(set) * set->batch_size;
+    return left < set->batch_size ? left : set->batch_size;
 }
 
 int64_t dataset_select(int64_t *samples, const dataset *set, int64_t batch)
 {
-    int64_t epoch = batch / dataset_batches(set);
+    int64_t epoch = batch / dataset_batches(set), count = dataset_rows(set, batch);
     int64_t first = batch % dataset_batches(set) * set->batch_size;
-    int64_t count = set->samples - first < set->batch_size ? set->samples - first : set->batch_size;
     uint64_t key = random_key(set->seed, RANDOM_ORDER, (uint64_t)epoch);
     for (int64_t i = 0; i < count; i++)
         samples[i] =
             set->shuffle ? (int64_t)random_permute(key, first + i, set->samples) : first + i;
     return count;
-}
-
-size_t array_row_size(const data_array *array)
-{
-    return (size_t)(shape_count(&array->shape) / array->shape.sizes[0]);
 }

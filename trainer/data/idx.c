@@ -1,6 +1,6 @@
 /* Reads IDX, the format of MNIST: two zero bytes, an element type, a rank, big-endian sizes, and
  * the elements. ISA-L inflates gzipped files straight into the array. */
-#include "data/dataset.h"
+#include "data/source.h"
 
 #include <endian.h>
 #include <isa-l/igzip_lib.h>
@@ -75,7 +75,7 @@ static ckpt_status fail_broken(const data_array *array, ckpt_error *err)
                      array->path);
 }
 
-static ckpt_status read_header(data_array *array, stream *in, ckpt_error *err)
+static ckpt_status read_header(shape *out, const data_array *array, stream *in, ckpt_error *err)
 {
     uint8_t magic[4];
     if (!take(magic, in, sizeof magic))
@@ -84,32 +84,35 @@ static ckpt_status read_header(data_array *array, stream *in, ckpt_error *err)
         return ckpt_fail(err, CKPT_FOREIGN,
                          "%s: is not an IDX file of unsigned bytes; convert it to one",
                          array->path);
-    array->shape.rank = magic[3];
-    for (int i = 0; i < array->shape.rank; i++) {
+    out->rank = magic[3];
+    for (int i = 0; i < out->rank; i++) {
         uint32_t size;
         if (!take(&size, in, sizeof size))
             return fail_broken(array, err);
         if (size == 0)
             return ckpt_fail(err, CKPT_INVALID, "%s: holds no data; use another file", array->path);
-        array->shape.sizes[i] = be32toh(size);
+        out->sizes[i] = be32toh(size);
     }
     return CKPT_OK;
 }
 
 static ckpt_status read_array(data_array *array, stream *in, size_t largest, ckpt_error *err)
 {
-    TRY(read_header(array, in, err));
+    shape all = {0};
+    TRY(read_header(&all, array, in, err));
     size_t count = 1;
-    for (int i = 0; i < array->shape.rank; i++)
-        if (__builtin_mul_overflow(count, array->shape.sizes[i], &count) || count > largest)
+    for (int i = 0; i < all.rank; i++)
+        if (__builtin_mul_overflow(count, all.sizes[i], &count) || count > largest)
             return fail_broken(array, err);
-    array->bytes = malloc(count);
-    if (!array->bytes)
-        return fail_memory(err);
-    return take(array->bytes, in, count) && ends_here(in) ? CKPT_OK : fail_broken(array, err);
+    shape sample = {all.rank - 1, {0}};
+    memcpy(sample.sizes, all.sizes + 1, (MAX_RANK - 1) * sizeof *all.sizes);
+    array->pixels = sample.rank > 0;
+    array->image = sample.rank > 1;
+    TRY(array_allocate(array, CELL_BYTE, all.sizes[0], sample, err));
+    return take(array->values, in, count) && ends_here(in) ? CKPT_OK : fail_broken(array, err);
 }
 
-ckpt_status idx_decode(data_array *array, const char *file, size_t size, ckpt_error *err)
+static ckpt_status decode(data_array *array, const char *file, size_t size, ckpt_error *err)
 {
     stream in = {.next = (uint8_t *)file, .left = size};
     if (size < 2 || memcmp(file, "\x1f\x8b", 2) != 0)
@@ -120,3 +123,39 @@ ckpt_status idx_decode(data_array *array, const char *file, size_t size, ckpt_er
     in.gzip = &gzip;
     return read_array(array, &in, size * DEFLATE_MAX_RATIO, err);
 }
+
+static ckpt_status add_file(dataset *set, const section *files, const char *name, ckpt_error *err)
+{
+    char *path;
+    TRY(source_path(&path, files, name, err));
+    ckpt_status status = source_add_array(set, name, path, err);
+    free(path);
+    return status;
+}
+
+static ckpt_status list(dataset *set, ckpt_error *err)
+{
+    section files;
+    TRY(section_object(&files, &set->place, "files", SECTION_REQUIRED, err));
+    if (!files.json->child)
+        return section_fail(&files, NULL, err, "is empty; map the model's inputs to IDX files");
+    for (const cJSON *item = files.json->child; item; item = item->next)
+        TRY(add_file(set, &files, item->string, err));
+    return allow_only_arrays(&files, set->original ? set->original : set, err);
+}
+
+static ckpt_status load(dataset *set, ckpt_error *err)
+{
+    for (size_t i = 0; i < set->array_count; i++) {
+        char *file;
+        size_t size;
+        if (file_read(&file, &size, set->arrays[i].path, err) != CKPT_OK)
+            return source_fail_missing(set, err);
+        ckpt_status status = decode(&set->arrays[i], file, size, err);
+        free(file);
+        TRY(status);
+    }
+    return CKPT_OK;
+}
+
+const data_source source_idx = {"files", list, load};

@@ -9,7 +9,14 @@
 #include <stdint.h>
 
 /* Keeps the uses of one seed apart. The values decide results: never renumber them. */
-typedef enum { RANDOM_WEIGHTS = 1, RANDOM_ORDER = 2, RANDOM_LAYERS = 16 } random_purpose;
+typedef enum {
+    RANDOM_WEIGHTS = 1,
+    RANDOM_ORDER = 2,
+    RANDOM_AUGMENT = 3,
+    RANDOM_SYNTHETIC = 4,
+    RANDOM_SAMPLING = 5,
+    RANDOM_LAYERS = 16
+} random_purpose;
 
 /* Output `counter` of SplitMix64 seeded with `key`. */
 MATHS_FUNCTION uint64_t random_bits(uint64_t key, uint64_t counter)

@@ -20,16 +20,12 @@ static ckpt_value *list_of(ckpt_doc *doc, ckpt_value *item)
 static void save_progress(ckpt_state *state, ckpt_doc *doc, trainer *run)
 {
     const dataset *data = &run->training.data;
-    ckpt_value *checksums = ckpt_map_new(doc);
-    for (size_t i = 0; i < data->array_count; i++)
-        ckpt_value_set(doc, checksums, data->arrays[i].name,
-                       ckpt_int_new(doc, data->arrays[i].checksum));
     state->step = run->step;
     state->epoch = run->step / dataset_batches(data);
     state->progress = ckpt_map_new(doc);
     ckpt_value_set(doc, state->progress, "batch",
                    ckpt_int_new(doc, run->step % dataset_batches(data)));
-    ckpt_value_set(doc, state->progress, "data_checksums", checksums);
+    ckpt_value_set(doc, state->progress, "data_checksums", dataset_fingerprint(doc, data));
     state->rng = ckpt_map_new(doc);
     ckpt_value_set(doc, state->rng, "seed", ckpt_int_new(doc, (int64_t)run->seed));
 }
@@ -38,14 +34,8 @@ static ckpt_status load_progress(trainer *run, const loading *from, ckpt_error *
 {
     const dataset *data = &run->training.data;
     const ckpt_value *checksums = ckpt_value_get(from->state->progress, "data_checksums");
-    for (size_t i = 0; !from->foreign && i < data->array_count; i++) {
-        int64_t saved = -1;
-        ckpt_value_int(&saved, ckpt_value_get(checksums, data->arrays[i].name));
-        if (saved != data->arrays[i].checksum)
-            return ckpt_fail(err, CKPT_MISMATCH,
-                             "was trained on other data than %s; put that back or start a new run",
-                             data->arrays[i].path);
-    }
+    if (!from->foreign)
+        TRY(dataset_check_fingerprint(data, checksums, err));
     if (from->state->step < 0 || (double)from->state->step > LARGEST_COUNT)
         return ckpt_fail(err, CKPT_MISMATCH, "has no usable step; resume another checkpoint");
     run->step = from->state->step;

@@ -1,111 +1,139 @@
 /* Ties a data set's arrays to a model's inputs, and moves batches to the device. */
 #include "run/feed.h"
 
-#include <inttypes.h>
+#include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
-enum { CACHE_LINE = 64, PREFETCH_ROWS = 4 };
-
-/* Values travel as bytes, a quarter of their final size, and the device widens them. */
-static tensor bind_input(program *code, const data_array *array, int64_t rows)
+static bool is_read(const graph *model, int input)
 {
-    int input = graph_find(code->graph, array->name);
-    bool indices = code->graph->nodes[input].holds_indices;
-    shape batch = array->shape;
-    batch.sizes[0] = rows;
-    tensor sent = program_tensor(code, indices ? ELEMENT_INDEX : ELEMENT_BYTE, batch);
-    program_expose(code, &sent);
-    kernel widen = {
-        .kind = KERNEL_WIDEN, .inputs = {sent}, .scale = array->scale, .shift = array->shift};
-    code->nodes[input].value = indices ? sent : program_compute(code, widen, batch);
-    return sent;
+    for (int i = input + 1; i < model->count; i++)
+        for (int n = 0; n < model->nodes[i].input_count; n++)
+            if (model->nodes[i].inputs[n] == input)
+                return true;
+    return false;
 }
 
-static ckpt_status add_variant(feed *source, machine *on, const weights *model, int64_t rows,
-                               ckpt_error *err)
+/* Bytes travel as they are, a quarter of their final size, if the device can widen them. */
+static element element_for(const data_array *array, const graph *model)
 {
-    feed_variant *variant = &source->variants[source->variant_count++];
-    variant->rows = rows;
-    variant->inputs = calloc(source->data.array_count, sizeof *variant->inputs);
-    if (!variant->inputs)
+    if (model->nodes[graph_find(model, array->name)].holds_indices)
+        return ELEMENT_INDEX;
+    return array->type == CELL_BYTE && array->scaling_count == 1 ? ELEMENT_BYTE : ELEMENT_FLOAT;
+}
+
+static shape batch_shape(const data_array *array, int64_t rows)
+{
+    shape batch = {array->sample.rank + 1, {rows}};
+    for (int i = 0; i < array->sample.rank; i++)
+        batch.sizes[i + 1] = array->sample.sizes[i];
+    return batch;
+}
+
+ckpt_status feed_open(feed *source, const graph *model, ckpt_error *err)
+{
+    dataset *data = &source->data;
+    for (int i = 0; i < model->count; i++)
+        if (model->nodes[i].kind == NODE_INPUT && is_read(model, i))
+            TRY(dataset_use(data, model->nodes[i].name, err));
+    TRY(dataset_load(data, err));
+    source->rows[0] = dataset_rows(data, 0);
+    source->rows[1] = dataset_rows(data, dataset_batches(data) - 1);
+    source->size_count = source->rows[0] == source->rows[1] ? 1 : 2;
+
+    batch_layout *plan = &source->layout;
+    *plan = (batch_layout){.set = data, .rows = source->rows[0]};
+    plan->columns = calloc(data->array_count, sizeof *plan->columns);
+    if (!plan->columns)
         return fail_memory(err);
-    TRY(machine_add_program(&variant->program, on, model->graph, err));
-    weights_bind(model, variant->program);
-    for (size_t i = 0; i < source->data.array_count; i++)
-        variant->inputs[i] = bind_input(variant->program, &source->data.arrays[i], rows);
-    return program_forward(variant->program, err);
-}
-
-/* Kernels trust their indices, so all are checked here, before any step. */
-static ckpt_status check_indices(const data_array *array, const program *code, ckpt_error *err)
-{
-    int64_t limit = code->nodes[graph_find(code->graph, array->name)].index_limit;
-    for (int64_t i = 0, count = limit ? shape_count(&array->shape) : 0; i < count; i++)
-        if (array->bytes[i] >= limit)
-            return ckpt_fail(err, CKPT_MISMATCH,
-                             "%s: sample %" PRId64 " has label %d but the model has %" PRId64
-                             " classes; widen its last layer or mend the labels",
-                             array->path, i / (int64_t)array_row_size(array), array->bytes[i],
-                             limit);
+    for (size_t i = 0; i < data->array_count; i++) {
+        const data_array *array = &data->arrays[i];
+        if (!array->used)
+            continue;
+        tensor sent = {.type = element_for(array, model), .shape = batch_shape(array, plan->rows)};
+        plan->columns[plan->column_count++] = (batch_column){array, sent.type, plan->size};
+        plan->size += align_up(tensor_size(&sent), TENSOR_ALIGNMENT);
+    }
     return CKPT_OK;
 }
 
-ckpt_status feed_open(feed *out, machine *on, const weights *model, const char *config,
-                      ckpt_error *err)
+static tensor bind_input(program *code, const batch_column *column, int64_t rows)
 {
-    const dataset *data = &out->data;
-    TRY(dataset_load(&out->data, err));
-    int64_t rows = data->samples < data->batch_size ? data->samples : data->batch_size;
-    int64_t rest = data->samples % rows;
-    if (add_variant(out, on, model, rows, err) != CKPT_OK ||
-        (rest && add_variant(out, on, model, rest, err) != CKPT_OK))
-        return fail_within(err, "%s", config);
-    size_t largest = 1;
-    for (size_t i = 0; i < data->array_count; i++) {
-        TRY(check_indices(&data->arrays[i], out->variants[0].program, err));
-        size_t size = tensor_size(&out->variants[0].inputs[i]);
-        largest = size > largest ? size : largest;
+    const data_array *array = column->array;
+    tensor sent = program_tensor(code, column->type, batch_shape(array, rows));
+    program_expose(code, &sent);
+    kernel widen = {.kind = KERNEL_WIDEN,
+                    .inputs = {sent},
+                    .scale = array->scaling->scale,
+                    .shift = array->scaling->shift};
+    code->nodes[graph_find(code->graph, array->name)].value =
+        column->type == ELEMENT_BYTE ? program_compute(code, widen, sent.shape) : sent;
+    return sent;
+}
+
+ckpt_status feed_bind(feed *source, program *code, int64_t rows, ckpt_error *err)
+{
+    feed_binding *all = array_grow(source->bindings, source->binding_count, sizeof *all);
+    if (!all)
+        return fail_memory(err);
+    source->bindings = all;
+    tensor *inputs = calloc(source->layout.column_count, sizeof *inputs);
+    if (!inputs)
+        return fail_memory(err);
+    all[source->binding_count++] = (feed_binding){code, inputs};
+    for (size_t i = 0; i < source->layout.column_count; i++)
+        inputs[i] = bind_input(code, &source->layout.columns[i], rows);
+    return CKPT_OK;
+}
+
+/* Programs for different losses may accept different indices. Most accept the same. */
+static ckpt_status check_indices(const feed *source, const data_array *array, ckpt_error *err)
+{
+    index_range checked = {0};
+    for (size_t i = 0; i < source->binding_count; i++) {
+        const program *code = source->bindings[i].program;
+        const lowered *input = &code->nodes[graph_find(code->graph, array->name)];
+        index_range range = {input->index_limit, input->ignores_index, input->ignored_index};
+        if (!range.limit || (range.limit == checked.limit && range.ignores == checked.ignores &&
+                             range.ignored == checked.ignored))
+            continue;
+        TRY(dataset_check_indices(&source->data, array, &range, err));
+        checked = range;
     }
-    out->samples = calloc((size_t)rows, sizeof *out->samples);
-    out->staging = malloc(largest);
-    return out->samples && out->staging ? CKPT_OK : fail_memory(err);
+    return checked.limit ? CKPT_OK : dataset_check_indices(&source->data, array, &checked, err);
+}
+
+ckpt_status feed_start(feed *source, ckpt_error *err)
+{
+    for (size_t i = 0; i < source->layout.column_count; i++)
+        if (source->layout.columns[i].type == ELEMENT_INDEX)
+            TRY(check_indices(source, source->layout.columns[i].array, err));
+    return prefetcher_open(&source->ahead, &source->layout, err);
 }
 
 void feed_close(feed *source)
 {
-    for (size_t i = 0; i < source->variant_count; i++)
-        free(source->variants[i].inputs);
-    free(source->samples);
-    free(source->staging);
+    prefetcher_close(source->ahead);
+    for (size_t i = 0; i < source->binding_count; i++)
+        free(source->bindings[i].inputs);
+    free(source->bindings);
+    free(source->layout.columns);
     dataset_free(&source->data);
 }
 
-static void gather(feed *source, const data_array *array, element type, int64_t rows)
+ckpt_status feed_fetch(int64_t *rows, feed *source, int64_t batch, ckpt_error *err)
 {
-    size_t size = array_row_size(array);
-    for (int64_t i = 0; i < rows; i++) {
-        /* Shuffled rows are far apart, and each would otherwise wait for main memory. */
-        for (size_t at = 0; i + PREFETCH_ROWS < rows && at < size; at += CACHE_LINE)
-            __builtin_prefetch(array->bytes + source->samples[i + PREFETCH_ROWS] * size + at);
-        const uint8_t *row = array->bytes + source->samples[i] * size;
-        if (type == ELEMENT_BYTE)
-            memcpy((uint8_t *)source->staging + i * size, row, size);
-        else
-            for (size_t at = 0; at < size; at++)
-                ((int32_t *)source->staging)[i * size + at] = row[at];
-    }
+    *rows = dataset_rows(&source->data, batch);
+    return prefetcher_take(&source->block, source->ahead, batch, err);
 }
 
-ckpt_status feed_run(batch_result *out, feed *source, machine *on, int64_t batch, ckpt_error *err)
+ckpt_status feed_send(const feed *source, machine *on, const program *code, ckpt_error *err)
 {
-    out->rows = dataset_select(source->samples, &source->data, batch);
-    const feed_variant *variant = &source->variants[out->rows != source->variants[0].rows];
-    const program *code = out->program = variant->program;
-    for (size_t i = 0; i < source->data.array_count; i++) {
-        gather(source, &source->data.arrays[i], variant->inputs[i].type, out->rows);
-        TRY(machine_write(on, code, &variant->inputs[i], source->staging, err));
-    }
-    TRY(machine_run(on, code, err));
-    return machine_read(&out->loss, on, code, &code->nodes[code->graph->loss].value, err);
+    size_t found = 0;
+    while (found < source->binding_count && source->bindings[found].program != code)
+        found++;
+    assert(found < source->binding_count);
+    for (size_t i = 0; i < source->layout.column_count; i++)
+        TRY(machine_write(on, code, &source->bindings[found].inputs[i],
+                          source->block + source->layout.columns[i].offset, err));
+    return CKPT_OK;
 }

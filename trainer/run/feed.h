@@ -1,37 +1,45 @@
-/* Runs a model on a data set's batches. A short last batch gets a program of its own size, so it is
- * neither padded nor dropped. */
+/* Ties a data set's arrays to a model's inputs, and moves batches to the device. A short last batch
+ * gets programs of its own size, so it is neither padded nor dropped.
+ *
+ * Configure `data`, open the feed, bind each program before its forward pass, and start the feed.
+ * Then fetch a batch, and send it before each run of a program. */
 #ifndef TRAINER_RUN_FEED_H
 #define TRAINER_RUN_FEED_H
 
-#include "data/dataset.h"
-#include "run/weights.h"
+#include "data/batch.h"
+#include "run/machine.h"
 
-typedef struct {
-    program *program;
-    int64_t rows;
-    tensor *inputs; /* where each array's rows go */
-} feed_variant;
-
-typedef struct {
-    dataset data;
-    feed_variant variants[2]; /* the first batch's size, then the last's if that differs */
-    size_t variant_count;
-    int64_t *samples;
-    void *staging;
-} feed;
+enum { FEED_SIZES = 2 };
 
 typedef struct {
     const program *program;
-    int64_t rows;
-    float loss;
-} batch_result;
+    tensor *inputs; /* where each column goes */
+} feed_binding;
 
-/* Loads `out->data`, which the caller has configured, and emits the forward pass of each variant.
- * The caller may add to the programs before the machine starts. `config` names the model's file. */
-ckpt_status feed_open(feed *out, machine *on, const weights *model, const char *config,
-                      ckpt_error *err);
+/* Starts zeroed, is never moved once open, and must be closed even after a failure. */
+typedef struct {
+    dataset data;
+    int64_t rows[FEED_SIZES]; /* of the first batch, then of the last if that differs */
+    size_t size_count;
+    batch_layout layout;
+    feed_binding *bindings;
+    size_t binding_count;
+    prefetcher *ahead;
+    const char *block; /* the batch that was fetched last */
+} feed;
+
+/* Loads the arrays that the model reads, and any others that the caller has marked as used. */
+ckpt_status feed_open(feed *source, const graph *model, ckpt_error *err);
+/* Gives a program's inputs their values, for batches of one of the feed's sizes. */
+ckpt_status feed_bind(feed *source, program *code, int64_t rows, ckpt_error *err);
+/* Checks every index against what the bound programs accept, as kernels trust theirs, and starts
+ * the thread that makes batches. */
+ckpt_status feed_start(feed *source, ckpt_error *err);
 void feed_close(feed *source);
 
-ckpt_status feed_run(batch_result *out, feed *source, machine *on, int64_t batch, ckpt_error *err);
+/* Makes a batch, numbered from the start of the run, the one to be sent. */
+ckpt_status feed_fetch(int64_t *rows, feed *source, int64_t batch, ckpt_error *err);
+/* Copies that batch to a program bound for its size. */
+ckpt_status feed_send(const feed *source, machine *on, const program *code, ckpt_error *err);
 
 #endif

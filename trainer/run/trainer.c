@@ -60,14 +60,18 @@ static ckpt_status read_optimization(trainer *run, ckpt_error *err)
 
 static ckpt_status build_training(trainer *run, ckpt_error *err)
 {
-    TRY(feed_open(&run->training, &run->machine, &run->weights, run->config.file, err));
-    for (size_t i = 0; i < run->training.variant_count; i++) {
-        program *code = run->training.variants[i].program;
-        if (program_backward(code, err) != CKPT_OK)
+    TRY(feed_open(&run->training, &run->graph, err));
+    for (size_t i = 0; i < run->training.size_count; i++) {
+        TRY(machine_add_program(&run->programs[i], &run->machine, &run->graph, err));
+        program *code = run->programs[i];
+        code->training = true;
+        weights_bind(&run->weights, code);
+        TRY(feed_bind(&run->training, code, run->training.rows[i], err));
+        if (program_forward(code, err) != CKPT_OK || program_backward(code, err) != CKPT_OK)
             return fail_within(err, "%s", run->config.file);
         weights_emit_updates(&run->weights, code);
     }
-    return CKPT_OK;
+    return feed_start(&run->training, err);
 }
 
 ckpt_status trainer_open(trainer *run, const run_options *options, ckpt_error *err)
@@ -92,12 +96,17 @@ ckpt_status trainer_open(trainer *run, const run_options *options, ckpt_error *e
 static ckpt_status take_step(trainer *run, ckpt_error *err)
 {
     double start = clock_seconds();
-    batch_result batch;
+    int64_t rows;
+    float loss;
     run->lr = schedule_rate(&run->schedule, run->step);
     TRY(weights_advance(&run->weights, &run->machine, run->lr, err));
-    TRY(feed_run(&batch, &run->training, &run->machine, run->step, err));
+    TRY(feed_fetch(&rows, &run->training, run->step, err));
+    const program *code = run->programs[rows != run->training.rows[0]];
+    TRY(feed_send(&run->training, &run->machine, code, err));
+    TRY(machine_run(&run->machine, code, err));
+    TRY(machine_read(&loss, &run->machine, code, &code->nodes[run->graph.loss].value, err));
     run->step++;
-    run->loss = batch.loss;
+    run->loss = loss;
     run->step_ms = (clock_seconds() - start) * 1e3;
     return hooks_after_step(run, err);
 }

@@ -4,6 +4,7 @@
 
 #include "run/feed.h"
 #include "run/folder.h"
+#include "run/weights.h"
 
 #include <stdatomic.h>
 
@@ -50,6 +51,7 @@ struct trainer {
     weights weights;
     schedule schedule;
     feed training;
+    program *programs[FEED_SIZES];
     folder folder;
     void *hooks[MAX_HOOKS]; /* in the order of their table; NULL for one that is off */
 
