@@ -38,7 +38,7 @@ static inline cpu_image image_shaped_as(const tensor *of)
 static inline cpu_image cpu_image_of(const device *cpu, const tensor *of)
 {
     cpu_image image = image_shaped_as(of);
-    image.elements = cpu_address(cpu, of);
+    image.elements = cpu->block + of->offset;
     return image;
 }
 

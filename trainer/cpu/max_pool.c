@@ -91,8 +91,9 @@ static dnnl_status_t run(void *state, const device *cpu, const kernel *job)
     const bool forward = job->kind == KERNEL_MAX_POOL;
     const tensor *large = forward ? job->inputs : job->outputs;
     const tensor *small = forward ? job->outputs : job->inputs;
-    const pool p = {cpu_image_of(cpu, large), cpu_image_of(cpu, small), cpu_address(cpu, &small[1]),
-                    job->as.image.window[0], job->as.image.window[1]};
+    const pool p = {cpu_image_of(cpu, large), cpu_image_of(cpu, small),
+                    cpu_image_of(cpu, &small[1]).elements, job->as.image.window[0],
+                    job->as.image.window[1]};
     const int64_t height = forward ? p.small.height : p.large.height;
 #pragma omp parallel for schedule(static) if (worth_threads(shape_count(&large->shape)))
     for (int64_t row = 0; row < p.small.batch * height; row++)

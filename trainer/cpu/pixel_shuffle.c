@@ -66,7 +66,7 @@ static dnnl_status_t run(void *state, const device *cpu, const kernel *job)
     const shuffle s = {
         .small = cpu_image_of(cpu, up ? job->inputs : job->outputs),
         .large = cpu_image_of(cpu, up ? job->outputs : job->inputs),
-        .result = cpu_address(cpu, result),
+        .result = cpu_image_of(cpu, result).elements,
         .slope = image_slope(&job->as.image),
         .up = up,
     };

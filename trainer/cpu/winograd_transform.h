@@ -9,7 +9,7 @@
 #define WIDE __attribute__((target("avx512f,avx512bw,avx512vl")))
 #define WIDE_INLINE WIDE IMAGE_INLINE
 /* Unrolled, so that arrays of vectors can live in registers. */
-#define FOR_EACH(i, count) _Pragma("GCC unroll 36") for (int i = 0; i < (count); i++)
+#define FOR_EACH(i, count) _Pragma("GCC unroll 36") for (int(i) = 0; (i) < (count); (i)++)
 
 typedef __m512 vector;
 

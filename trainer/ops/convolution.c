@@ -71,13 +71,13 @@ static kernel job_of(const op_call *call, kernel_kind kind, const tensor *input)
 static ckpt_status check(shape *result, const op_call *call, ckpt_error *err)
 {
     const setting_value *at = call->settings->at;
+    *result = call->inputs[INPUT].shape;
     TRY(image_check(call, err));
     TRY(image_check_channels(call, IN_CHANNELS, err));
     for (int i = IN_CHANNELS; i <= OUT_CHANNELS; i++)
         if (fmod(at[i].value, at[GROUPS].value) != 0)
             return ckpt_fail(err, CKPT_INVALID, "groups is %.0f but %s is %.0f; choose a divisor",
                              at[GROUPS].value, call->op->settings[i].key, at[i].value);
-    *result = call->inputs[INPUT].shape;
     result->sizes[IMAGE_CHANNELS] = (int64_t)at[OUT_CHANNELS].value;
     return CKPT_OK;
 }
