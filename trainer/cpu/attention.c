@@ -66,6 +66,12 @@ static cpu_span row_of(const head *h, const tensor *of, int64_t row)
     return cpu_span_of(h->cpu, of, start, tensor_columns(of));
 }
 
+/* The block's part of a tensor with one number for each query. */
+static float *block_entries(const head *h, const tensor *of)
+{
+    return cpu_span_of(h->cpu, of, h->number * h->query_count + h->first_query, BLOCK).first;
+}
+
 /* Copies `count` rows times `factor`, and pads them to whole tiles. */
 CPU_VECTOR_LOOP static void pack(float *to, const head *h, const tensor *from, int64_t first,
                                  int64_t count, float factor)
@@ -166,8 +172,7 @@ MATHS_FUNCTION void drop(float *chances, const head *h, int64_t row)
 /* As in PyTorch, a query that may see no key gives zeros. */
 CPU_VECTOR_LOOP static void forward_block(head *h)
 {
-    float *log_sums = cpu_address(h->cpu, &h->job->outputs[1]), largest[BLOCK], sums[BLOCK];
-    log_sums += h->number * h->query_count + h->first_query;
+    float *log_sums = block_entries(h, &h->job->outputs[1]), largest[BLOCK], sums[BLOCK];
     for (int64_t row = 0; row < h->block_rows; row++)
         largest[row] = fmaxf(row_max(h->scores + row * h->pitch, h->visible), -FLT_MAX);
     for (int64_t row = 0; row < h->block_rows; row++) {
@@ -200,9 +205,8 @@ void cpu_attention(const device *cpu, const kernel *job, int64_t first, int64_t 
 CPU_VECTOR_LOOP static void backward_block(head *h)
 {
     const tensor *in = h->job->inputs;
-    const float *log_sums = cpu_address(h->cpu, &in[LOG_SUMS]);
+    const float *log_sums = block_entries(h, &in[LOG_SUMS]);
     const int64_t visible = h->visible, value_width = h->value_width;
-    log_sums += h->number * h->query_count + h->first_query;
     pack(h->upstream, h, &in[UPSTREAM], h->first_query, h->block_rows, 1);
     against_keys(h->d_scores, h, h->upstream, h->values_across, value_width);
     for (int64_t row = 0; row < h->block_rows; row++) {

@@ -49,26 +49,29 @@ void cpu_store(const cpu_span *span, const float *values);
 
 /* Combines `term`, an expression in `i`, for i below `count` into `result`, which holds the neutral
  * value. Sixteen lanes, whatever the vector width. */
+// clang-format off
 #define FOLD(result, combine, count, term)                                                         \
     do {                                                                                           \
         float lanes[LANES];                                                                        \
         int64_t whole = (count) / LANES * LANES;                                                   \
         for (int lane = 0; lane < LANES; lane++)                                                   \
             lanes[lane] = (result);                                                                \
-        for (int64_t base = 0; base < whole; base += LANES)                                        \
-            _Pragma("omp simd") for (int64_t lane = 0; lane < LANES; lane++)                       \
-            {                                                                                      \
+        for (int64_t base = 0; base < whole; base += LANES) {                                      \
+            _Pragma("omp simd") for (int64_t lane = 0; lane < LANES; lane++) {                     \
                 int64_t i = base + lane;                                                           \
                 float next = (term);                                                               \
                 lanes[lane] = combine(lanes[lane], next);                                          \
             }                                                                                      \
-        _Pragma("GCC unroll 4") for (int half = LANES / 2; half; half /= 2)                        \
-            _Pragma("omp simd") for (int lane = 0; lane < half; lane++) lanes[lane] =              \
-                combine(lanes[lane], lanes[lane + half]);                                          \
+        }                                                                                          \
+        _Pragma("GCC unroll 4") for (int half = LANES / 2; half; half /= 2) {                      \
+            _Pragma("omp simd") for (int lane = 0; lane < half; lane++)                            \
+                lanes[lane] = combine(lanes[lane], lanes[lane + half]);                            \
+        }                                                                                          \
         (result) = lanes[0];                                                                       \
         for (int64_t i = whole; i < (count); i++)                                                  \
             (result) = combine(result, term);                                                      \
     } while (0)
+// clang-format on
 
 MATHS_FUNCTION float row_sum(const float *row, int64_t count)
 {

@@ -8,44 +8,37 @@
 
 typedef float four_floats __attribute__((vector_size(16)));
 
-#define UNROLLED _Pragma("GCC unroll 4")
+/* NOLINTBEGIN(bugprone-macro-parentheses): some arguments are types or names */
+// clang-format off
+#define EACH(index, count) _Pragma("GCC unroll 4") for (int index = 0; index < (count); index++)
 
-/* Defines a function that does strips of WIDE vectors from `column` on, and says where it ended. */
-#define STRIPS(name, vector, WIDE, broadcast, multiply_add)                                        \
+/* Defines a function that does strips of `wide` vectors from `column` on and returns its end. */
+#define STRIPS(name, vector, wide, broadcast, multiply_add)                                        \
     static int64_t name(const tile_product *product, int64_t column)                               \
     {                                                                                              \
         const tile_product p = *product;                                                           \
-        const int64_t lanes = sizeof(vector) / sizeof(float);                                      \
-        for (; column + lanes * (WIDE) <= p.columns; column += lanes * (WIDE))                     \
+        const int64_t strip = (wide) * (int64_t)(sizeof(vector) / sizeof(float));                  \
+        for (; column + strip <= p.columns; column += strip) {                                     \
             for (int64_t row = 0; row < p.rows; row += TILE_ROWS) {                                \
                 const float *a = p.a + row * p.a_pitch, *b = p.b + column;                         \
                 float *c = p.c + row * p.c_pitch + column;                                         \
-                vector sums[TILE_ROWS][WIDE], right[WIDE];                                         \
-                UNROLLED for (int i = 0; i < TILE_ROWS; i++)                                       \
-                    UNROLLED for (int j = 0; j < (WIDE); j++)                                      \
-                {                                                                                  \
-                    sums[i][j] = broadcast(0.0f);                                                  \
-                    if (p.adds)                                                                    \
-                        sums[i][j] = *(vector *)(c + i * p.c_pitch + j * lanes);                   \
-                }                                                                                  \
-                for (int64_t k = 0; k < p.depth; k++, a += p.a_step, b += p.b_pitch) {             \
-                    UNROLLED for (int j = 0; j < (WIDE); j++) right[j] = ((const vector *)b)[j];   \
-                    UNROLLED for (int i = 0; i < TILE_ROWS; i++)                                   \
-                        UNROLLED for (int j = 0; j < (WIDE); j++) sums[i][j] =                     \
-                            multiply_add(broadcast(a[i * p.a_pitch]), right[j], sums[i][j]);       \
-                }                                                                                  \
-                UNROLLED for (int i = 0; i < TILE_ROWS; i++)                                       \
-                        UNROLLED for (int j = 0; j < (WIDE); j++) *                                \
-                    (vector *)(c + i * p.c_pitch + j * lanes) = sums[i][j];                        \
+                vector sums[TILE_ROWS][wide];                                                      \
+                EACH(i, TILE_ROWS) EACH(j, wide)                                                   \
+                    sums[i][j] = p.adds ? ((vector *)(c + i * p.c_pitch))[j] : broadcast(0.0f);    \
+                for (int64_t k = 0; k < p.depth; k++, a += p.a_step, b += p.b_pitch)               \
+                    EACH(i, TILE_ROWS) EACH(j, wide)                                               \
+                        sums[i][j] = multiply_add(broadcast(a[i * p.a_pitch]),                     \
+                                                  ((const vector *)b)[j], sums[i][j]);             \
+                EACH(i, TILE_ROWS) EACH(j, wide)                                                   \
+                    ((vector *)(c + i * p.c_pitch))[j] = sums[i][j];                               \
             }                                                                                      \
+        }                                                                                          \
         return column;                                                                             \
     }
 
 #define PLAIN_BROADCAST(x) ((four_floats){x, x, x, x})
 #define PLAIN_MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): `vector` is a type */
-// clang-format off
 STRIPS(plain_strips, four_floats, 2, PLAIN_BROADCAST, PLAIN_MULTIPLY_ADD)
 #ifdef __x86_64__
 __attribute__((target("avx2,fma"))) STRIPS(avx2_strips, __m256, 2, _mm256_set1_ps, _mm256_fmadd_ps)

@@ -36,10 +36,11 @@ static int layer_parameters(op_parameter *out, const settings *values)
 
 static tensor as_rows(const op_call *call, const tensor *x)
 {
-    const shape normalized = op_shape(&call->settings->at[NORMALIZED_SHAPE]);
+    int leading = x->shape.rank - (int)op_setting(call, NORMALIZED_SHAPE);
     tensor rows = *x;
-    rows.shape = (shape){2, {shape_count(&x->shape) / shape_count(&normalized)}};
-    rows.shape.sizes[1] = shape_count(&normalized);
+    rows.shape = (shape){2, {1, 1}};
+    for (int i = 0; i < x->shape.rank; i++)
+        rows.shape.sizes[i >= leading] *= x->shape.sizes[i];
     return rows;
 }
 
