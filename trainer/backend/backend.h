@@ -62,6 +62,7 @@ typedef enum {
     KERNEL_PIXEL_SHUFFLE,     /* x -> y * */
     KERNEL_PIXEL_UNSHUFFLE,   /* g, -, -, -, [y] -> dx ** */
 
+    KERNEL_ROW_LENGTHS, /* x' with a multiple of 16 columns -> each row's Euclidean length' */
     KERNEL_UPDATE, /* gradient, update_coefficients -> weight, [average], slots; all in place */
     KERNEL_KIND_COUNT
 } kernel_kind;

@@ -15,21 +15,23 @@ const char usage_text[] =
     "  --out DIR         the run's folder (default: runs/NAME for NAME.json)\n"
     "  --resume [PATH]   continue from a checkpoint, ours or PyTorch's; without PATH, from\n"
     "                    the newest good save in DIR, or from the start if it has none\n"
+    "  --init PATH       start from a checkpoint's weights alone, for fine-tuning\n"
     "  --stop-at STEP    save and stop there, without changing the schedule\n"
     "  --save-every N    save every N steps (default: the config's checkpoint.every)\n"
     "  --set KEY=VALUE   override the config, as in optimizer.lr=0.01; may be repeated\n"
     "  --device D        where to train: cpu\n"
-    "  --precision P     fp32\n"
+    "  --precision P     fp32, or mixed: bf16, or fp16 where the device has it\n"
     "  --json            print the result as JSON\n"
     "  -h, --help        show this help\n"
     "\n"
     "Exit status: 0 finished or stopped with a save, 2 could not do the job.\n";
 
-enum { POSITIONAL = 1, OUT = 256, RESUME, STOP_AT, SAVE_EVERY, SET, DEVICE, PRECISION, JSON };
+enum { POSITIONAL = 1, OUT = 256, RESUME, INIT, STOP_AT, SAVE_EVERY, SET, DEVICE, PRECISION, JSON };
 
 static const struct option known_options[] = {
     {"out", required_argument, NULL, OUT},
     {"resume", optional_argument, NULL, RESUME},
+    {"init", required_argument, NULL, INIT},
     {"stop-at", required_argument, NULL, STOP_AT},
     {"save-every", required_argument, NULL, SAVE_EVERY},
     {"set", required_argument, NULL, SET},
@@ -80,6 +82,9 @@ static ckpt_status take_option(arguments *out, int code, char **argv, ckpt_error
         if (!optarg && argv[optind] && argv[optind][0] != '-')
             run->resume_path = argv[optind++];
         break;
+    case INIT:
+        run->init = optarg;
+        break;
     case OUT:
         run->out = optarg;
         break;
@@ -123,7 +128,7 @@ ckpt_status arguments_parse(arguments *out, int argc, char **argv, ckpt_error *e
         return fail_memory(err);
     run_options *run = &out->run;
     *run = (run_options){
-        .overrides = out->overrides, .device = "cpu", .precision = "fp32", .stop_at = NO_STEP};
+        .overrides = out->overrides, .device = "cpu", .stop_at = NO_STEP};
     for (int code; (code = getopt_long(argc, argv, "-:h", known_options, NULL)) != -1;)
         TRY(take_option(out, code, argv, err));
     for (; optind < argc; optind++)

@@ -21,7 +21,7 @@ typedef struct {
     bool terminal, line_open;
     double shown_at; /* 0 before the first line */
     int64_t steps;   /* since then, and their sums */
-    double loss, step_ms;
+    double loss, step_ms, samples;
 } display;
 
 observer display_open(display *out);

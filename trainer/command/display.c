@@ -43,6 +43,13 @@ static void redraw(display *screen, const char *text)
     screen->line_open = true;
 }
 
+static phrase duration(double seconds)
+{
+    double hours = floor(seconds / 3600), minutes = floor(fmod(seconds, 3600) / 60);
+    return hours > 0 ? phrase_of("%.0f:%02.0f:%02.0f", hours, minutes, floor(fmod(seconds, 60)))
+                     : phrase_of("%.0f:%02.0f", minutes, floor(fmod(seconds, 60)));
+}
+
 /* Shows means over the steps since the last line. */
 static void stepped(void *context, const trainer *run)
 {
@@ -50,6 +57,7 @@ static void stepped(void *context, const trainer *run)
     double now = clock_seconds();
     screen->steps++;
     screen->loss += run->loss;
+    screen->samples += (double)run->samples;
     screen->step_ms += run->step_ms;
     double interval = screen->terminal ? seconds_on_terminal : seconds_elsewhere;
     if (screen->shown_at != 0 && now - screen->shown_at < interval)
@@ -57,9 +65,9 @@ static void stepped(void *context, const trainer *run)
     double step_ms = screen->step_ms / (double)screen->steps;
     double left = step_ms / 1e3 * (double)(run->steps - run->step);
     phrase line = phrase_of("step %" PRId64 "/%" PRId64 "  loss %.4f  lr %.2e  %.2f ms/step  "
-                            "%.0f:%02.0f left",
+                            "%.0f samples/s  %s left",
                             run->step, run->steps, screen->loss / (double)screen->steps, run->lr,
-                            step_ms, floor(left / 60), floor(fmod(left, 60)));
+                            step_ms, screen->samples / screen->step_ms * 1e3, duration(left).text);
     *screen = (display){.terminal = screen->terminal, .shown_at = now};
     if (screen->terminal)
         redraw(screen, line.text);

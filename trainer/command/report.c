@@ -22,7 +22,7 @@ static file_path printable(const file_path *path)
 
 static const char *outcome(const trainer *run)
 {
-    if (run->step >= run->steps)
+    if (trainer_has_finished(run))
         return "finished";
     return *run->options.interrupted ? "interrupted" : "stopped";
 }
@@ -33,7 +33,7 @@ static void print_text(const trainer *run, const file_path *saved)
            saved->text);
     if (run->validation.step != NO_STEP)
         puts(scores_phrase(&run->validation).text);
-    if (run->step < run->steps)
+    if (!trainer_has_finished(run))
         puts("add --resume to continue");
 }
 
@@ -43,6 +43,7 @@ static ckpt_status print_json(const trainer *run, const file_path *saved, ckpt_e
     cJSON_AddStringToObject(root, "status", outcome(run));
     cJSON_AddNumberToObject(root, "step", (double)run->step);
     cJSON_AddNumberToObject(root, "steps", (double)run->steps);
+    cJSON_AddBoolToObject(root, "stopped_early", run->converged);
     cJSON_AddNumberToObject(root, "loss", run->loss); /* NaN prints as null */
     cJSON_AddStringToObject(root, "checkpoint", saved->text);
     if (*run->resumed_from.text)

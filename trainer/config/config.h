@@ -19,6 +19,12 @@ typedef struct {
  * deletes `out->json`, also after a failure. */
 ckpt_status config_load(section *out, const char *path, const char *const *overrides, size_t count,
                         ckpt_error *err);
+/* The same from a tree in memory, which `name` stands for in errors and relative paths. */
+ckpt_status config_copy(section *out, const char *name, const cJSON *json, ckpt_error *err);
+/* Applies one KEY=VALUE override to a tree. */
+ckpt_status config_override(cJSON *root, const char *setting_text, ckpt_error *err);
+/* Whether reading filled an item in, because the config left it out. */
+bool config_is_default(const cJSON *item);
 /* The same data as a checkpoint value. */
 ckpt_value *config_to_value(ckpt_doc *doc, const cJSON *json);
 /* Resolves a path against the section's file. The caller frees it; NULL when out of memory. */
@@ -34,6 +40,12 @@ ckpt_status section_fail(const section *in, const char *key, ckpt_error *err, co
  * may be NULL. */
 ckpt_status section_read(settings *out, const section *in, const setting *table,
                          const char *const *other_keys, ckpt_error *err);
+
+/* These two change only the settings that the section gives. The second lets other keys pass. */
+ckpt_status section_amend(settings *values, const section *in, const setting *table,
+                          const char *const *other_keys, ckpt_error *err);
+ckpt_status section_pick(settings *values, const section *in, const setting *table,
+                         ckpt_error *err);
 
 typedef enum {
     SECTION_REQUIRED,

@@ -78,7 +78,7 @@ static bool assign(cJSON *root, char *key, const char *text)
     return cJSON_ReplaceItemViaPointer(parent, item, value);
 }
 
-static ckpt_status apply_override(cJSON *root, const char *setting_text, ckpt_error *err)
+ckpt_status config_override(cJSON *root, const char *setting_text, ckpt_error *err)
 {
     if (!is_utf8(setting_text))
         return ckpt_fail(err, CKPT_INVALID, "--set %s: must be UTF-8 text", setting_text);
@@ -116,7 +116,16 @@ ckpt_status config_load(section *out, const char *path, const char *const *overr
     free(text);
     TRY(status);
     for (size_t i = 0; i < count; i++)
-        TRY(apply_override(out->json, overrides[i], err));
+        TRY(config_override(out->json, overrides[i], err));
+    drop_nulls(out->json);
+    return CKPT_OK;
+}
+
+ckpt_status config_copy(section *out, const char *name, const cJSON *json, ckpt_error *err)
+{
+    *out = (section){.json = cJSON_Duplicate(json, true), .file = name};
+    if (!out->json)
+        return fail_memory(err);
     drop_nulls(out->json);
     return CKPT_OK;
 }

@@ -3,6 +3,14 @@
 
 #include <string.h>
 
+/* cJSON keeps its own flags in the bits of `type` below this one, and masks off the rest. */
+enum { FILLED_IN = 1 << 12 };
+
+bool config_is_default(const cJSON *item)
+{
+    return item->type & FILLED_IN;
+}
+
 static phrase path_to(const section *in, const char *key)
 {
     return phrase_of("%s%s%s", in->path.text, *in->path.text && key ? "." : "", key ? key : "");
@@ -157,20 +165,44 @@ static bool record_default(const section *in, const setting *entry)
     }
 }
 
-ckpt_status section_read(settings *out, const section *in, const setting *table,
-                         const char *const *other_keys, ckpt_error *err)
+ckpt_status section_pick(settings *values, const section *in, const setting *table, ckpt_error *err)
 {
-    TRY(check_keys(in, table, other_keys, err));
     for (size_t i = 0; table && table[i].key; i++) {
         const setting *entry = &table[i];
         const cJSON *item = section_get(in, entry->key);
-        out->at[i] = entry->fallback;
-        if (item && !parse_setting(&out->at[i], item, entry))
+        if (item && !parse_setting(&values->at[i], item, entry))
             return section_fail(in, entry->key, err, "must be %s", expectation(entry).text);
-        if (!item && isnan(entry->fallback.value))
+    }
+    return CKPT_OK;
+}
+
+ckpt_status section_amend(settings *values, const section *in, const setting *table,
+                          const char *const *other_keys, ckpt_error *err)
+{
+    TRY(check_keys(in, table, other_keys, err));
+    return section_pick(values, in, table, err);
+}
+
+ckpt_status section_read(settings *out, const section *in, const setting *table,
+                         const char *const *other_keys, ckpt_error *err)
+{
+    for (size_t i = 0; table && table[i].key; i++)
+        out->at[i] = table[i].fallback;
+    TRY(section_amend(out, in, table, other_keys, err));
+    for (const setting *entry = table; entry && entry->key; entry++) {
+        if (section_get(in, entry->key))
+            continue;
+        if (isnan(entry->fallback.value))
             return fail_missing(in, entry->key, err);
-        if (!item && !record_default(in, entry))
+        /* A default that could not be written out stands for "not given". */
+        bool numeric = entry->kind == SETTING_INT || entry->kind == SETTING_FLOAT;
+        if (numeric && entry->fallback.value < entry->min)
+            continue;
+        if (!record_default(in, entry))
             return fail_memory(err);
+        cJSON *added = section_get(in, entry->key);
+        if (added)
+            added->type |= FILLED_IN;
     }
     return CKPT_OK;
 }
@@ -194,6 +226,7 @@ static ckpt_status open_child(section *out, const section *in, const char *key, 
             list ? cJSON_AddArrayToObject(in->json, key) : cJSON_AddObjectToObject(in->json, key);
         if (!item)
             return fail_memory(err);
+        item->type |= FILLED_IN;
     }
     TRY(enter(out, in, key, item, list, err));
     return item || need == SECTION_OPTIONAL ? CKPT_OK : fail_missing(in, key, err);

@@ -89,6 +89,7 @@ static const struct {
     [KERNEL_RESAMPLE_GRADIENT] = {.task = &cpu_resample},
     [KERNEL_PIXEL_SHUFFLE] = {.task = &cpu_pixel_shuffle},
     [KERNEL_PIXEL_UNSHUFFLE] = {.task = &cpu_pixel_shuffle},
+    [KERNEL_ROW_LENGTHS] = {NULL, cpu_row_lengths, input_rows},
     [KERNEL_UPDATE] = {NULL, cpu_update, output_elements},
 };
 

@@ -44,7 +44,7 @@ typedef void cpu_loop(const device *cpu, const kernel *job, int64_t first, int64
 
 /* Units are elements of the output. */
 cpu_loop cpu_fill, cpu_widen, cpu_arange, cpu_random, cpu_dropout, cpu_pointwise, cpu_reduce;
-cpu_loop cpu_update;
+cpu_loop cpu_update, cpu_row_lengths;
 /* Units are rows. */
 cpu_loop cpu_gather_rows, cpu_scatter_rows, cpu_row_norm, cpu_row_norm_gradient;
 cpu_loop cpu_softmax, cpu_softmax_gradient, cpu_softmax_loss, cpu_softmax_loss_gradient;

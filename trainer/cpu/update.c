@@ -1,33 +1,76 @@
-/* The optimizer and the moving average on the CPU, in one pass over each weight. */
+/* Optimizers, the moving average and gradient norms on the CPU, in one pass over each weight. */
 #include "cpu/cpu.h"
 
-/* Inlined with a constant `averaged`, so that neither loop holds a branch. */
-__attribute__((always_inline)) static inline void adam(const device *cpu, const kernel *job,
-                                                       int64_t first, int64_t end, bool averaged)
+#include <math.h>
+
+enum { LANES = 16 };
+
+/* Inlined with a constant rule and set of slots, so that the loop holds no branch. */
+__attribute__((always_inline)) static inline void update(const device *cpu, const kernel *job,
+                                                         int64_t first, int64_t end,
+                                                         update_rule rule, unsigned kept)
 {
-    const float *gradient = cpu_address(cpu, &job->inputs[0]);
+    const float *gradients = cpu_address(cpu, &job->inputs[0]);
     const update_coefficients step = *(update_coefficients *)cpu_address(cpu, &job->inputs[1]);
-    float *weight = cpu_address(cpu, &job->outputs[UPDATE_WEIGHT]);
-    float *average = cpu_address(cpu, &job->outputs[UPDATE_AVERAGE]);
-    float *mean = cpu_address(cpu, &job->outputs[UPDATE_FIRST_SLOT]);
-    float *square = cpu_address(cpu, &job->outputs[UPDATE_FIRST_SLOT + 1]);
+    float *weights = cpu_address(cpu, &job->outputs[UPDATE_WEIGHT]);
+    float *averages = cpu_address(cpu, &job->outputs[UPDATE_AVERAGE]);
+    const update_slots slots = {
+        kept,
+        cpu_address(cpu, &job->outputs[UPDATE_FIRST_SLOT]),
+        cpu_address(cpu, &job->outputs[UPDATE_FIRST_SLOT + 1]),
+        cpu_address(cpu, &job->outputs[UPDATE_FIRST_SLOT + 2]),
+    };
+    if (averages) {
 #pragma omp simd
-    for (int64_t i = first; i < end; i++) {
-        float updated = adam_update(weight[i], gradient[i], &mean[i], &square[i], &step.rule.adam);
-        weight[i] = updated;
-        if (averaged)
-            average[i] = move_towards(average[i], updated, step.average_rate);
+        for (int64_t i = first; i < end; i++) {
+            float updated = weights[i] = update_weight(rule, weights[i], gradients[i], &slots, i, &step);
+            averages[i] = move_towards(averages[i], updated, step.average_rate);
+        }
+    } else {
+#pragma omp simd
+        for (int64_t i = first; i < end; i++)
+            weights[i] = update_weight(rule, weights[i], gradients[i], &slots, i, &step);
     }
 }
 
+#define VARIANT(rule, kept)                                                                        \
+    case (rule) * SLOT_SETS + (kept):                                                              \
+        update(cpu, job, first, end, rule, kept);                                                  \
+        break
+
 CPU_VECTOR_LOOP void cpu_update(const device *cpu, const kernel *job, int64_t first, int64_t end)
 {
-    switch (job->rule) {
-    case UPDATE_ADAM:
-        if (job->outputs[UPDATE_AVERAGE].type)
-            adam(cpu, job, first, end, true);
-        else
-            adam(cpu, job, first, end, false);
+    unsigned kept = 0;
+    for (int slot = 0; slot < MAX_SLOTS; slot++)
+        kept |= job->outputs[UPDATE_FIRST_SLOT + slot].type ? 1U << slot : 0;
+    switch (job->rule * SLOT_SETS + kept) {
+        VARIANT(UPDATE_ADAM, FIRST_SLOT | SECOND_SLOT);
+        VARIANT(UPDATE_ADAM, FIRST_SLOT | SECOND_SLOT | THIRD_SLOT);
+        VARIANT(UPDATE_SGD, 0);
+        VARIANT(UPDATE_SGD, FIRST_SLOT);
+        VARIANT(UPDATE_RMSPROP, FIRST_SLOT);
+        VARIANT(UPDATE_RMSPROP, FIRST_SLOT | SECOND_SLOT);
+        VARIANT(UPDATE_RMSPROP, FIRST_SLOT | THIRD_SLOT);
+        VARIANT(UPDATE_RMSPROP, FIRST_SLOT | SECOND_SLOT | THIRD_SLOT);
+    default:
         break;
+    }
+}
+
+/* In double, where the square of a finite float cannot overflow. */
+CPU_VECTOR_LOOP void cpu_row_lengths(const device *cpu, const kernel *job, int64_t first,
+                                     int64_t end)
+{
+    const float *x = cpu_address(cpu, &job->inputs[0]);
+    float *lengths = cpu_address(cpu, &job->outputs[0]);
+    int64_t columns = tensor_columns(&job->inputs[0]);
+    for (int64_t row = first; row < end; row++) {
+        double sums[LANES] = {0}, total = 0;
+        for (const float *at = x + row * columns; at < x + (row + 1) * columns; at += LANES)
+            for (int lane = 0; lane < LANES; lane++)
+                sums[lane] += (double)at[lane] * at[lane];
+        for (int lane = 0; lane < LANES; lane++)
+            total += sums[lane];
+        lengths[row] = (float)sqrt(total);
     }
 }

@@ -1,28 +1,75 @@
-/* Saves at regular steps. */
+/* Saves at regular steps and at each new best score, and says which saves to keep. */
 #include "run/checkpoint.h"
 #include "hooks/hook.h"
 
-static const setting table[] = {{"every", SETTING_INT, {1000, 0}, 1, LARGEST_COUNT}, {0}};
+typedef struct {
+    int64_t every;
+    monitor score; /* without a name, no save is kept for being the best */
+} saver;
 
-static ckpt_status create(void *self, trainer *run, const section *config, ckpt_error *err)
+enum { EVERY, KEEP };
+static const setting table[] = {
+    [EVERY] = {"every", SETTING_INT, {1000, 0}, 1, LARGEST_COUNT},
+    [KEEP] = {"keep", SETTING_INT, {0, 0}, 0, LARGEST_COUNT},
+    {0},
+};
+
+static ckpt_status create(void *state, trainer *run, const section *config, ckpt_error *err)
 {
-    int64_t *every = self;
+    saver *self = state;
     settings values;
-    TRY(section_read(&values, config, table, NULL, err));
-    *every = run->options.save_every ? run->options.save_every : (int64_t)values.at[0].value;
+    TRY(section_read(&values, config, table, KEYS("best", "mode"), err));
+    self->every =
+        run->options.save_every ? run->options.save_every : (int64_t)values.at[EVERY].value;
+    self->score.best_step = NO_STEP;
+    run->keep = (retention){(size_t)values.at[KEEP].value, NO_STEP};
+    if (!section_get(config, "best"))
+        return CKPT_OK;
+    return monitor_configure(&self->score, run, config, "best", err);
+}
+
+/* A killed run may have saved without tidying. */
+static ckpt_status start(void *self, trainer *run, ckpt_error *err)
+{
+    (void)self;
+    return folder_tidy(&run->folder, &run->keep, err);
+}
+
+static ckpt_status after_step(void *state, trainer *run, ckpt_error *err)
+{
+    saver *self = state;
+    bool best = self->score.name && monitor_improves(&self->score, run, 0);
+    run->keep.best = self->score.best_step;
+    return best || run->step % self->every == 0 ? checkpoint_save(run, err)
+                                                : checkpoint_poll(run, err);
+}
+
+static ckpt_status save(ckpt_value *map, ckpt_doc *doc, void *state, const trainer *run,
+                        ckpt_error *err)
+{
+    (void)run, (void)err;
+    monitor_save(map, doc, &((saver *)state)->score);
     return CKPT_OK;
 }
 
-static ckpt_status after_step(void *self, trainer *run, ckpt_error *err)
+static ckpt_status load(void *state, trainer *run, const ckpt_value *map, ckpt_error *err)
 {
-    const int64_t *every = self;
-    return run->step % *every == 0 ? checkpoint_save(run, err) : CKPT_OK;
+    (void)err;
+    saver *self = state;
+    if (self->score.name)
+        monitor_load(&self->score, map);
+    run->keep.best = self->score.best_step;
+    return CKPT_OK;
 }
 
 const hook_type hook_checkpoint = {
     .name = "checkpoint",
     .need = SECTION_IMPLIED,
-    .size = sizeof(int64_t),
+    .size = sizeof(saver),
     .create = create,
+    .start = start,
     .after_step = after_step,
+    .version = 1,
+    .save = save,
+    .load = load,
 };

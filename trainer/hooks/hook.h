@@ -5,7 +5,7 @@
 #include "run/trainer.h"
 
 /* All but `name` and `after_step` are optional. */
-typedef struct {
+struct hook_type {
     const char *name;  /* in the config, if it has settings, and in checkpoints, if it has state */
     section_need need; /* without its SECTION_OPTIONAL section, a hook is off */
     size_t size;       /* of `self`, which starts zeroed */
@@ -14,19 +14,45 @@ typedef struct {
     void (*destroy)(void *self);
     /* Tries its work once before the first step, leaving no trace. */
     ckpt_status (*rehearse)(void *self, trainer *run, ckpt_error *err);
+    /* Called once the run has its folder and its step, and has proved that it can save. */
+    ckpt_status (*start)(void *self, trainer *run, ckpt_error *err);
     ckpt_status (*after_step)(void *self, trainer *run, ckpt_error *err);
 
     int version; /* of the saved state; a newer one is refused */
-    void (*save)(ckpt_value *map, ckpt_doc *doc, const void *self, const trainer *run);
+    ckpt_status (*save)(ckpt_value *map, ckpt_doc *doc, void *self, const trainer *run,
+                        ckpt_error *err);
     /* `map` is NULL if the checkpoint has no state for the hook. */
-    void (*load)(void *self, trainer *run, const ckpt_value *map);
-} hook_type;
+    ckpt_status (*load)(void *self, trainer *run, const ckpt_value *map, ckpt_error *err);
+};
 
 /* Writes the top-level config keys that belong to hooks: at most MAX_HOOKS. */
 void hooks_list_keys(const char **keys);
+/* Creates the config's hooks and adds the caller's, which come just before the save. */
 ckpt_status hooks_create(trainer *run, ckpt_error *err);
 ckpt_status hooks_rehearse(trainer *run, ckpt_error *err);
+ckpt_status hooks_start(trainer *run, ckpt_error *err);
 ckpt_status hooks_after_step(trainer *run, ckpt_error *err);
 void hooks_destroy(trainer *run);
+
+/* Whether the config has the NaN guard skip bad steps, for which a step must be staged. */
+bool guard_skips_steps(const section *root);
+
+/* Follows one validation score, and remembers its best value. */
+typedef struct {
+    const char *name;
+    size_t index;
+    bool lower_is_better;
+    double best;
+    int64_t best_step; /* NO_STEP before any */
+} monitor;
+
+/* Reads the score's name under `key`, and the section's "mode". */
+ckpt_status monitor_configure(monitor *out, const trainer *run, const section *in, const char *key,
+                              ckpt_error *err);
+/* Whether this step's validation beats the best by more than `margin`, which it then replaces. */
+bool monitor_improves(monitor *self, const trainer *run, double margin);
+void monitor_save(ckpt_value *map, ckpt_doc *doc, const monitor *self);
+/* Returns false, and starts over, unless `map` holds the best of the same score. */
+bool monitor_load(monitor *self, const ckpt_value *map);
 
 #endif

@@ -5,24 +5,39 @@
 #include "maths/portable.h"
 
 #include <math.h>
+#include <stdint.h>
 
-typedef enum { UPDATE_ADAM } update_rule;
+typedef enum { UPDATE_ADAM, UPDATE_SGD, UPDATE_RMSPROP } update_rule;
 
 typedef struct {
-    float shrink;  /* 1 - lr * decay, where decay is decoupled */
-    float penalty; /* the decay, where it is added to the gradient */
+    float shrink; /* 1 - lr * decay, where decay is decoupled */
     float one_minus_beta1, beta2, one_minus_beta2;
     float step_size;  /* lr over the first moment's bias correction */
     float correction; /* the root of the second moment's bias correction */
     float eps;
 } adam_coefficients;
 
+typedef struct {
+    float lr;
+    float keep, gain;                   /* of the buffer and the gradient, in the new buffer */
+    float gradient_share, buffer_share; /* in the step; Nesterov's takes some of both */
+} sgd_coefficients;
+
+typedef struct {
+    float lr, alpha, one_minus_alpha, eps, momentum;
+} rmsprop_coefficients;
+
 /* All that changes from step to step. It lives in device memory, so a step is always the same list
  * of kernels with the same arguments. */
 typedef struct {
-    float average_rate; /* 1 - the moving average's decay */
+    float average_rate;   /* 1 - the moving average's decay */
+    float gradient_scale; /* undoes the loss scale, clips the norm, and is negative to maximize */
+    float gradient_limit; /* on each element's size, after scaling */
+    float penalty;        /* the weight decay, where it is added to the gradient */
     union {
         adam_coefficients adam;
+        sgd_coefficients sgd;
+        rmsprop_coefficients rmsprop;
     } rule;
 } update_coefficients;
 
@@ -31,15 +46,75 @@ MATHS_FUNCTION float move_towards(float from, float to, float rate)
     return from + rate * (to - from);
 }
 
-/* Advances both moments and returns the new weight. */
-MATHS_FUNCTION float adam_update(float weight, float gradient, float *mean, float *square,
+/* The gradient that every rule starts from. A NaN stays one. */
+MATHS_FUNCTION float prepared_gradient(float gradient, float weight, const update_coefficients *c)
+{
+    gradient *= c->gradient_scale;
+    float limit = c->gradient_limit;
+    gradient = fabsf(gradient) > limit ? copysignf(limit, gradient) : gradient;
+    return gradient + c->penalty * weight;
+}
+
+enum { MAX_SLOTS = 3, FIRST_SLOT = 1, SECOND_SLOT = 2, THIRD_SLOT = 4, SLOT_SETS = 1 << MAX_SLOTS };
+
+/* The arrays that an optimizer keeps beside a weight. */
+typedef struct {
+    unsigned kept; /* a bit for each that its settings call for */
+    float *first, *second, *third;
+} update_slots;
+
+/* Each rule advances element `i` of its slots and returns the new weight. */
+
+/* The slots are the mean, the mean square, and AMSGrad's largest mean square. */
+MATHS_FUNCTION float adam_update(float weight, float gradient, const update_slots *s, int64_t i,
                                  const adam_coefficients *c)
 {
-    gradient += c->penalty * weight;
-    *mean = move_towards(*mean, gradient, c->one_minus_beta1);
-    *square = *square * c->beta2 + c->one_minus_beta2 * gradient * gradient;
-    float denominator = sqrtf(*square) / c->correction + c->eps;
-    return weight * c->shrink - c->step_size * *mean / denominator;
+    float mean = s->first[i] = move_towards(s->first[i], gradient, c->one_minus_beta1);
+    float square = s->second[i] =
+        s->second[i] * c->beta2 + c->one_minus_beta2 * gradient * gradient;
+    if (s->kept & THIRD_SLOT) {
+        float largest = s->third[i];
+        square = s->third[i] = largest > square ? largest : square;
+    }
+    return weight * c->shrink - c->step_size * mean / (sqrtf(square) / c->correction + c->eps);
+}
+
+/* The slot is the momentum buffer. */
+MATHS_FUNCTION float sgd_update(float weight, float gradient, const update_slots *s, int64_t i,
+                                const sgd_coefficients *c)
+{
+    if (s->kept & FIRST_SLOT) {
+        float velocity = s->first[i] = s->first[i] * c->keep + c->gain * gradient;
+        gradient = c->gradient_share * gradient + c->buffer_share * velocity;
+    }
+    return weight - c->lr * gradient;
+}
+
+/* The slots are the mean square, the momentum buffer, and the mean that centres it. */
+MATHS_FUNCTION float rmsprop_update(float weight, float gradient, const update_slots *s, int64_t i,
+                                    const rmsprop_coefficients *c)
+{
+    float variance = s->first[i] =
+        s->first[i] * c->alpha + c->one_minus_alpha * gradient * gradient;
+    if (s->kept & THIRD_SLOT) {
+        float mean = s->third[i] = move_towards(s->third[i], gradient, c->one_minus_alpha);
+        variance -= mean * mean;
+    }
+    float step = gradient / (sqrtf(variance) + c->eps);
+    if (s->kept & SECOND_SLOT)
+        step = s->second[i] = s->second[i] * c->momentum + step;
+    return weight - c->lr * step;
+}
+
+MATHS_FUNCTION float update_weight(update_rule rule, float weight, float gradient,
+                                   const update_slots *s, int64_t i, const update_coefficients *c)
+{
+    gradient = prepared_gradient(gradient, weight, c);
+    if (rule == UPDATE_ADAM)
+        return adam_update(weight, gradient, s, i, &c->rule.adam);
+    if (rule == UPDATE_SGD)
+        return sgd_update(weight, gradient, s, i, &c->rule.sgd);
+    return rmsprop_update(weight, gradient, s, i, &c->rule.rmsprop);
 }
 
 #endif

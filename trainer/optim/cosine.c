@@ -1,5 +1,5 @@
-/* torch.optim.lr_scheduler.CosineAnnealingLR, advanced once a step. */
-#include "optim/optimizer.h"
+/* torch.optim.lr_scheduler.CosineAnnealingLR. */
+#include "optim/schedule.h"
 
 enum { T_MAX, ETA_MIN };
 
@@ -9,10 +9,12 @@ static const setting table[] = {
     {0},
 };
 
-static double rate(const settings *values, double base, int64_t step)
+static double rate(const schedule *plan, double base, int64_t position)
 {
-    double lowest = values->at[ETA_MIN].value;
-    return lowest + (base - lowest) * (1 + cos(M_PI * (double)step / values->at[T_MAX].value)) / 2;
+    double lowest = plan->values.at[ETA_MIN].value, length = plan->values.at[T_MAX].value;
+    return lowest + (base - lowest) * (1 + cos(M_PI * (double)position / length)) / 2;
 }
 
-const schedule_type schedule_cosine = {"CosineAnnealingLR", table, "T_max", rate};
+const schedule_type schedule_cosine = {
+    "CosineAnnealingLR", table, KEYS(SCHEDULE_KEYS), .rate = rate, .length_key = "T_max",
+};

@@ -1,46 +1,77 @@
-/* Optimizers and learning-rate schedules, with PyTorch's names, settings and state. */
+/* Optimizers, with PyTorch's names, settings and state, and their groups of parameters. */
 #ifndef TRAINER_OPTIM_OPTIMIZER_H
 #define TRAINER_OPTIM_OPTIMIZER_H
 
 #include "backend/backend.h"
-#include "config/config.h"
+#include "optim/schedule.h"
 
-enum { MAX_SLOTS = MAX_KERNEL_OUTPUTS - UPDATE_FIRST_SLOT };
-enum { OPTIMIZER_LR }; /* every optimizer's first setting */
+#define SOLE_OPTIMIZER "main" /* the name of the config's "optimizer" */
+
+enum { MAX_OPTIMIZERS = 8 };
+/* Every optimizer's first settings. Adam's momentum is the first of its betas. */
+enum { OPTIMIZER_LR, OPTIMIZER_MOMENTUM, OPTIMIZER_DECAY, OPTIMIZER_MAXIMIZE, OPTIMIZER_OWN };
+
+#define OPTIMIZER_HINTS                                                                            \
+    {.key = "foreach", .kind = SETTING_HINT}, {.key = "fused", .kind = SETTING_HINT},              \
+        {.key = "capturable", .kind = SETTING_HINT},                                               \
+        {.key = "differentiable", .kind = SETTING_HINT}
 
 typedef struct {
     const char *name;
     const setting *settings;
     update_rule rule;
-    const char *slots[MAX_SLOTS]; /* tensors kept for each parameter */
-    size_t slot_count;
-    /* For a parameter's update number `update`, counted from 1. */
-    void (*coefficients)(update_coefficients *out, const settings *values, double lr,
-                         int64_t update);
+    /* Names the tensors kept for each parameter, leaving NULL those that are not needed. */
+    void (*slots)(const char *names[MAX_SLOTS], const settings *values);
+    /* Sets `rule` and `penalty` for a parameter's update number `update`, counted from 1. Like
+     * PyTorch, works in double and rounds each coefficient once. */
+    void (*coefficients)(update_coefficients *out, const settings *values, int64_t update);
+    /* Optional: what is wrong with the combination of settings, or NULL. */
+    const char *(*objection)(const settings *values);
 } optimizer_type;
 
+/* A "parameters" key: patterns for names, as the shell matches them. */
 typedef struct {
-    const optimizer_type *type;
+    section list; /* its `json` is NULL without the key, which selects everything */
+} selection;
+
+typedef struct {
+    selection members;
     settings values;
-} optimizer;
+} parameter_group;
 
 typedef struct {
     const char *name;
-    const setting *settings;
-    const char *length_key; /* a setting that defaults to the run's steps, or NULL */
-    /* The rate once `step` steps are done. A closed form, so a schedule has no state to lose. */
-    double (*rate)(const settings *values, double base, int64_t step);
-} schedule_type;
+    section config;
+    const optimizer_type *type;
+    selection members;
+    parameter_group *groups; /* the config's, after one for the rest, if any are left */
+    size_t group_count;
+    double clip_norm, clip_value; /* 0 for none */
+    schedule schedule;
+} optimizer;
 
-typedef struct {
-    const schedule_type *type; /* NULL keeps the rate constant */
-    settings values;
-    double base;
-} schedule;
-
-ckpt_status optimizer_configure(optimizer *out, const section *root, ckpt_error *err);
-ckpt_status schedule_configure(schedule *out, const section *root, double base, int64_t steps,
+/* Reads "optimizer" or "optimizers". `out` starts zeroed, and must be freed even after a failure. */
+ckpt_status optimizers_configure(optimizer out[MAX_OPTIMIZERS], size_t *count, const section *root,
+                                 ckpt_error *err);
+/* Settles the groups for the names of the parameters that it trains, and gives each one's. */
+ckpt_status optimizer_group(size_t *groups, optimizer *self, const char *const *names, size_t count,
+                            ckpt_error *err);
+/* Reads its own schedule or else the config's, once the groups are settled. */
+ckpt_status optimizer_schedule(optimizer *self, const section *root, const run_length *length,
                                ckpt_error *err);
-double schedule_rate(const schedule *plan, int64_t step);
+void optimizer_free(optimizer *self);
+
+/* A group's settings, as the schedule has them once `step` steps are done. */
+settings optimizer_settings(const optimizer *self, size_t group, int64_t step);
+/* The same as an entry of PyTorch's `param_groups`. */
+ckpt_value *optimizer_group_state(ckpt_doc *doc, const optimizer *self, size_t group, int64_t step);
+/* The state_dict of PyTorch's scheduler, or NULL without a schedule. */
+ckpt_value *optimizer_schedule_state(ckpt_doc *doc, const optimizer *self, int64_t step);
+
+ckpt_status selection_read(selection *out, const section *in, ckpt_error *err);
+bool selection_has(const selection *chosen, const char *name);
+/* Refuses a pattern that matches none of the names. */
+ckpt_status selection_check(const selection *chosen, const char *const *names, size_t count,
+                            ckpt_error *err);
 
 #endif

@@ -3,6 +3,7 @@
 #include "run/checkpoint.h"
 
 #include <inttypes.h>
+#include <string.h>
 #include <sys/stat.h>
 
 static bool same_file(const char *a, const char *b)
@@ -12,30 +13,48 @@ static bool same_file(const char *a, const char *b)
            first.st_ino == second.st_ino;
 }
 
-static ckpt_status load_file(trainer *run, const char *path, ckpt_error *err)
+static ckpt_status load_file(trainer *run, const char *path, checkpoint_loader *load,
+                             ckpt_error *err)
 {
-    TRY(checkpoint_load(run, path, err));
+    TRY(load(run, path, err));
     snprintf(run->resumed_from.text, sizeof run->resumed_from.text, "%s", path);
     return CKPT_OK;
 }
 
 /* Passes over damaged saves only, and counts them. A sound save that does not fit is an error. */
-static ckpt_status load_newest(size_t *damaged, trainer *run, const folder *from, ckpt_error *err)
+static ckpt_status load_newest(size_t *damaged, trainer *run, const folder *from,
+                               checkpoint_loader *load, ckpt_error *err)
 {
     for (*damaged = 0; *damaged < from->save_count; ++*damaged) {
         ckpt_status status =
-            load_file(run, folder_save_path(from, from->saves[*damaged]).text, err);
+            load_file(run, folder_save_path(from, from->saves[*damaged]).text, load, err);
         if (status != CKPT_DAMAGED && status != CKPT_TRUNCATED && status != CKPT_FOREIGN)
             return status;
         trainer_note(run, "warning: skipping a damaged save: %s", err->message);
     }
+    if (!from->save_count)
+        return ckpt_fail(err, CKPT_INVALID,
+                         "%s: holds no step_N.pth; name a file, such as the one that `ckpt latest` "
+                         "prints",
+                         from->path);
     return ckpt_fail(err, CKPT_DAMAGED,
                      "%s: holds no good save; restore one, or start a new run in another folder",
                      from->path);
 }
 
+static ckpt_status take_initial_weights(trainer *run, ckpt_error *err)
+{
+    if (!run->options.init)
+        return CKPT_OK;
+    TRY(checkpoint_load_path(run, run->options.init, checkpoint_load_initial, err));
+    trainer_note(run, "starting from the weights of %s", run->resumed_from.text);
+    run->resumed_from = (file_path){""};
+    return CKPT_OK;
+}
+
 static ckpt_status start_afresh(trainer *run, ckpt_error *err)
 {
+    TRY(take_initial_weights(run, err));
     TRY(folder_claim(&run->folder, err));
     if (run->folder.save_count || log_has_lines(&run->folder))
         return ckpt_fail(
@@ -49,12 +68,17 @@ static ckpt_status resume_own_folder(trainer *run, ckpt_error *err)
 {
     folder *own = &run->folder;
     TRY(folder_claim(own, err));
+    if (!own->save_count && folder_has_foreign_saves(own))
+        return ckpt_fail(err, CKPT_EXISTS,
+                         "%s: holds checkpoints, but none named step_N.pth; name one after --resume, "
+                         "or choose another --out",
+                         own->path);
     if (!own->save_count) {
         trainer_note(run, "%s has no save yet; starting from step 0", own->path);
-        return CKPT_OK;
+        return take_initial_weights(run, err);
     }
     size_t damaged;
-    TRY(load_newest(&damaged, run, own, err));
+    TRY(load_newest(&damaged, run, own, checkpoint_load, err));
     for (size_t i = 0; i < damaged; i++) {
         TRY(folder_set_aside(own, own->saves[i], err));
         trainer_note(run, "kept the damaged %s as a .bak file",
@@ -64,16 +88,16 @@ static ckpt_status resume_own_folder(trainer *run, ckpt_error *err)
     return CKPT_OK;
 }
 
-static ckpt_status load_path(trainer *run, const char *path, ckpt_error *err)
+ckpt_status checkpoint_load_path(trainer *run, const char *path, checkpoint_loader *load, ckpt_error *err)
 {
     struct stat info;
     if (stat(path, &info) != 0 || !S_ISDIR(info.st_mode))
-        return load_file(run, path, err);
+        return load_file(run, path, load, err);
     folder other = {.path = path};
     size_t damaged;
     ckpt_status status = folder_list(&other, err);
     if (status == CKPT_OK)
-        status = load_newest(&damaged, run, &other, err);
+        status = load_newest(&damaged, run, &other, load, err);
     folder_close(&other);
     return status;
 }
@@ -82,7 +106,7 @@ static ckpt_status load_path(trainer *run, const char *path, ckpt_error *err)
 static ckpt_status resume_path(trainer *run, const char *path, ckpt_error *err)
 {
     folder *own = &run->folder;
-    TRY(load_path(run, path, err));
+    TRY(checkpoint_load_path(run, path, checkpoint_load, err));
     TRY(folder_claim(own, err));
     if (!own->save_count)
         return CKPT_OK;
@@ -108,9 +132,22 @@ static ckpt_status announce_changes(trainer *run, const cJSON *changes, ckpt_err
     return CKPT_OK;
 }
 
+static ckpt_status log_initial_weights(trainer *run, ckpt_error *err)
+{
+    char safe[PATH_MAX];
+    ckpt_text_escape(safe, sizeof safe, run->options.init, strlen(run->options.init));
+    cJSON *path = cJSON_CreateString(safe);
+    ckpt_status status = log_event(&run->folder, 1, "init", path, err);
+    cJSON_Delete(path);
+    return status;
+}
+
 ckpt_status trainer_begin(trainer *run, ckpt_error *err)
 {
     const char *path = run->options.resume_path;
+    if (path && run->options.init)
+        return ckpt_fail(err, CKPT_INVALID,
+                         "--init starts a new run and --resume PATH continues one; give only one");
     if (!run->options.resume)
         TRY(start_afresh(run, err));
     else if (!path || same_file(path, run->folder.path))
@@ -120,7 +157,10 @@ ckpt_status trainer_begin(trainer *run, ckpt_error *err)
     if (*run->resumed_from.text)
         trainer_note(run, "resumed %s at step %" PRId64, run->resumed_from.text, run->step);
     TRY(log_open(&run->folder, run->step, err));
+    if (run->options.init && !*run->resumed_from.text)
+        TRY(log_initial_weights(run, err));
     TRY(announce_changes(run, run->changes, err));
     TRY(hooks_rehearse(run, err));
-    return checkpoint_rehearse(run, err);
+    TRY(checkpoint_rehearse(run, err));
+    return hooks_start(run, err);
 }

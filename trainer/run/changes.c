@@ -2,12 +2,13 @@
  * applied and recorded. */
 #include "run/checkpoint.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 /* Changing these would give the saved weights, moments or position another meaning. */
-static const char *const fixed_keys[] = {
-    "model", "seed", "data.batch_size", "data.shuffle", "data.normalize", "optimizer.type",
-};
+static const char fixed_keys[] =
+    "@(model|seed|accumulate|data.@(batch_size|shuffle|normalize|drop_last|shape)|optimizer.type|"
+    "optimizers.*.type)?(.*)";
 
 static bool is_sequence(const ckpt_value *value)
 {
@@ -40,13 +41,11 @@ phrase value_phrase(const ckpt_value *value)
     return text;
 }
 
-static bool is_fixed(const char *key)
+bool config_changed(const trainer *run, const char *pattern)
 {
-    for (size_t i = 0; i < COUNT_OF(fixed_keys); i++) {
-        size_t length = strlen(fixed_keys[i]);
-        if (strncmp(key, fixed_keys[i], length) == 0 && (!key[length] || key[length] == '.'))
+    for (const cJSON *change = cJSON_GetArrayItem(run->changes, 0); change; change = change->next)
+        if (fnmatch(pattern, cJSON_GetStringValue(cJSON_GetObjectItem(change, "key")), 0) == 0)
             return true;
-    }
     return false;
 }
 
@@ -54,7 +53,7 @@ static ckpt_status record(trainer *run, const char *key, const ckpt_value *saved
                           const ckpt_value *given, ckpt_error *err)
 {
     phrase before = value_phrase(saved), after = value_phrase(given);
-    if (is_fixed(key))
+    if (fnmatch(fixed_keys, key, FNM_EXTMATCH) == 0)
         return ckpt_fail(err, CKPT_MISMATCH,
                          "%s was %s and is now %s, but cannot change during a run; put it back or "
                          "start a new run",
@@ -68,43 +67,53 @@ static ckpt_status record(trainer *run, const char *key, const ckpt_value *saved
     return CKPT_OK;
 }
 
-static ckpt_status compare(trainer *run, const char *key, const ckpt_value *saved,
-                           const ckpt_value *given, ckpt_error *err);
+static ckpt_status compare(trainer *run, ckpt_doc *doc, const char *key, const ckpt_value *saved,
+                           const cJSON *given, ckpt_error *err);
+
+static phrase key_below(const char *key, const char *name)
+{
+    return phrase_of("%s%s%s", key, *key ? "." : "", name);
+}
 
 /* Every key of the given map, then those that only the saved one has. */
-static ckpt_status compare_maps(trainer *run, const char *key, const ckpt_value *saved,
-                                const ckpt_value *given, ckpt_error *err)
+static ckpt_status compare_maps(trainer *run, ckpt_doc *doc, const char *key,
+                                const ckpt_value *saved, const cJSON *given, ckpt_error *err)
 {
-    const ckpt_value *const sides[] = {given, saved};
-    for (size_t side = 0; side < COUNT_OF(sides); side++) {
-        for (size_t i = 0; i < ckpt_value_count(sides[side]); i++) {
-            const char *name = ckpt_value_text(ckpt_value_key(sides[side], i), NULL);
-            if (!name || (side > 0 && ckpt_value_get(given, name)))
-                continue;
-            TRY(compare(run, phrase_of("%s%s%s", key, *key ? "." : "", name).text,
-                        ckpt_value_get(saved, name), ckpt_value_get(given, name), err));
-        }
+    for (const cJSON *item = given->child; item; item = item->next)
+        TRY(compare(run, doc, key_below(key, item->string).text,
+                    ckpt_value_get(saved, item->string), item, err));
+    for (size_t i = 0; i < ckpt_value_count(saved); i++) {
+        const char *name = ckpt_value_text(ckpt_value_key(saved, i), NULL);
+        if (name && !cJSON_GetObjectItemCaseSensitive(given, name))
+            TRY(record(run, key_below(key, name).text, ckpt_value_item(saved, i), NULL, err));
     }
     return CKPT_OK;
 }
 
-static ckpt_status compare(trainer *run, const char *key, const ckpt_value *saved,
-                           const ckpt_value *given, ckpt_error *err)
+static ckpt_status compare(trainer *run, ckpt_doc *doc, const char *key, const ckpt_value *saved,
+                           const cJSON *given, ckpt_error *err)
 {
-    if (ckpt_value_kind(saved) == CKPT_MAP && ckpt_value_kind(given) == CKPT_MAP)
-        return compare_maps(run, key, saved, given, err);
-    size_t count = ckpt_value_count(given);
-    if (!is_sequence(saved) || !is_sequence(given) || ckpt_value_count(saved) != count)
-        return values_match(saved, given) ? CKPT_OK : record(run, key, saved, given, err);
-    for (size_t i = 0; i < count; i++)
-        TRY(compare(run, phrase_of("%s.%zu", key, i).text, ckpt_value_item(saved, i),
-                    ckpt_value_item(given, i), err));
+    if (!saved && config_is_default(given)) /* a setting that is newer than the checkpoint */
+        return CKPT_OK;
+    if (ckpt_value_kind(saved) == CKPT_MAP && cJSON_IsObject(given))
+        return compare_maps(run, doc, key, saved, given, err);
+    if (!is_sequence(saved) || !cJSON_IsArray(given) ||
+        ckpt_value_count(saved) != (size_t)cJSON_GetArraySize(given)) {
+        const ckpt_value *value = config_to_value(doc, given);
+        return values_match(saved, value) ? CKPT_OK : record(run, key, saved, value, err);
+    }
+    size_t i = 0;
+    for (const cJSON *item = given->child; item; item = item->next, i++)
+        TRY(compare(run, doc, phrase_of("%s.%zu", key, i).text, ckpt_value_item(saved, i), item,
+                    err));
     return CKPT_OK;
 }
 
-static void save(ckpt_state *state, ckpt_doc *doc, trainer *run)
+static ckpt_status save(ckpt_state *state, ckpt_doc *doc, trainer *run, ckpt_error *err)
 {
+    (void)err;
     state->config = config_to_value(doc, run->config.json);
+    return CKPT_OK;
 }
 
 static ckpt_status load(trainer *run, const loading *from, ckpt_error *err)
@@ -113,8 +122,7 @@ static ckpt_status load(trainer *run, const loading *from, ckpt_error *err)
     run->changes = cJSON_CreateArray();
     if (from->foreign)
         return CKPT_OK;
-    return compare_maps(run, "", from->state->config, config_to_value(from->doc, run->config.json),
-                        err);
+    return compare_maps(run, from->doc, "", from->state->config, run->config.json, err);
 }
 
 const component component_config = {save, load};

@@ -3,34 +3,54 @@
 #ifndef TRAINER_RUN_CHECKPOINT_H
 #define TRAINER_RUN_CHECKPOINT_H
 
+#include "run/binding.h"
 #include "run/trainer.h"
 
-#define OPTIMIZER_NAME "main"
-
-/* Writes the current step's file, unless the folder has it. Non-finite state is never saved. */
+/* Takes a snapshot, unless the folder has this step, and leaves a thread to write it, read it back,
+ * and only then prune older saves. Non-finite state is never saved. */
 ckpt_status checkpoint_save(trainer *run, ckpt_error *err);
-/* After a failure the run's state is undefined until another load succeeds. */
-ckpt_status checkpoint_load(trainer *run, const char *path, ckpt_error *err);
+/* Gives the outcome of a save in progress, if there is one: the first only if it has ended. The
+ * snapshot may be touched only after the second. */
+ckpt_status checkpoint_poll(trainer *run, ckpt_error *err);
+ckpt_status checkpoint_wait(trainer *run, ckpt_error *err);
 /* Saves to a temporary file and loads it, so that a fault shows now and not hours into the run. */
 ckpt_status checkpoint_rehearse(trainer *run, ckpt_error *err);
+
+/* After a failure the run's state is undefined until another load succeeds. */
+ckpt_status checkpoint_load(trainer *run, const char *path, ckpt_error *err);
+
+typedef ckpt_status checkpoint_loader(trainer *run, const char *file, ckpt_error *err);
+/* Loads a file, or a folder's newest good save, and sets `resumed_from`. */
+ckpt_status checkpoint_load_path(trainer *run, const char *path, checkpoint_loader *load,
+                                 ckpt_error *err);
+/* Loads the whole state dict and the step, from a file or a run's folder. With `ema`, the file's
+ * averages take the place of their weights. */
+ckpt_status checkpoint_load_weights(trainer *run, const char *path, bool ema, ckpt_error *err);
+/* Takes the weights that fit by name and shape, for fine-tuning, and names those that do not. */
+checkpoint_loader checkpoint_load_initial;
 
 /* A checkpoint being loaded, whose tensors are already in the snapshot. */
 typedef struct {
     ckpt_doc *doc;
     const char *path;
+    const ckpt_roles *roles;
     const ckpt_state *state;
     unsigned found; /* a bit for each kind of role */
     bool foreign;   /* written by another trainer */
 } loading;
 
 typedef struct {
-    void (*save)(ckpt_state *state, ckpt_doc *doc, trainer *run);
+    ckpt_status (*save)(ckpt_state *state, ckpt_doc *doc, trainer *run, ckpt_error *err);
     ckpt_status (*load)(trainer *run, const loading *from, ckpt_error *err);
 } component;
 
-extern const component component_config, component_progress, component_optimizer,
-    component_schedule, component_average, component_hooks;
+extern const component component_config, component_progress, component_schedules,
+    component_optimizers, component_average, component_scaler, component_hooks;
+/* In the order of loading, and ending with NULL. */
+extern const component *const all_components[];
 
+/* Whether the last load found a change to a key that matches a shell pattern. */
+bool config_changed(const trainer *run, const char *pattern);
 /* Compares numbers, flags and text by value, and sequences of those item by item. */
 bool values_match(const ckpt_value *a, const ckpt_value *b);
 phrase value_phrase(const ckpt_value *value);

@@ -2,6 +2,7 @@
 #include "run/folder.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include <unistd.h>
 
 #define SAVE_PREFIX "step_"
+#define BEST_NAME "best.pth"
 
 enum { LONGEST_NAME = 64 }; /* of the files that a run makes */
 
@@ -110,4 +112,57 @@ ckpt_status folder_set_aside(const folder *run, int64_t step, ckpt_error *err)
     for (int number = 1; access(to.text, F_OK) == 0; number++)
         to = folder_file(run, phrase_of("%s.bak.%d", save_name(step).text, number).text);
     return rename(from.text, to.text) == 0 ? CKPT_OK : fail_system(err, from.text, "rename it");
+}
+
+/* Counts the names that match a shell pattern, and deletes them if asked to. */
+static size_t sweep(const folder *run, const char *pattern, bool remove)
+{
+    size_t count = 0;
+    struct dirent **entries;
+    int listed = scandir(run->path, &entries, NULL, NULL);
+    for (int i = 0; i < listed; i++) {
+        bool matches = fnmatch(pattern, entries[i]->d_name, FNM_EXTMATCH | FNM_PERIOD) == 0;
+        if (matches && remove)
+            unlink(folder_file(run, entries[i]->d_name).text);
+        count += matches;
+        free(entries[i]);
+    }
+    if (listed >= 0)
+        free((void *)entries);
+    return count;
+}
+
+bool folder_has_foreign_saves(const folder *run)
+{
+    return sweep(run, "@(*.ckpt|iter_*.pth|epoch_*.pth)", false) > 0;
+}
+
+/* A file of that name is the user's, and stays. Where links cannot be made, the step is still in
+ * the newest save's hooks. */
+static void link_best(const folder *run, int64_t step)
+{
+    file_path path = folder_file(run, BEST_NAME), draft = folder_file(run, "." BEST_NAME ".tmp");
+    struct stat info;
+    if (lstat(path.text, &info) == 0 && !S_ISLNK(info.st_mode))
+        return;
+    if (step != NO_STEP && access(folder_save_path(run, step).text, F_OK) == 0 &&
+        symlink(save_name(step).text, draft.text) == 0)
+        rename(draft.text, path.text);
+    else if (access(path.text, F_OK) != 0)
+        unlink(path.text);
+}
+
+ckpt_status folder_tidy(const folder *run, const retention *keep, ckpt_error *err)
+{
+    sweep(run, ".@(" SAVE_PREFIX "+([0-9]).pth.*|" TRIAL_NAME ".*|" BEST_NAME ").tmp", true);
+    link_best(run, keep->best);
+    folder now = {.path = run->path};
+    ckpt_status status = keep->newest ? folder_list(&now, err) : CKPT_OK;
+    for (size_t i = keep->newest; i < now.save_count && status == CKPT_OK; i++) {
+        file_path old = folder_save_path(run, now.saves[i]);
+        if (now.saves[i] != keep->best && unlink(old.text) != 0 && errno != ENOENT)
+            status = fail_system(err, old.text, "delete it, as checkpoint.keep asks");
+    }
+    folder_close(&now);
+    return status;
 }

@@ -8,6 +8,10 @@
 #include <dirent.h>
 #include <limits.h>
 
+#define TRIAL_NAME ".trial.tmp"
+
+enum { NO_STEP = -1 };
+
 typedef struct {
     char text[PATH_MAX];
 } file_path;
@@ -21,6 +25,12 @@ typedef struct {
     FILE *log;
 } folder;
 
+/* Which saves to keep. */
+typedef struct {
+    size_t newest; /* 0 keeps all */
+    int64_t best;  /* a step that is kept too, and linked as best.pth; or NO_STEP */
+} retention;
+
 /* Creates the folder if need be, locks it against other runs, and lists it. */
 ckpt_status folder_claim(folder *run, ckpt_error *err);
 ckpt_status folder_list(folder *run, ckpt_error *err);
@@ -31,6 +41,12 @@ file_path folder_save_path(const folder *run, int64_t step);
 /* Renames a save so that it is kept but no longer found. */
 ckpt_status folder_set_aside(const folder *run, int64_t step, ckpt_error *err);
 
+/* Whether it holds what looks like another trainer's checkpoints. */
+bool folder_has_foreign_saves(const folder *run);
+/* Links the best save, deletes those that are not kept, and clears what killed saves left. Call it
+ * only when the newest save is known to be good. */
+ckpt_status folder_tidy(const folder *run, const retention *keep, ckpt_error *err);
+
 bool log_has_lines(const folder *run);
 /* Opens the log for appending, after cutting off what a killed run wrote beyond `step`. */
 ckpt_status log_open(folder *run, int64_t step, ckpt_error *err);
@@ -40,6 +56,6 @@ ckpt_status log_write(folder *run, int64_t step, const char *fields, ckpt_error 
 ckpt_status log_event(folder *run, int64_t step, const char *key, const cJSON *value,
                       ckpt_error *err);
 /* Makes the lines so far survive a power cut. */
-ckpt_status log_sync(folder *run, ckpt_error *err);
+ckpt_status log_sync(const folder *run, ckpt_error *err);
 
 #endif

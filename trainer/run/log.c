@@ -75,7 +75,7 @@ ckpt_status log_event(folder *run, int64_t step, const char *key, const cJSON *v
     return status;
 }
 
-ckpt_status log_sync(folder *run, ckpt_error *err)
+ckpt_status log_sync(const folder *run, ckpt_error *err)
 {
     return check_written(run, fdatasync(fileno(run->log)) == 0, err);
 }

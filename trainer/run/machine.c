@@ -73,6 +73,13 @@ tensor machine_add_state(machine *on, shape of)
     return added;
 }
 
+tensor machine_state_since(const machine *on, size_t start)
+{
+    int64_t count = (int64_t)((on->state_size - start) / sizeof(float));
+    return count ? (tensor){.type = ELEMENT_FLOAT, .shape = {1, {count}}, .offset = start}
+                 : (tensor){0};
+}
+
 /* Programs of one graph share its constants. */
 static void place_constants(machine *on, program *code)
 {

@@ -24,6 +24,8 @@ void machine_close(machine *on);
 
 /* Floats that last from step to step. They start as zeros in the snapshot. */
 tensor machine_add_state(machine *on, shape of);
+/* All that was added since `state_size` was `start`, as one array; absent if that is nothing. */
+tensor machine_state_since(const machine *on, size_t start);
 /* An empty program in the machine's precision, which the machine owns. The graph is complete. */
 ckpt_status machine_add_program(program **out, machine *on, const graph *model, ckpt_error *err);
 /* Fuses, plans and compiles every program, and allocates the block and the snapshot. */

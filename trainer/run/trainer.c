@@ -7,25 +7,52 @@
 
 #include <string.h>
 
-enum { STEPS, SEED };
+enum { STEPS, EPOCHS, ACCUMULATE, SEED };
 static const setting root_table[] = {
-    [STEPS] = {"steps", SETTING_INT, {SETTING_REQUIRED, 0}, 1, LARGEST_COUNT},
+    [STEPS] = {"steps", SETTING_INT, {0, 0}, 1, LARGEST_COUNT},
+    [EPOCHS] = {"epochs", SETTING_INT, {0, 0}, 1, LARGEST_COUNT},
+    [ACCUMULATE] = {"accumulate", SETTING_INT, {1, 0}, 1, 1 << 20},
     [SEED] = {"seed", SETTING_INT, {0, 0}, 0, LARGEST_COUNT},
     {0},
 };
-static const char *const root_sections[] = {"model", "data", "optimizer", "schedule", "ema"};
+static const char *const root_keys[] = {"model",    "data", "optimizer", "optimizers",
+                                        "schedule", "ema",  "scaler",    "precision"};
 
-static const setting ema_table[] = {{"decay", SETTING_FLOAT, {0.999, 0}, 0, 1}, {0}};
-
-static ckpt_status read_root(trainer *run, ckpt_error *err)
+static ckpt_status read_root(settings *values, trainer *run, ckpt_error *err)
 {
-    const char *keys[COUNT_OF(root_sections) + MAX_HOOKS + 1] = {0};
-    memcpy(keys, root_sections, sizeof root_sections);
-    hooks_list_keys(keys + COUNT_OF(root_sections));
-    settings values;
-    TRY(section_read(&values, &run->config, root_table, keys, err));
-    run->steps = (int64_t)values.at[STEPS].value;
-    run->seed = (uint64_t)values.at[SEED].value;
+    const run_options *options = &run->options;
+    if (options->config_json)
+        TRY(config_copy(&run->config, options->config, options->config_json, err));
+    else
+        TRY(config_load(&run->config, options->config, options->overrides, options->override_count,
+                        err));
+    const char *keys[COUNT_OF(root_keys) + MAX_HOOKS + 1] = {0};
+    memcpy((void *)keys, (const void *)root_keys, sizeof root_keys);
+    hooks_list_keys(keys + COUNT_OF(root_keys));
+    TRY(section_read(values, &run->config, root_table, keys, err));
+    bool by_steps = values->at[STEPS].value != 0;
+    if (by_steps == (values->at[EPOCHS].value != 0))
+        return section_fail(&run->config, "steps", err,
+                            by_steps ? "is given beside epochs; remove one, as with --set steps=null"
+                                     : "is missing; add it, or epochs");
+    run->seed = (uint64_t)values->at[SEED].value;
+    run->stepper.accumulate = (int64_t)values->at[ACCUMULATE].value;
+    return CKPT_OK;
+}
+
+/* The precision goes into the config, so that a change of it is recorded like any other. */
+static ckpt_status open_machine(trainer *run, ckpt_error *err)
+{
+    const char *chosen = run->options.precision;
+    if (chosen) {
+        cJSON_DeleteItemFromObjectCaseSensitive(run->config.json, "precision");
+        if (!cJSON_AddStringToObject(run->config.json, "precision", chosen))
+            return fail_memory(err);
+    }
+    TRY(section_text(&chosen, &run->config, "precision", "fp32", err));
+    TRY(machine_open(&run->machine, run->options.device, chosen, err));
+    if (run->machine.precision == PRECISION_FP32)
+        cJSON_DeleteItemFromObjectCaseSensitive(run->config.json, "precision");
     return CKPT_OK;
 }
 
@@ -40,85 +67,62 @@ static ckpt_status read_model(trainer *run, ckpt_error *err)
     return model_from_config(&run->graph, &run->config, err);
 }
 
-static ckpt_status read_optimization(trainer *run, ckpt_error *err)
+static ckpt_status build_training(trainer *run, const settings *root, ckpt_error *err)
 {
-    weights *all = &run->weights;
-    TRY(optimizer_configure(&all->optimizer, &run->config, err));
-    double lr = all->optimizer.values.at[OPTIMIZER_LR].value;
-    TRY(schedule_configure(&run->schedule, &run->config, lr, run->steps, err));
-    section ema;
-    TRY(section_object(&ema, &run->config, "ema", SECTION_OPTIONAL, err));
-    if (ema.json) {
-        settings values;
-        TRY(section_read(&values, &ema, ema_table, NULL, err));
-        all->averaged = true;
-        all->average_decay = values.at[0].value;
-    }
-    all->graph = &run->graph;
-    return weights_place(all, &run->machine, err);
-}
-
-static ckpt_status build_training(trainer *run, ckpt_error *err)
-{
+    stepper *pace = &run->stepper;
     TRY(feed_open(&run->training, &run->graph, err));
-    for (size_t i = 0; i < run->training.size_count; i++) {
-        TRY(machine_add_program(&run->programs[i], &run->machine, &run->graph, err));
-        program *code = run->programs[i];
-        code->training = true;
-        weights_bind(&run->weights, code);
-        TRY(feed_bind(&run->training, code, run->training.rows[i], err));
-        if (program_forward(code, err) != CKPT_OK || program_backward(code, err) != CKPT_OK)
-            return fail_within(err, "%s", run->config.file);
-        weights_emit_updates(&run->weights, code);
-    }
+    pace->steps_per_epoch = (dataset_batches(&run->training.data) - 1) / pace->accumulate + 1;
+    double steps = root->at[STEPS].value + root->at[EPOCHS].value * (double)pace->steps_per_epoch;
+    run->steps = (int64_t)fmin(steps, LARGEST_COUNT);
+    run_length length = {run->steps, pace->steps_per_epoch};
+    TRY(weights_prepare_training(&run->weights, &run->config, &length, &run->machine, err));
+    TRY(step_build(run, err));
     return feed_start(&run->training, err);
 }
 
 ckpt_status trainer_open(trainer *run, const run_options *options, ckpt_error *err)
 {
+    settings root;
     run->options = *options;
     run->folder.path = options->out;
-    run->loss = NAN;
+    run->loss = run->lr = NAN;
     run->saved_step = run->validation.step = NO_STEP;
-    TRY(machine_open(&run->machine, options->device, options->precision, err));
-    TRY(config_load(&run->config, options->config, options->overrides, options->override_count,
-                    err));
-    TRY(read_root(run, err));
+    TRY(read_root(&root, run, err));
+    TRY(open_machine(run, err));
     TRY(read_model(run, err));
-    TRY(read_optimization(run, err));
-    TRY(build_training(run, err));
+    TRY(weights_open(&run->weights, &run->graph, &run->config, &run->machine, err));
+    if (!options->evaluate_only)
+        TRY(build_training(run, &root, err));
     TRY(hooks_create(run, err));
     TRY(machine_start(&run->machine, err));
     weights_initialize(&run->weights, &run->machine, run->seed);
     return machine_upload(&run->machine, err);
 }
 
-static ckpt_status take_step(trainer *run, ckpt_error *err)
+bool trainer_has_finished(const trainer *run)
 {
-    double start = clock_seconds();
-    int64_t rows;
-    float loss;
-    run->lr = schedule_rate(&run->schedule, run->step);
-    TRY(weights_advance(&run->weights, &run->machine, run->lr, err));
-    TRY(feed_fetch(&rows, &run->training, run->step, err));
-    const program *code = run->programs[rows != run->training.rows[0]];
-    TRY(feed_send(&run->training, &run->machine, code, err));
-    TRY(machine_run(&run->machine, code, err));
-    TRY(machine_read(&loss, &run->machine, code, &code->nodes[run->graph.loss].value, err));
-    run->step++;
-    run->loss = loss;
-    run->step_ms = (clock_seconds() - start) * 1e3;
-    return hooks_after_step(run, err);
+    return run->step >= run->steps || run->converged;
+}
+
+static ckpt_status take_steps(trainer *run, ckpt_error *err)
+{
+    const run_options *options = &run->options;
+    while (!trainer_has_finished(run) && !*options->interrupted &&
+           (options->stop_at == NO_STEP || run->step < options->stop_at)) {
+        TRY(step_take(run, err));
+        TRY(hooks_after_step(run, err));
+    }
+    TRY(checkpoint_save(run, err));
+    return checkpoint_wait(run, err);
 }
 
 ckpt_status trainer_train(trainer *run, ckpt_error *err)
 {
-    const run_options *options = &run->options;
-    bool stops_early = options->stop_at != NO_STEP && options->stop_at < run->steps;
-    int64_t last = stops_early ? options->stop_at : run->steps;
-    while (run->step < last && !*options->interrupted)
-        TRY(take_step(run, err));
-    return checkpoint_save(run, err);
+    ckpt_status status = take_steps(run, err);
+    ckpt_error also; /* a save from before a failure is still seen through */
+    if (checkpoint_wait(run, &also) != CKPT_OK)
+        trainer_note(run, "%s", also.message);
+    return status;
 }
 
 void trainer_close(trainer *run)
@@ -126,6 +130,7 @@ void trainer_close(trainer *run)
     hooks_destroy(run);
     folder_close(&run->folder);
     feed_close(&run->training);
+    step_free(&run->stepper);
     weights_free(&run->weights);
     machine_close(&run->machine);
     graph_free(&run->graph);

@@ -2,15 +2,15 @@
 #ifndef TRAINER_RUN_TRAINER_H
 #define TRAINER_RUN_TRAINER_H
 
-#include "run/feed.h"
 #include "run/folder.h"
-#include "run/weights.h"
+#include "run/step.h"
 
 #include <stdatomic.h>
 
-typedef struct trainer trainer;
+typedef struct hook_type hook_type;
+typedef struct save_job save_job;
 
-enum { MAX_SCORES = 8, MAX_HOOKS = 16, NO_STEP = -1 };
+enum { MAX_SCORES = 8, MAX_HOOKS = 32 };
 
 /* The results of one validation. */
 typedef struct {
@@ -29,14 +29,26 @@ typedef struct {
 } observer;
 
 typedef struct {
+    const hook_type *type;
+    void *self;
+    bool owned; /* by the run, which frees it */
+} hook;
+
+typedef struct {
     const char *config, *out;
+    const cJSON *config_json;     /* used instead of the file, which then only names it; or NULL */
     const char *const *overrides; /* KEY=VALUE */
     size_t override_count;
-    const char *device, *precision;
+    const char *device;
+    const char *precision; /* NULL leaves it to the config */
+    bool evaluate_only;    /* the training data is not loaded, and there is no step to take */
     bool resume;
     const char *resume_path; /* a file or a folder; NULL for `out` */
+    const char *init;        /* the same, for the weights of a run that starts afresh; or NULL */
     int64_t stop_at;         /* or NO_STEP */
     int64_t save_every;      /* 0 leaves it to the config */
+    const hook *hooks;       /* the caller's own */
+    size_t hook_count;
     const atomic_bool *interrupted;
     observer observer;
 } run_options;
@@ -49,15 +61,22 @@ struct trainer {
     graph graph;
     machine machine;
     weights weights;
-    schedule schedule;
     feed training;
-    program *programs[FEED_SIZES];
+    stepper stepper;
     folder folder;
-    void *hooks[MAX_HOOKS]; /* in the order of their table; NULL for one that is off */
+    hook hooks[MAX_HOOKS];
+    size_t hook_count;
 
     int64_t step;             /* completed so far */
-    double loss, lr, step_ms; /* of the last step; the loss is NaN until one has run */
+    double loss, lr, step_ms; /* of the last step, as are the next three; NaN before the first */
+    readings readings;
+    int64_t samples;
+    bool skipped; /* an optimizer made no update, as its gradient was not finite */
     scores validation;
+    bool converged; /* early stopping has ended the run */
+
+    retention keep;
+    save_job *saving;       /* in the background, or NULL */
     int64_t saved_step;     /* of the folder's newest save, or NO_STEP */
     file_path resumed_from; /* or "" */
     cJSON *changes;         /* of the config since the checkpoint, for the log */
@@ -72,6 +91,7 @@ ckpt_status trainer_begin(trainer *run, ckpt_error *err);
 ckpt_status trainer_train(trainer *run, ckpt_error *err);
 void trainer_close(trainer *run);
 
+bool trainer_has_finished(const trainer *run);
 void trainer_note(const trainer *run, const char *format, ...) PRINTF_LIKE(2);
 /* Adds each score to a JSON object. */
 void scores_to_json(cJSON *object, const scores *results);

@@ -1,4 +1,4 @@
-/* A model's parameters on a device, with all that is kept for each, and their update. */
+/* Lays out a model's state, and decides which optimizer and which average each parameter has. */
 #include "run/weights.h"
 
 #include "maths/random.h"
@@ -6,44 +6,166 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { COEFFICIENT_FLOATS = sizeof(update_coefficients) / sizeof(float) };
+enum { DECAY, WARMUP };
+static const setting average_table[] = {
+    [DECAY] = {"decay", SETTING_FLOAT, {0.999, 0}, 0, 1},
+    [WARMUP] = {.key = "warmup", .kind = SETTING_BOOL},
+    {0},
+};
 
-ckpt_status weights_place(weights *all, machine *on, ckpt_error *err)
+const node *weight_node(const weights *all, const weight *entry)
 {
-    const graph *model = all->graph;
-    all->parameters = calloc((size_t)model->parameter_count + 1, sizeof *all->parameters);
-    all->staged = calloc((size_t)model->parameter_count + 1, sizeof *all->staged);
-    if (!all->parameters || !all->staged)
-        return fail_memory(err);
-    for (int i = 0; i < model->count; i++) {
-        if (model->nodes[i].kind != NODE_PARAMETER)
+    return &all->graph->nodes[entry->node];
+}
+
+const weight *weights_find(const weights *all, const char *name)
+{
+    for (size_t i = 0; i < all->count; i++)
+        if (strcmp(all->entries[i].name, name) == 0)
+            return &all->entries[i];
+    return NULL;
+}
+
+static void place_kind(weights *all, machine *on, node_kind kind)
+{
+    for (weight *each = all->entries; each < all->entries + all->count; each++) {
+        const node *declared = weight_node(all, each);
+        if (declared->kind != kind)
             continue;
-        shape of = model->nodes[i].shape;
-        parameter *each = &all->parameters[all->count++];
-        each->node = i;
-        each->weight = machine_add_state(on, of);
-        if (all->averaged)
-            each->average = machine_add_state(on, of);
-        for (size_t slot = 0; slot < all->optimizer.type->slot_count; slot++)
-            each->slots[slot] = machine_add_state(on, of);
+        const char *original = all->graph->nodes[graph_resolve(all->graph, each->node)].name;
+        each->value = kind == NODE_ALIAS ? weights_find(all, original)->value
+                                         : machine_add_state(on, declared->shape);
     }
-    all->coefficients =
-        machine_add_state(on, (shape){2, {(int64_t)all->count, COEFFICIENT_FLOATS}});
+}
+
+static void place_values(weights *all, machine *on)
+{
+    for (int i = 0; i < all->graph->count; i++) {
+        const node *each = &all->graph->nodes[i];
+        if (each->kind == NODE_PARAMETER || each->kind == NODE_BUFFER || each->kind == NODE_ALIAS)
+            all->entries[all->count++] = (weight){.node = i, .name = each->name};
+    }
+    place_kind(all, on, NODE_PARAMETER);
+    size_t start = on->state_size;
+    place_kind(all, on, NODE_BUFFER);
+    all->buffers = machine_state_since(on, start);
+    place_kind(all, on, NODE_ALIAS);
+}
+
+static bool is_trainable(const weights *all, const weight *entry)
+{
+    return weight_node(all, entry)->kind == NODE_PARAMETER && !weight_node(all, entry)->frozen;
+}
+
+/* Lists the names of an optimizer's parameters, or with NULL of all that are not frozen. */
+static size_t list_names(const char **names, const weights *all, const optimizer *owner)
+{
+    size_t count = 0;
+    for (const weight *each = all->entries; each < all->entries + all->count; each++)
+        if (owner ? each->owner == owner : is_trainable(all, each))
+            names[count++] = each->name;
+    return count;
+}
+
+/* `names` and `groups` have room for every entry. */
+static ckpt_status assign(weights *all, optimizer *owner, const char **names, size_t *groups,
+                          ckpt_error *err)
+{
+    TRY(selection_check(&owner->members, names, list_names(names, all, NULL), err));
+    for (weight *each = all->entries; each < all->entries + all->count; each++) {
+        if (!is_trainable(all, each) || !selection_has(&owner->members, each->name))
+            continue;
+        if (each->owner)
+            return section_fail(&owner->config, "parameters", err,
+                                "%s is trained by %s too; give each optimizer parameters of its own",
+                                each->name, each->owner->name);
+        each->owner = owner;
+    }
+    TRY(optimizer_group(groups, owner, names, list_names(names, all, owner), err));
+    for (weight *each = all->entries; each < all->entries + all->count; each++)
+        if (each->owner == owner)
+            each->group = *groups++;
+    return CKPT_OK;
+}
+
+static ckpt_status place_averages(weights *all, const section *root, machine *on,
+                                  const char **names, ckpt_error *err)
+{
+    section in;
+    settings values;
+    selection members;
+    TRY(section_object(&in, root, "ema", SECTION_OPTIONAL, err));
+    if (!in.json)
+        return CKPT_OK;
+    TRY(section_read(&values, &in, average_table, KEYS("parameters"), err));
+    TRY(selection_read(&members, &in, err));
+    TRY(selection_check(&members, names, list_names(names, all, NULL), err));
+    all->averaged = true;
+    all->average_decay = values.at[DECAY].value;
+    all->average_warms_up = values.at[WARMUP].value != 0;
+    for (weight *each = all->entries; each < all->entries + all->count; each++) {
+        if (each->owner && selection_has(&members, each->name))
+            each->average = machine_add_state(on, each->value.shape);
+        const char *original = all->graph->nodes[graph_resolve(all->graph, each->node)].name;
+        if (original != each->name)
+            each->average = weights_find(all, original)->average;
+    }
+    return CKPT_OK;
+}
+
+ckpt_status weights_open(weights *all, const graph *model, const section *root, machine *on,
+                         ckpt_error *err)
+{
+    size_t room = (size_t)model->count + 1;
+    all->graph = model;
+    all->entries = calloc(room, sizeof *all->entries);
+    if (!all->entries)
+        return fail_memory(err);
+    place_values(all, on);
+    TRY(optimizers_configure(all->optimizers, &all->optimizer_count, root, err));
+    const char **names = (const char **)calloc(room, sizeof *names);
+    size_t *groups = calloc(room, sizeof *groups);
+    ckpt_status status = names && groups ? CKPT_OK : fail_memory(err);
+    for (size_t i = 0; i < all->optimizer_count && status == CKPT_OK; i++)
+        status = assign(all, &all->optimizers[i], names, groups, err);
+    if (status == CKPT_OK)
+        status = place_averages(all, root, on, names, err);
+    free((void *)names);
+    free(groups);
+    return status;
+}
+
+ckpt_status weights_prepare_training(weights *all, const section *root, const run_length *length,
+                                     machine *on, ckpt_error *err)
+{
+    for (size_t i = 0; i < all->optimizer_count; i++)
+        TRY(optimizer_schedule(&all->optimizers[i], root, length, err));
+    for (weight *each = all->entries; each < all->entries + all->count; each++) {
+        if (!each->owner)
+            continue;
+        settings first = optimizer_settings(each->owner, each->group, 0);
+        each->owner->type->slots(each->slot_names, &first);
+        for (int slot = 0; slot < MAX_SLOTS; slot++)
+            if (each->slot_names[slot])
+                each->slots[slot] = machine_add_state(on, each->value.shape);
+    }
     return CKPT_OK;
 }
 
 void weights_free(weights *all)
 {
-    free(all->parameters);
-    free(all->staged);
+    for (size_t i = 0; i < all->optimizer_count; i++)
+        optimizer_free(&all->optimizers[i]);
+    free(all->entries);
 }
 
 void weights_initialize(weights *all, const machine *on, uint64_t seed)
 {
     for (size_t i = 0; i < all->count; i++) {
-        const node *declared = &all->graph->nodes[all->parameters[i].node];
-        node_initial_values(machine_snapshot(on, &all->parameters[i].weight), declared,
-                            random_key(seed, RANDOM_WEIGHTS, i));
+        const weight *each = &all->entries[i];
+        if (weight_node(all, each)->kind != NODE_ALIAS)
+            node_initial_values(machine_snapshot(on, &each->value), weight_node(all, each),
+                                random_key(seed, RANDOM_WEIGHTS, i));
     }
     weights_restart_average(all, on);
 }
@@ -51,46 +173,46 @@ void weights_initialize(weights *all, const machine *on, uint64_t seed)
 void weights_restart_average(weights *all, const machine *on)
 {
     all->average_updates = 0;
-    for (size_t i = 0; all->averaged && i < all->count; i++) {
-        const parameter *each = &all->parameters[i];
-        memcpy(machine_snapshot(on, &each->average), machine_snapshot(on, &each->weight),
-               tensor_size(&each->weight));
-    }
+    for (const weight *each = all->entries; each < all->entries + all->count; each++)
+        if (each->average.type)
+            memcpy(machine_snapshot(on, &each->average), machine_snapshot(on, &each->value),
+                   tensor_size(&each->value));
 }
 
-void weights_bind(const weights *all, program *code)
+float weights_average_rate(const weights *all)
 {
-    for (size_t i = 0; i < all->count; i++)
-        code->nodes[all->parameters[i].node].value = all->parameters[i].weight;
+    double number = (double)all->average_updates + 1;
+    double limit = all->average_warms_up ? (1 + number) / (10 + number) : 1;
+    return (float)(1 - fmin(all->average_decay, limit));
 }
 
-void weights_emit_updates(const weights *all, program *code)
+void weights_bind(const weights *all, program *code, bool averages)
 {
-    for (size_t i = 0; i < all->count; i++) {
-        const parameter *each = &all->parameters[i];
-        tensor own = {
-            .type = ELEMENT_FLOAT,
-            .shape = {1, {COEFFICIENT_FLOATS}},
-            .offset = all->coefficients.offset + i * sizeof(update_coefficients),
-        };
-        kernel update = {
-            .kind = KERNEL_UPDATE,
-            .rule = all->optimizer.type->rule,
-            .inputs = {code->nodes[each->node].gradient, own},
-            .outputs = {[UPDATE_WEIGHT] = each->weight, [UPDATE_AVERAGE] = each->average},
-        };
-        memcpy(&update.outputs[UPDATE_FIRST_SLOT], each->slots, sizeof each->slots);
-        program_emit(code, &update);
-    }
+    for (const weight *each = all->entries; each < all->entries + all->count; each++)
+        code->nodes[each->node].value =
+            averages && each->average.type ? each->average : each->value;
 }
 
-ckpt_status weights_advance(weights *all, machine *on, double lr, ckpt_error *err)
+static bool is_finite(const machine *on, const tensor *state)
 {
-    all->average_updates++;
-    for (size_t i = 0; i < all->count; i++) {
-        all->staged[i].average_rate = (float)(1 - all->average_decay);
-        all->optimizer.type->coefficients(&all->staged[i], &all->optimizer.values, lr,
-                                          ++all->parameters[i].updates);
+    const float *values = machine_snapshot(on, state);
+    int broken = 0;
+    for (int64_t n = 0, count = state->type ? shape_count(&state->shape) : 0; n < count; n++)
+        broken |= !isfinite(values[n]);
+    return !broken;
+}
+
+const char *weights_find_non_finite(const weights *all, const machine *on)
+{
+    for (const weight *each = all->entries; each < all->entries + all->count; each++) {
+        /* A buffer, such as an attention mask, may be meant to hold infinities. */
+        const node *declared = &all->graph->nodes[graph_resolve(all->graph, each->node)];
+        bool given = declared->kind == NODE_BUFFER && declared->start.kind == INIT_VALUES;
+        bool finite = (given || is_finite(on, &each->value)) && is_finite(on, &each->average);
+        for (int slot = 0; slot < MAX_SLOTS; slot++)
+            finite = finite && is_finite(on, &each->slots[slot]);
+        if (!finite)
+            return each->name;
     }
-    return machine_write(on, NULL, &all->coefficients, all->staged, err);
+    return NULL;
 }

@@ -1,43 +1,59 @@
-/* A model's parameters on a device, with all that is kept for each, and their update. */
+/* A model's state dict on a device, with all that optimizers and the moving average keep for it. */
 #ifndef TRAINER_RUN_WEIGHTS_H
 #define TRAINER_RUN_WEIGHTS_H
 
 #include "optim/optimizer.h"
 #include "run/machine.h"
 
+/* A parameter, a buffer, or a second name for one. */
 typedef struct {
     int node;
-    tensor weight, average; /* the average is absent without an EMA */
+    const char *name;
+    tensor value;
+    tensor average;         /* absent if the EMA does not follow it */
+    const optimizer *owner; /* NULL if nothing trains it */
+    size_t group;
+    const char *slot_names[MAX_SLOTS];
     tensor slots[MAX_SLOTS];
     int64_t updates; /* a host integer, so no device can ever claim it */
-} parameter;
+} weight;
 
 typedef struct {
     const graph *graph;
-    parameter *parameters;
+    weight *entries; /* in the state dict's order */
     size_t count;
-    optimizer optimizer;
-    bool averaged;
+    tensor buffers; /* all of them, as one array; absent without any */
+    optimizer optimizers[MAX_OPTIMIZERS];
+    size_t optimizer_count;
+    bool averaged, average_warms_up;
     double average_decay;
     int64_t average_updates;
-    tensor coefficients;         /* for each parameter in turn */
-    update_coefficients *staged; /* the host's copy */
 } weights;
 
-/* Reserves the state. The caller has set the graph, the optimizer and the average's settings. */
-ckpt_status weights_place(weights *all, machine *on, ckpt_error *err);
+/* Reads the optimizers and the EMA, shares the parameters among them, and reserves the weights and
+ * their averages. `all` starts zeroed, and must be freed even after a failure. */
+ckpt_status weights_open(weights *all, const graph *model, const section *root, machine *on,
+                         ckpt_error *err);
+/* Reads the schedules and reserves the optimizers' slots, which only training needs. */
+ckpt_status weights_prepare_training(weights *all, const section *root, const run_length *length,
+                                     machine *on, ckpt_error *err);
 void weights_free(weights *all);
+
+const node *weight_node(const weights *all, const weight *entry);
+/* NULL if there is none. */
+const weight *weights_find(const weights *all, const char *name);
 
 /* Draws the first weights into the snapshot. */
 void weights_initialize(weights *all, const machine *on, uint64_t seed);
 /* Starts the moving average again from the weights in the snapshot. */
 void weights_restart_average(weights *all, const machine *on);
+/* The share of the way to the weights that the average goes in its next update. */
+float weights_average_rate(const weights *all);
 
-/* Makes these the values of a program's parameters. */
-void weights_bind(const weights *all, program *code);
-/* Appends the update of each parameter to a program that has their gradients. */
-void weights_emit_updates(const weights *all, program *code);
-/* Counts one more update and sends its coefficients to the device. */
-ckpt_status weights_advance(weights *all, machine *on, double lr, ckpt_error *err);
+/* The name of an entry with a NaN or an infinity anywhere in its part of the snapshot, or NULL. */
+const char *weights_find_non_finite(const weights *all, const machine *on);
+
+/* Makes the weights, or their averages where they have any, the values in a program. */
+void weights_bind(const weights *all, program *code, bool averages);
 
 #endif

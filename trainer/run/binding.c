@@ -1,0 +1,193 @@
+/* Describes the snapshot to libckpt, and lines its parameters up with a file's. */
+#include "run/binding.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static ckpt_array array_of(const binding *bound, const char *name, const tensor *state)
+{
+    return (ckpt_array){name, CKPT_FLOAT32, state->shape.rank, state->shape.sizes,
+                        machine_snapshot(bound->on, state)};
+}
+
+static bool is_count(const binding *bound, size_t index)
+{
+    const graph *model = bound->all->graph;
+    return model->nodes[graph_resolve(model, bound->all->entries[index].node)].is_count;
+}
+
+ckpt_status binding_open(binding *out, const weights *all, const machine *on, ckpt_error *err)
+{
+    *out = (binding){
+        .all = all,
+        .on = on,
+        .values = calloc((all->count + 1) * (2 + MAX_SLOTS), sizeof *out->values),
+        .counts = calloc(all->count + 1, sizeof *out->counts),
+    };
+    if (!out->values || !out->counts)
+        return fail_memory(err);
+    out->averages = out->values + all->count;
+    out->slots = out->averages + all->count;
+    for (size_t i = 0; i < all->count; i++) {
+        out->values[i] = array_of(out, all->entries[i].name, &all->entries[i].value);
+        if (is_count(out, i)) {
+            out->values[i].dtype = CKPT_INT64;
+            out->values[i].data = &out->counts[i];
+        }
+    }
+    out->state = (ckpt_state){.weights = out->values, .weight_count = all->count};
+    return CKPT_OK;
+}
+
+void binding_close(binding *bound)
+{
+    for (size_t i = 0; i < MAX_OPTIMIZERS; i++) {
+        free((void *)bound->optimizers[i].groups);
+        free(bound->optimizers[i].parameters);
+    }
+    free(bound->values);
+    free(bound->counts);
+}
+
+void binding_add_averages(binding *bound, bool whole)
+{
+    const weights *all = bound->all;
+    bound->state.ema = bound->averages;
+    for (size_t i = 0; all->averaged && i < all->count; i++) {
+        const weight *each = &all->entries[i];
+        if (each->average.type && (whole || each->owner))
+            bound->averages[bound->state.ema_count++] = array_of(bound, each->name, &each->average);
+        else if (whole)
+            bound->averages[bound->state.ema_count++] = bound->values[i];
+    }
+}
+
+static void add_parameter(binding *bound, ckpt_optimizer_state *to, const weight *each,
+                          size_t group)
+{
+    ckpt_array *slots = &bound->slots[(each - bound->all->entries) * MAX_SLOTS];
+    size_t count = 0;
+    for (int slot = 0; slot < MAX_SLOTS; slot++)
+        if (each->slot_names[slot])
+            slots[count++] = array_of(bound, each->slot_names[slot], &each->slots[slot]);
+    to->parameters[to->parameter_count++] =
+        (ckpt_parameter_state){each->name, group, each->updates, slots, count};
+}
+
+static void list_by_config(binding *bound, ckpt_optimizer_state *to, const optimizer *owner)
+{
+    const weights *all = bound->all;
+    to->parameter_count = 0;
+    to->group_count = owner->group_count;
+    for (size_t group = 0; group < owner->group_count; group++)
+        for (const weight *each = all->entries; each < all->entries + all->count; each++)
+            if (each->owner == owner && each->group == group)
+                add_parameter(bound, to, each, group);
+}
+
+static bool groups_agree(const ckpt_optimizer_state *ours, const ckpt_optimizer *theirs)
+{
+    bool agree = ours->parameter_count == theirs->entry_count;
+    for (size_t i = 0; agree && i < theirs->entry_count; i++)
+        agree = ours->parameters[i].group == theirs->entries[i].group;
+    return agree;
+}
+
+/* The entry that a name means, once any wrappers' prefixes are taken off. */
+static const weight *find_unwrapped(const weights *all, const char *name)
+{
+    const weight *found = NULL;
+    while (name && !(found = weights_find(all, name)))
+        name = strchr(name, '.') ? strchr(name, '.') + 1 : NULL;
+    return found;
+}
+
+static bool may_be_listed(const weights *all, const weight *each, const optimizer *owner, bool idle)
+{
+    return each->owner == owner ||
+           (idle && !each->owner && weight_node(all, each)->kind == NODE_PARAMETER);
+}
+
+/* Takes the file's groups, and its names or else the model's order. With `idle`, the file also
+ * lists parameters that nothing trains, as Adam(model.parameters()) does with frozen ones. */
+static bool list_by_file(binding *bound, ckpt_optimizer_state *to, const optimizer *owner,
+                         const ckpt_optimizer *theirs, bool idle)
+{
+    const weights *all = bound->all;
+    to->parameter_count = 0;
+    to->group_count = ckpt_value_count(theirs->groups);
+    for (const weight *each = all->entries; each < all->entries + all->count; each++) {
+        if (!may_be_listed(all, each, owner, idle))
+            continue;
+        size_t at = theirs->entries[0].name ? 0 : to->parameter_count;
+        while (at < theirs->entry_count && theirs->entries[at].name &&
+               find_unwrapped(all, theirs->entries[at].name) != each)
+            at++;
+        if (at >= theirs->entry_count)
+            return false;
+        add_parameter(bound, to, each, theirs->entries[at].group);
+    }
+    return to->parameter_count == theirs->entry_count;
+}
+
+/* Where nothing fits, the config's order is left for libckpt to say what differs. */
+static void list_parameters(binding *bound, ckpt_optimizer_state *to, const optimizer *owner,
+                            const ckpt_optimizer *theirs)
+{
+    list_by_config(bound, to, owner);
+    if (!theirs || !theirs->entry_count || (!theirs->entries[0].name && groups_agree(to, theirs)))
+        return;
+    if (!list_by_file(bound, to, owner, theirs, false) &&
+        !list_by_file(bound, to, owner, theirs, true))
+        list_by_config(bound, to, owner);
+}
+
+const ckpt_role *role_for_optimizer(const ckpt_roles *file, ckpt_role_kind kind, const weights *all,
+                                    size_t index)
+{
+    const ckpt_role *by_position = NULL;
+    size_t count = 0;
+    for (const ckpt_role *role = file->roles; role < file->roles + file->count; role++) {
+        if (role->kind != kind)
+            continue;
+        if (strcmp(role->name, all->optimizers[index].name) == 0)
+            return role;
+        if (count++ == index)
+            by_position = role;
+    }
+    return count == all->optimizer_count ? by_position : NULL;
+}
+
+ckpt_status binding_add_optimizers(binding *bound, const ckpt_roles *file, ckpt_error *err)
+{
+    const weights *all = bound->all;
+    bound->state.optimizers = bound->optimizers;
+    bound->state.optimizer_count = all->optimizer_count;
+    for (size_t i = 0; i < all->optimizer_count; i++) {
+        ckpt_optimizer_state *to = &bound->optimizers[i];
+        const ckpt_role *role = file ? role_for_optimizer(file, CKPT_ROLE_OPTIMIZER, all, i) : NULL;
+        to->name = all->optimizers[i].name;
+        to->parameters = calloc(all->count + 1, sizeof *to->parameters);
+        if (!to->parameters)
+            return fail_memory(err);
+        list_parameters(bound, to, &all->optimizers[i], role ? role->optimizer : NULL);
+        to->groups = (ckpt_value **)calloc(to->group_count + 1, sizeof(ckpt_value *));
+        if (!to->groups)
+            return fail_memory(err);
+    }
+    return CKPT_OK;
+}
+
+void binding_gather_counts(binding *bound)
+{
+    for (size_t i = 0; i < bound->all->count; i++)
+        if (is_count(bound, i))
+            bound->counts[i] = llrintf(*machine_snapshot(bound->on, &bound->all->entries[i].value));
+}
+
+void binding_scatter_counts(const binding *bound)
+{
+    for (size_t i = 0; i < bound->all->count; i++)
+        if (is_count(bound, i))
+            *machine_snapshot(bound->on, &bound->all->entries[i].value) = (float)bound->counts[i];
+}

@@ -1,0 +1,36 @@
+/* The host's snapshot of a run, described as libckpt's training state. */
+#ifndef TRAINER_RUN_BINDING_H
+#define TRAINER_RUN_BINDING_H
+
+#include "run/weights.h"
+
+/* It points into itself, so it is never copied. */
+typedef struct {
+    ckpt_state state;
+    ckpt_optimizer_state optimizers[MAX_OPTIMIZERS];
+    const weights *all;
+    const machine *on;
+    ckpt_array *values, *averages, *slots; /* for each entry: one, at most one, and MAX_SLOTS */
+    int64_t *counts;                       /* of the entries that are floats only on the device */
+} binding;
+
+/* Binds the state dict alone. `out` must be closed even after a failure. */
+ckpt_status binding_open(binding *out, const weights *all, const machine *on, ckpt_error *err);
+void binding_close(binding *bound);
+
+/* Adds the averages. `whole` fills in what has none, making a state dict that loads strictly. */
+void binding_add_averages(binding *bound, bool whole);
+/* Adds every optimizer. To restore from a file, give its roles, and the parameters are listed as
+ * that file lists them; otherwise they are in the config's groups. */
+ckpt_status binding_add_optimizers(binding *bound, const ckpt_roles *file, ckpt_error *err);
+
+/* Call the first before building a document, and the second after restoring from one. */
+void binding_gather_counts(binding *bound);
+void binding_scatter_counts(const binding *bound);
+
+/* The role of a kind that goes with the run's optimizer at `index`: by name, else by position if
+ * there are as many as optimizers. NULL if there is no clear one. */
+const ckpt_role *role_for_optimizer(const ckpt_roles *file, ckpt_role_kind kind, const weights *all,
+                                    size_t index);
+
+#endif

@@ -1,0 +1,187 @@
+/* Optimizers' settings and schedules as components. The config rules, so that it alone says what a
+ * run does, and every difference from the file is told. */
+#include "run/checkpoint.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const setting *find_setting(const setting *table, const char *key)
+{
+    while (table->key && strcmp(table->key, key) != 0)
+        table++;
+    return table->key ? table : NULL;
+}
+
+/* PyTorch's schedules are recurrences, which drift a little from the closed forms. */
+static bool nearly_match(const ckpt_value *a, const ckpt_value *b)
+{
+    double x, y;
+    if (ckpt_value_float(&x, a) && ckpt_value_float(&y, b))
+        return fabs(x - y) <= 1e-9 * fabs(y) + 1e-18;
+    bool same = ckpt_value_count(a) > 0 && ckpt_value_count(a) == ckpt_value_count(b);
+    for (size_t i = 0; same && i < ckpt_value_count(a); i++)
+        same = nearly_match(ckpt_value_item(a, i), ckpt_value_item(b, i));
+    return same || values_match(a, b);
+}
+
+static void note_difference(const trainer *run, const char *place, const char *key,
+                            const ckpt_value *theirs, const ckpt_value *ours)
+{
+    trainer_note(run,
+                 "the checkpoint has %s=%s, but the run goes on with the config's %s "
+                 "(--set %s.%s=... changes that)",
+                 key, value_phrase(theirs).text, value_phrase(ours).text, place, key);
+}
+
+/* As in PyTorch, a group holds the rate of the step to come. */
+static ckpt_status save_optimizers(ckpt_state *state, ckpt_doc *doc, trainer *run, ckpt_error *err)
+{
+    (void)err;
+    for (size_t i = 0; i < state->optimizer_count; i++)
+        for (size_t g = 0; g < state->optimizers[i].group_count; g++)
+            state->optimizers[i].groups[g] =
+                optimizer_group_state(doc, &run->weights.optimizers[i], g, run->step);
+    return CKPT_OK;
+}
+
+/* A flag chooses the algorithm, so another trainer's must be the config's. `told` has a bit for each
+ * setting whose difference is known. */
+static ckpt_status compare_group(unsigned *told, const trainer *run, const loading *from,
+                                 const weight *member, const ckpt_value *group, ckpt_error *err)
+{
+    const optimizer *owner = member->owner;
+    settings now = optimizer_settings(owner, member->group, run->step);
+    for (size_t i = 0; owner->type->settings[i].key; i++) {
+        const setting *entry = &owner->type->settings[i];
+        const ckpt_value *theirs = ckpt_value_get(group, entry->key),
+                         *ours = setting_to_value(from->doc, entry, now.at[i]);
+        if (!theirs || !ours || *told & (1U << i) || nearly_match(theirs, ours))
+            continue;
+        if (from->foreign && ckpt_value_kind(theirs) == CKPT_BOOL)
+            return ckpt_fail(err, CKPT_MISMATCH,
+                             "its optimizer has %s=%s, unlike the config's %s; check %s.%s", entry->key,
+                             value_phrase(theirs).text, owner->type->name, owner->config.path.text,
+                             entry->kind == SETTING_FIXED ? "type" : entry->key);
+        *told |= 1U << i;
+        note_difference(run, owner->config.path.text, entry->key, theirs, ours);
+    }
+    return CKPT_OK;
+}
+
+static void note_unknown_settings(const trainer *run, const optimizer *owner,
+                                  const ckpt_value *group)
+{
+    static const char *const bookkeeping[] = {"params", "param_names",   "initial_lr",  "max_lr",
+                                              "min_lr", "base_momentum", "max_momentum"};
+    for (size_t i = 0; i < ckpt_value_count(group); i++) {
+        const char *key = ckpt_value_text(ckpt_value_key(group, i), NULL);
+        bool known = !key || find_setting(owner->type->settings, key);
+        for (size_t k = 0; !known && k < COUNT_OF(bookkeeping); k++)
+            known = strcmp(key, bookkeeping[k]) == 0;
+        if (!known)
+            trainer_note(run, "the checkpoint's optimizer setting %s is not used", key);
+    }
+}
+
+static ckpt_status load_optimizers(trainer *run, const loading *from, ckpt_error *err)
+{
+    weights *all = &run->weights;
+    /* In our own file the groups follow the config, unless someone has edited them. */
+    bool explained = config_changed(run, "*");
+    for (size_t i = 0; i < all->optimizer_count; i++) {
+        const ckpt_optimizer_state *saved = &from->state->optimizers[i];
+        unsigned told = 0;
+        for (size_t p = 0; p < saved->parameter_count; p++) {
+            const ckpt_parameter_state *kept = &saved->parameters[p];
+            weight *member = &all->entries[weights_find(all, kept->name) - all->entries];
+            member->updates = kept->step;
+            if (member->owner && !explained)
+                TRY(compare_group(&told, run, from, member, saved->groups[kept->group], err));
+        }
+        note_unknown_settings(run, &all->optimizers[i], saved->groups[0]);
+    }
+    return CKPT_OK;
+}
+
+const component component_optimizers = {save_optimizers, load_optimizers};
+
+static ckpt_status save_schedules(ckpt_state *state, ckpt_doc *doc, trainer *run, ckpt_error *err)
+{
+    (void)err;
+    state->schedulers = ckpt_map_new(doc);
+    for (size_t i = 0; i < run->weights.optimizer_count; i++) {
+        const optimizer *owner = &run->weights.optimizers[i];
+        if (owner->schedule.type)
+            ckpt_value_set(doc, state->schedulers, owner->name,
+                           optimizer_schedule_state(doc, owner, run->step));
+    }
+    return CKPT_OK;
+}
+
+/* Of SequentialLR's parts, the last is the schedule proper. */
+static void compare_schedule(const trainer *run, const loading *from, const schedule *plan,
+                             const ckpt_value *state)
+{
+    const ckpt_value *parts = ckpt_value_get(state, "_schedulers");
+    if (ckpt_value_count(parts))
+        state = ckpt_value_item(parts, ckpt_value_count(parts) - 1);
+    const char *kind = schedule_recognize(state);
+    if (!plan->type) {
+        trainer_note(run, "the checkpoint has a scheduler%s%s, but the config has no \"schedule\", "
+                          "so the rate stays constant",
+                     kind ? ", " : "", kind ? kind : "");
+    } else if (kind && strcmp(kind, plan->type->name) != 0) {
+        trainer_note(run, "the checkpoint's scheduler is %s, but the run goes on with the config's %s",
+                     kind, plan->type->name);
+    } else {
+        for (size_t i = 0; plan->type->settings[i].key; i++) {
+            const setting *entry = &plan->type->settings[i];
+            const ckpt_value *theirs = ckpt_value_get(state, entry->key),
+                             *ours = setting_to_value(from->doc, entry, plan->values.at[i]);
+            if (theirs && !nearly_match(theirs, ours))
+                note_difference(run, plan->path.text, entry->key, theirs, ours);
+        }
+    }
+}
+
+/* Like load_state_dict, goes on from the saved position, wherever the step is. */
+static void take_position(const trainer *run, const loading *from, schedule *plan,
+                          const ckpt_value *state)
+{
+    int64_t saved = -1, implied = schedule_position(plan, run->step);
+    if (!ckpt_value_int(&saved, ckpt_value_get(state, "_global_step"))) /* MMEngine's */
+        ckpt_value_int(&saved, ckpt_value_get(state, "last_epoch"));
+    if (saved < 0 || (double)saved > LARGEST_COUNT || saved == implied)
+        return;
+    plan->lead = saved - implied;
+    if (from->foreign)
+        trainer_note(run,
+                     "the checkpoint's scheduler is at %" PRId64 ", where the config's would be at "
+                     "%" PRId64 "; it goes on from %" PRId64 ", so check %s.by_epoch",
+                     saved, implied, saved, plan->path.text);
+}
+
+static ckpt_status load_schedules(trainer *run, const loading *from, ckpt_error *err)
+{
+    (void)err;
+    bool other_unit = config_changed(run, "*schedule.by_epoch");
+    for (size_t i = 0; i < run->weights.optimizer_count; i++) {
+        optimizer *owner = &run->weights.optimizers[i];
+        schedule *plan = &owner->schedule;
+        const ckpt_role *role =
+            role_for_optimizer(from->roles, CKPT_ROLE_SCHEDULER, &run->weights, i);
+        plan->lead = 0;
+        if (role && from->foreign)
+            compare_schedule(run, from, plan, role->value);
+        if (role && plan->type && !other_unit)
+            take_position(run, from, plan, role->value);
+        if (!role && plan->type && from->foreign)
+            trainer_note(run, "the checkpoint has %s; the config's goes on from step %" PRId64,
+                         from->found & (1U << CKPT_ROLE_SCHEDULER) ? "a schedule in several parts"
+                                                                   : "no scheduler",
+                         run->step);
+    }
+    return CKPT_OK;
+}
+
+const component component_schedules = {save_schedules, load_schedules};
