@@ -35,6 +35,11 @@ class Train:
         assert (out.is_dir() and tiny_run.contents(out)) == before
         return result.stderr
 
+    def assert_saves_resume_exactly(self):
+        saves = sorted(self.out.glob("step_*.pth"))
+        report = json.loads(self.ckpt.succeed("check", "--strict", "--json", *saves))
+        assert [file["verdict"] for file in report["files"]] == ["resumes-exactly"] * len(saves)
+
     def start(self, *args, until_step):
         """A running process whose log has reached a step."""
         command = [str(word) for word in (self.ckpt.path, *self.words(args, None))]

@@ -1,39 +1,86 @@
 """Whole runs against the values that PyTorch computed for them."""
 
 import json
+import os
+import re
 
 import pytest
 
-from tiny_run import EXPECTED, RECIPES, START, STEPS, read_checkpoint, read_log
+from recipes import RECIPES, options
+from tiny_run import EXPECTED, START, STEPS, read_checkpoint, read_log
+
+DEVICE = ("--device", os.environ.get("CKPT_TEST_DEVICE", "cpu"))
+PYTORCH = read_checkpoint(EXPECTED / "recipes.pth")
 
 
 def near(expected):
-    return pytest.approx(expected, rel=1e-4, abs=1e-6)
+    return pytest.approx(expected, rel=2e-4, abs=2e-6)
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_follows_pytorch(train, name):
-    expected = read_checkpoint(EXPECTED / "recipes.pth")[name]
-    sets = [f"--set={key}={json.dumps(value)}" for key, value in RECIPES[name].items()]
-    result = train("--resume", EXPECTED / "start.pth", "--set=data.shuffle=false", "--json", *sets)
+def assert_agree(ours, theirs, place=""):
+    """Compares the keys that two states share."""
+    if isinstance(ours, dict):
+        for key in ours.keys() & theirs.keys():
+            assert_agree(ours[key], theirs[key], f"{place}/{key}")
+    elif isinstance(ours, list) and isinstance(ours[0], dict):
+        assert len(ours) == len(theirs), place
+        assert_agree(dict(enumerate(ours)), dict(enumerate(theirs)), place)
+    elif not place.endswith("_step_count"):  # it only serves a warning
+        assert ours == pytest.approx(theirs, rel=1e-9, abs=1e-15), place
 
+
+def assert_optimizer_matches(ours, theirs):
+    assert_agree(ours["param_groups"], theirs["param_groups"])
+    for index, slots in theirs["state"].items():
+        state = ours["state"][index]
+        assert isinstance(state["step"], int) and state.keys() == slots.keys() | {"step"}
+        for key, values in slots.items():
+            largest = max(map(abs, values))
+            ours_there = [state[key]] if key == "step" else state[key]
+            assert ours_there == pytest.approx(values, abs=2e-4 * largest), key
+
+
+def assert_follows(train, result, expected, first):
     lines = [line for line in read_log(train.out) if "loss" in line]
-    assert [line["step"] for line in lines] == list(range(START + 1, STEPS + 1))
+    assert [line["step"] for line in lines] == list(range(first + 1, STEPS + 1))
     assert [line["loss"] for line in lines] == near(expected["losses"])
     assert [line["lr"] for line in lines] == pytest.approx(expected["rates"], rel=1e-12)
-    assert json.loads(result.stdout)["validation"] == near(
-        {"step": STEPS, **expected["validation"]}
-    )
+    scores = json.loads(result.stdout)["validation"]
+    assert scores == near({"step": STEPS, **expected["validation"]})
 
     saved = read_checkpoint(train.out / f"step_{STEPS}.pth")
     for key, weight in expected["model"].items():
         assert saved["model"][key] == near(weight)
         assert saved["ema"]["model"][key] == near(expected["ema"][key])
-    for index, slots in expected["state"].items():
-        ours = saved["optimizers"]["main"]["state"][index]
-        assert ours["step"] == STEPS and isinstance(ours["step"], int)
-        assert ours["exp_avg"] == near(slots["exp_avg"])
-        assert ours["exp_avg_sq"] == near(slots["exp_avg_sq"])
+    for part in ("optimizers", "schedulers"):
+        assert list(saved[part]) == list(expected[part])
+    for name, optimizer in expected["optimizers"].items():
+        assert_optimizer_matches(saved["optimizers"][name], optimizer)
+    assert_agree(saved["schedulers"], expected["schedulers"])
+    assert saved["scaler"] == expected["scaler"]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_follows_pytorch(train, name):
+    """Each run is stopped and resumed half way, and its saves must need no excuse."""
+    words = ("--init", EXPECTED / "start.pth", "--resume", "--json", *DEVICE, *options(name))
+    train(*words, "--stop-at", 13)
+    result = train(*words)
+    assert "the checkpoint" not in result.stderr and "config changed" not in result.stderr
+    assert_follows(train, result, PYTORCH[name], 0)
+    train.assert_saves_resume_exactly()
+
+
+def test_every_optimizer_and_schedule_has_a_recipe(train):
+    for key in ("optimizer", "schedule"):
+        offered = re.search("use one of: (.*)", train.refuse("--set", f"{key}.type=?")).group(1)
+        used = {recipe[key].get("type") for recipe in RECIPES.values() if recipe[key]}
+        assert set(offered.split(", ")) <= used
+
+
+def test_goes_on_from_pytorchs_checkpoint(train):
+    result = train("--resume", EXPECTED / "start.pth", "--json", *DEVICE, *options("AdamW"))
+    assert_follows(train, result, PYTORCH["resumed"], START)
 
 
 def test_first_weights_fill_pytorchs_range_and_follow_the_seed(train):

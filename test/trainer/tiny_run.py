@@ -15,25 +15,6 @@ SIZES = {"train": 45, "test": 19}  # both end in a short batch
 BATCH, MEAN, STD, EMA_DECAY = 8, 0.4, 0.3, 0.9
 START, STEPS = 3, 30
 
-RECIPES = {
-    "AdamW with PyTorch's defaults": {"optimizer": {"type": "AdamW"}, "schedule": None},
-    "Adam with PyTorch's defaults": {"optimizer": {"type": "Adam"}, "schedule": None},
-    "Adam with decay": {
-        "optimizer": {"type": "Adam", "lr": 0.02, "weight_decay": 0.1},
-        "schedule": None,
-    },
-    "AdamW on a cosine": {
-        "optimizer": {
-            "type": "AdamW",
-            "lr": 0.03,
-            "betas": [0.8, 0.95],
-            "eps": 1e-3,
-            "weight_decay": 0.2,
-        },
-        "schedule": {"type": "CosineAnnealingLR", "T_max": 40, "eta_min": 0.002},
-    },
-}
-
 
 def samples(split):
     """The bytes of 4x4 images, in which noise half hides the class, and of their labels."""
