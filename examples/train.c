@@ -62,8 +62,10 @@ static ckpt_status write_data(const char *path, ckpt_error *err)
     if (!doc)
         return ckpt_fail(err, CKPT_NO_MEMORY, "out of memory");
     ckpt_value *root = ckpt_map_new(doc);
-    ckpt_value_set(doc, root, "x", ckpt_tensor_new(doc, &(ckpt_array){"x", CKPT_FLOAT32, 2, shape, x}));
-    ckpt_value_set(doc, root, "y", ckpt_tensor_new(doc, &(ckpt_array){"y", CKPT_FLOAT32, 2, shape, y}));
+    ckpt_value_set(doc, root, "x",
+                   ckpt_tensor_new(doc, &(ckpt_array){"x", CKPT_FLOAT32, 2, shape, x}));
+    ckpt_value_set(doc, root, "y",
+                   ckpt_tensor_new(doc, &(ckpt_array){"y", CKPT_FLOAT32, 2, shape, y}));
     ckpt_doc_set_root(doc, root);
     ckpt_status status = ckpt_doc_save(doc, path, CKPT_FORMAT_SAFETENSORS, CKPT_SAVE_NEW, err);
     ckpt_doc_close(doc);
@@ -73,7 +75,8 @@ static ckpt_status write_data(const char *path, ckpt_error *err)
 static ckpt_status describe(ckpt_trainer *trainer, const char *data, ckpt_error *err)
 {
     const ckpt_layer layers[] = {
-        {"linear", "hidden", (const char *[]){"x", NULL}, "{\"in_features\": 1, \"out_features\": 32}"},
+        {"linear", "hidden", (const char *[]){"x", NULL},
+         "{\"in_features\": 1, \"out_features\": 32}"},
         {.op = "tanh"},
         {"linear", "output", NULL, "{\"in_features\": 32, \"out_features\": 1}"},
         {.op = "mse_loss", .inputs = (const char *[]){"output", "y", NULL}},

@@ -1,7 +1,6 @@
 # The trainer is a program of its own, so that the other commands need neither oneDNN nor OpenMP.
 
-trainer_deps = [
-  libckpt_dep,
+outside_deps = [
   cjson_dep,
   math_dep,
   threads_dep,
@@ -12,9 +11,11 @@ trainer_deps = [
   dependency('libpng'),
   dependency('openmp'),
 ]
+trainer_deps = [libckpt_dep, outside_deps]
 
 trainer_lib = static_library(
   'trainer',
+  'api/train.c',
   'base/base.c',
   'base/hint.c',
   'base/settings.c',
@@ -127,11 +128,13 @@ trainer_lib = static_library(
   'run/weights.c',
   c_args: '-fno-trapping-math', # lets loops with conditions vectorise
   dependencies: trainer_deps,
+  gnu_symbol_visibility: 'hidden',
+  include_directories: 'include',
 )
 
 trainer_dep = declare_dependency(
   link_with: trainer_lib,
-  include_directories: '.',
+  include_directories: ['.', 'include'],
   dependencies: trainer_deps,
 )
 
@@ -143,4 +146,27 @@ executable(
   'command/report.c',
   dependencies: trainer_dep,
   install: true,
+)
+
+libckpt_train = shared_library(
+  'ckpt-train',
+  objects: trainer_lib.extract_all_objects(recursive: false),
+  dependencies: outside_deps,
+  link_with: libckpt.get_shared_lib(),
+  install: true,
+  version: meson.project_version(),
+)
+install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
+import('pkgconfig').generate(
+  libckpt_train,
+  description: 'Train models in runs that resume bit for bit',
+  requires: 'ckpt',
+)
+
+executable(
+  'example-train',
+  '../examples/train.c',
+  dependencies: math_dep,
+  include_directories: [libckpt_include, 'include'],
+  link_with: [libckpt_train, libckpt.get_shared_lib()],
 )

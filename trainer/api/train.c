@@ -267,8 +267,8 @@ ckpt_status ckpt_trainer_read(float *out, size_t count, ckpt_trainer *self, cons
                          name_hint_advice(&hint));
     }
     if ((uint64_t)shape_count(&found->value.shape) != count)
-        return ckpt_fail(err, CKPT_MISMATCH, "%s: has shape %s, not %zu elements; ask for all", name,
-                         shape_phrase(&found->value.shape).text, count);
+        return ckpt_fail(err, CKPT_MISMATCH, "%s: has shape %s, not %zu elements; ask for all",
+                         name, shape_phrase(&found->value.shape).text, count);
     const tensor *chosen = ema && found->average.type ? &found->average : &found->value;
     return machine_read(out, &self->run.machine, NULL, chosen, err);
 }

@@ -127,8 +127,7 @@ ckpt_status arguments_parse(arguments *out, int argc, char **argv, ckpt_error *e
     if (!out->overrides)
         return fail_memory(err);
     run_options *run = &out->run;
-    *run = (run_options){
-        .overrides = out->overrides, .device = "cpu", .stop_at = NO_STEP};
+    *run = (run_options){.overrides = out->overrides, .device = "cpu", .stop_at = NO_STEP};
     for (int code; (code = getopt_long(argc, argv, "-:h", known_options, NULL)) != -1;)
         TRY(take_option(out, code, argv, err));
     for (; optind < argc; optind++)

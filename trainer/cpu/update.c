@@ -23,7 +23,8 @@ __attribute__((always_inline)) static inline void update(const device *cpu, cons
     if (averages) {
 #pragma omp simd
         for (int64_t i = first; i < end; i++) {
-            float updated = weights[i] = update_weight(rule, weights[i], gradients[i], &slots, i, &step);
+            float updated = weights[i] =
+                update_weight(rule, weights[i], gradients[i], &slots, i, &step);
             averages[i] = move_towards(averages[i], updated, step.average_rate);
         }
     } else {
@@ -34,7 +35,7 @@ __attribute__((always_inline)) static inline void update(const device *cpu, cons
 }
 
 #define VARIANT(rule, kept)                                                                        \
-    case (rule) * SLOT_SETS + (kept):                                                              \
+    case (rule)*SLOT_SETS + (kept):                                                                \
         update(cpu, job, first, end, rule, kept);                                                  \
         break
 

@@ -26,7 +26,8 @@ static ckpt_status create(void *state, trainer *run, const section *config, ckpt
     return monitor_configure(&self->score, run, config, "monitor", err);
 }
 
-/* Also at the start, so that a run that stopped early stays stopped until its patience is raised. */
+/* Also at the start, so that a run that stopped early stays stopped until its patience is raised.
+ */
 static ckpt_status judge(void *state, trainer *run, ckpt_error *err)
 {
     (void)err;

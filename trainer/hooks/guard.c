@@ -37,7 +37,8 @@ static ckpt_status after_step(void *state, trainer *run, ckpt_error *err)
     if (run->skipped ? self->streak <= self->patience : isfinite(run->loss))
         return CKPT_OK;
     return ckpt_fail(err, CKPT_INVALID,
-                     "%s: the %s is not finite at step %" PRId64 ", so the run stops without saving; "
+                     "%s: the %s is not finite at step %" PRId64
+                     ", so the run stops without saving; "
                      "lower optimizer.lr or raise " NAME ".patience, and --resume",
                      run->folder.path, isfinite(run->loss) ? "gradient" : "loss", run->step);
 }

@@ -9,8 +9,8 @@ extern const hook_type hook_guard, hook_log, hook_validation, hook_tensorboard, 
     hook_checkpoint;
 
 /* Called in this order: a broken step is not logged, and a save follows all that its step did. */
-static const hook_type *const types[] = {&hook_guard,       &hook_log,
-                                         &hook_validation,  &hook_tensorboard,
+static const hook_type *const types[] = {&hook_guard,          &hook_log,
+                                         &hook_validation,     &hook_tensorboard,
                                          &hook_early_stopping, &hook_checkpoint};
 
 #define EACH_HOOK(each, run)                                                                       \
@@ -44,13 +44,14 @@ static ckpt_status add_callers(trainer *run, const hook *given, ckpt_error *err)
     bool taken = false;
     for (size_t i = 0; i < COUNT_OF(types); i++)
         taken |= strcmp(types[i]->name, name) == 0;
-    EACH_HOOK (each, run)
-        taken |= strcmp(each->type->name, name) == 0;
+    EACH_HOOK(each, run)
+    taken |= strcmp(each->type->name, name) == 0;
     if (taken)
         return ckpt_fail(err, CKPT_INVALID, "hook %s: its name is taken; choose another", name);
     if (!given->type->save != !given->type->load)
         return ckpt_fail(err, CKPT_INVALID,
-                         "hook %s: its state could not be resumed; give it both save and load", name);
+                         "hook %s: its state could not be resumed; give it both save and load",
+                         name);
     if (run->hook_count + 2 > MAX_HOOKS)
         return ckpt_fail(err, CKPT_LIMIT, "hook %s: is one too many; merge some hooks", name);
     run->hooks[run->hook_count++] = (hook){given->type, given->self, false};
@@ -69,30 +70,31 @@ ckpt_status hooks_create(trainer *run, ckpt_error *err)
 
 ckpt_status hooks_rehearse(trainer *run, ckpt_error *err)
 {
-    EACH_HOOK (each, run)
-        if (each->type->rehearse)
-            TRY(each->type->rehearse(each->self, run, err));
+    EACH_HOOK(each, run)
+    if (each->type->rehearse)
+        TRY(each->type->rehearse(each->self, run, err));
     return CKPT_OK;
 }
 
 ckpt_status hooks_start(trainer *run, ckpt_error *err)
 {
-    EACH_HOOK (each, run)
-        if (each->type->start)
-            TRY(each->type->start(each->self, run, err));
+    EACH_HOOK(each, run)
+    if (each->type->start)
+        TRY(each->type->start(each->self, run, err));
     return CKPT_OK;
 }
 
 ckpt_status hooks_after_step(trainer *run, ckpt_error *err)
 {
-    EACH_HOOK (each, run)
-        TRY(each->type->after_step(each->self, run, err));
+    EACH_HOOK(each, run)
+    TRY(each->type->after_step(each->self, run, err));
     return CKPT_OK;
 }
 
 void hooks_destroy(trainer *run)
 {
-    EACH_HOOK (each, run) {
+    EACH_HOOK(each, run)
+    {
         if (each->type->destroy)
             each->type->destroy(each->self);
         if (each->owned)
@@ -103,7 +105,8 @@ void hooks_destroy(trainer *run)
 static ckpt_status save(ckpt_state *state, ckpt_doc *doc, trainer *run, ckpt_error *err)
 {
     state->hooks = ckpt_map_new(doc);
-    EACH_HOOK (each, run) {
+    EACH_HOOK(each, run)
+    {
         if (!each->type->save)
             continue;
         ckpt_value *map = ckpt_map_new(doc);
@@ -118,15 +121,16 @@ static ckpt_status save(ckpt_state *state, ckpt_doc *doc, trainer *run, ckpt_err
 static bool has_hook(const trainer *run, const char *name)
 {
     bool found = false;
-    EACH_HOOK (each, run)
-        found |= strcmp(each->type->name, name) == 0;
+    EACH_HOOK(each, run)
+    found |= strcmp(each->type->name, name) == 0;
     return found;
 }
 
 static ckpt_status load(trainer *run, const loading *from, ckpt_error *err)
 {
     const ckpt_value *saved = from->foreign ? NULL : from->state->hooks;
-    EACH_HOOK (each, run) {
+    EACH_HOOK(each, run)
+    {
         const hook_type *type = each->type;
         const ckpt_value *map = ckpt_value_get(saved, type->name);
         int64_t version = 0;

@@ -6,8 +6,9 @@ enum { LONGEST_FIELD = sizeof(struct reading) + 32 };
 /* JSON has no NaN or infinity. */
 static char *add_field(char *end, const char *name, int digits, double value)
 {
-    return end + (isfinite(value) ? snprintf(end, LONGEST_FIELD, "\"%s\":%.*g,", name, digits, value)
-                                  : snprintf(end, LONGEST_FIELD, "\"%s\":null,", name));
+    return end + (isfinite(value)
+                      ? snprintf(end, LONGEST_FIELD, "\"%s\":%.*g,", name, digits, value)
+                      : snprintf(end, LONGEST_FIELD, "\"%s\":null,", name));
 }
 
 static ckpt_status after_step(void *self, trainer *run, ckpt_error *err)

@@ -96,7 +96,8 @@ static void write_event(FILE *file, event *made)
     write_checked(file, made->bytes, made->size);
 }
 
-static void write_scalar(FILE *file, int64_t step, const char *group, const char *name, double value)
+static void write_scalar(FILE *file, int64_t step, const char *group, const char *name,
+                         double value)
 {
     phrase tag = phrase_of("%s/%s", group, name);
     size_t length = strnlen(tag.text, LONGEST_TAG), value_size = 2 + length + 1 + sizeof(float);

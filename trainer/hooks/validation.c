@@ -36,26 +36,29 @@ static ckpt_status after_step(void *state, trainer *run, ckpt_error *err)
     return status;
 }
 
-static void save(ckpt_value *map, ckpt_doc *doc, const void *self, const trainer *run)
+static ckpt_status save(ckpt_value *map, ckpt_doc *doc, void *self, const trainer *run,
+                        ckpt_error *err)
 {
-    (void)self;
+    (void)self, (void)err;
     const scores *results = &run->validation;
     if (results->step == NO_STEP)
-        return;
+        return CKPT_OK;
     ckpt_value_set(doc, map, "step", ckpt_int_new(doc, results->step));
     for (size_t i = 0; i < results->count; i++)
         ckpt_value_set(doc, map, results->names[i], ckpt_float_new(doc, results->values[i]));
+    return CKPT_OK;
 }
 
-static void load(void *self, trainer *run, const ckpt_value *map)
+static ckpt_status load(void *self, trainer *run, const ckpt_value *map, ckpt_error *err)
 {
-    (void)self;
+    (void)self, (void)err;
     scores *results = &run->validation;
     bool whole = ckpt_value_int(&results->step, ckpt_value_get(map, "step"));
     for (size_t i = 0; i < results->count; i++)
         whole &= ckpt_value_float(&results->values[i], ckpt_value_get(map, results->names[i]));
     if (!whole)
         results->step = NO_STEP;
+    return CKPT_OK;
 }
 
 const hook_type hook_validation = {

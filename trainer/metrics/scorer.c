@@ -119,7 +119,7 @@ static ckpt_status build_program(scorer *self, trainer *run, size_t size, ckpt_e
 {
     TRY(machine_add_program(&self->programs[size], self->machine, &run->graph, err));
     program *code = self->programs[size];
-    weights_bind(&run->weights, code);
+    weights_bind(&run->weights, code, self->averaged);
     TRY(feed_bind(&self->source, code, self->source.rows[size], err));
     if (program_forward(code, err) != CKPT_OK)
         return fail_within(err, "%s: validation", run->config.file);

@@ -92,12 +92,13 @@ static ckpt_status read_rest(schedule *plan, const section *in, size_t groups, c
     if (!plan->linear && strcmp(strategy, "cos") != 0)
         return section_fail(in, "anneal_strategy", err, "must be \"cos\" or \"linear\"");
     if (!are_peaks(plan->numbers, groups))
-        return section_fail(in, "max_lr", err, "must be a rate, or a list of %zu, one for each group",
-                            groups);
+        return section_fail(in, "max_lr", err,
+                            "must be a rate, or a list of %zu, one for each group", groups);
     if (plan->warmup)
         return section_fail(in, "warmup", err, "OneCycleLR has its own; set pct_start instead");
     if (plan->values.at[TOTAL_STEPS].value < (double)plan->length)
-        return section_fail(in, "total_steps", err, "ends before the run; raise it or leave it out");
+        return section_fail(in, "total_steps", err,
+                            "ends before the run; raise it or leave it out");
     return CKPT_OK;
 }
 

@@ -14,7 +14,9 @@ enum { OPTIMIZER_LR, OPTIMIZER_MOMENTUM, OPTIMIZER_DECAY, OPTIMIZER_MAXIMIZE, OP
 #define OPTIMIZER_HINTS                                                                            \
     {.key = "foreach", .kind = SETTING_HINT}, {.key = "fused", .kind = SETTING_HINT},              \
         {.key = "capturable", .kind = SETTING_HINT},                                               \
-        {.key = "differentiable", .kind = SETTING_HINT}
+    {                                                                                              \
+        .key = "differentiable", .kind = SETTING_HINT                                              \
+    }
 
 typedef struct {
     const char *name;
@@ -50,7 +52,8 @@ typedef struct {
     schedule schedule;
 } optimizer;
 
-/* Reads "optimizer" or "optimizers". `out` starts zeroed, and must be freed even after a failure. */
+/* Reads "optimizer" or "optimizers". `out` starts zeroed, and must be freed even after a failure.
+ */
 ckpt_status optimizers_configure(optimizer out[MAX_OPTIMIZERS], size_t *count, const section *root,
                                  ckpt_error *err);
 /* Settles the groups for the names of the parameters that it trains, and gives each one's. */

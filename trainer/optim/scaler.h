@@ -6,7 +6,7 @@
 
 typedef struct {
     bool enabled;
-    float scale; /* 1 unless enabled */
+    float scale;        /* 1 unless enabled */
     int64_t good_steps; /* since the scale last changed */
     settings values;
 } loss_scaler;

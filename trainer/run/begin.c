@@ -69,10 +69,11 @@ static ckpt_status resume_own_folder(trainer *run, ckpt_error *err)
     folder *own = &run->folder;
     TRY(folder_claim(own, err));
     if (!own->save_count && folder_has_foreign_saves(own))
-        return ckpt_fail(err, CKPT_EXISTS,
-                         "%s: holds checkpoints, but none named step_N.pth; name one after --resume, "
-                         "or choose another --out",
-                         own->path);
+        return ckpt_fail(
+            err, CKPT_EXISTS,
+            "%s: holds checkpoints, but none named step_N.pth; name one after --resume, "
+            "or choose another --out",
+            own->path);
     if (!own->save_count) {
         trainer_note(run, "%s has no save yet; starting from step 0", own->path);
         return take_initial_weights(run, err);
@@ -88,7 +89,8 @@ static ckpt_status resume_own_folder(trainer *run, ckpt_error *err)
     return CKPT_OK;
 }
 
-ckpt_status checkpoint_load_path(trainer *run, const char *path, checkpoint_loader *load, ckpt_error *err)
+ckpt_status checkpoint_load_path(trainer *run, const char *path, checkpoint_loader *load,
+                                 ckpt_error *err)
 {
     struct stat info;
     if (stat(path, &info) != 0 || !S_ISDIR(info.st_mode))

@@ -44,8 +44,8 @@ static ckpt_status save_optimizers(ckpt_state *state, ckpt_doc *doc, trainer *ru
     return CKPT_OK;
 }
 
-/* A flag chooses the algorithm, so another trainer's must be the config's. `told` has a bit for each
- * setting whose difference is known. */
+/* A flag chooses the algorithm, so another trainer's must be the config's. `told` has a bit for
+ * each setting whose difference is known. */
 static ckpt_status compare_group(unsigned *told, const trainer *run, const loading *from,
                                  const weight *member, const ckpt_value *group, ckpt_error *err)
 {
@@ -58,10 +58,10 @@ static ckpt_status compare_group(unsigned *told, const trainer *run, const loadi
         if (!theirs || !ours || *told & (1U << i) || nearly_match(theirs, ours))
             continue;
         if (from->foreign && ckpt_value_kind(theirs) == CKPT_BOOL)
-            return ckpt_fail(err, CKPT_MISMATCH,
-                             "its optimizer has %s=%s, unlike the config's %s; check %s.%s", entry->key,
-                             value_phrase(theirs).text, owner->type->name, owner->config.path.text,
-                             entry->kind == SETTING_FIXED ? "type" : entry->key);
+            return ckpt_fail(
+                err, CKPT_MISMATCH, "its optimizer has %s=%s, unlike the config's %s; check %s.%s",
+                entry->key, value_phrase(theirs).text, owner->type->name, owner->config.path.text,
+                entry->kind == SETTING_FIXED ? "type" : entry->key);
         *told |= 1U << i;
         note_difference(run, owner->config.path.text, entry->key, theirs, ours);
     }
@@ -127,11 +127,13 @@ static void compare_schedule(const trainer *run, const loading *from, const sche
         state = ckpt_value_item(parts, ckpt_value_count(parts) - 1);
     const char *kind = schedule_recognize(state);
     if (!plan->type) {
-        trainer_note(run, "the checkpoint has a scheduler%s%s, but the config has no \"schedule\", "
-                          "so the rate stays constant",
+        trainer_note(run,
+                     "the checkpoint has a scheduler%s%s, but the config has no \"schedule\", "
+                     "so the rate stays constant",
                      kind ? ", " : "", kind ? kind : "");
     } else if (kind && strcmp(kind, plan->type->name) != 0) {
-        trainer_note(run, "the checkpoint's scheduler is %s, but the run goes on with the config's %s",
+        trainer_note(run,
+                     "the checkpoint's scheduler is %s, but the run goes on with the config's %s",
                      kind, plan->type->name);
     } else {
         for (size_t i = 0; plan->type->settings[i].key; i++) {

@@ -54,7 +54,7 @@ static ckpt_status send_updates(trainer *run, ckpt_error *err)
 }
 
 /* Each batch counts by its rows, so that accumulating gives the gradient of one large batch. */
-static ckpt_status run_batches(double losses[MAX_LOSSES], trainer *run, const stage *part,
+static ckpt_status run_batches(double losses[REPORTED_LOSSES], trainer *run, const stage *part,
                                const span *own, ckpt_error *err)
 {
     machine *on = &run->machine;
@@ -68,7 +68,7 @@ static ckpt_status run_batches(double losses[MAX_LOSSES], trainer *run, const st
         TRY(machine_seed(on, run->seed, (uint64_t)number, err));
         TRY(feed_send(&run->training, on, pass->code, err));
         TRY(machine_run(on, pass->code, err));
-        for (int i = 0; i < run->graph.loss_count; i++) {
+        for (int i = 0; i < REPORTED_LOSSES; i++) {
             if (!pass->losses[i].type)
                 continue;
             TRY(machine_read(&loss, on, pass->code, &pass->losses[i], err));
@@ -103,11 +103,11 @@ static ckpt_status take_stage(trainer *run, size_t index, const span *own, ckpt_
     stepper *self = &run->stepper;
     stage *part = &self->stages[index];
     const optimizer *owner = &run->weights.optimizers[index];
-    double losses[MAX_LOSSES] = {0};
+    double losses[REPORTED_LOSSES] = {0};
     TRY(machine_run(&run->machine, part->clear, err));
     TRY(run_batches(losses, run, part, own, err));
     TRY(measure(part, run, err));
-    for (int i = 0; i < run->graph.loss_count; i++)
+    for (int i = 0; i < REPORTED_LOSSES; i++)
         if (i == part->loss || self->losses[i] == 0)
             self->losses[i] = losses[i];
     if (!isfinite(part->norm) || !isfinite(losses[part->loss])) {
@@ -153,7 +153,7 @@ static void take_readings(trainer *run)
     for (size_t i = 0; i < run->weights.optimizer_count; i++) {
         const optimizer *owner = &run->weights.optimizers[i];
         double lr = optimizer_settings(owner, 0, run->step).at[OPTIMIZER_LR].value;
-        run->loss += self->losses[self->stages[i].loss];
+        run->loss += self->losses[OWN_LOSSES + i];
         if (i == 0)
             run->lr = lr;
         if (several)

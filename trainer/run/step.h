@@ -13,7 +13,10 @@
 
 typedef struct trainer trainer;
 
-enum { MAX_READINGS = MAX_LOSSES + 2 * MAX_OPTIMIZERS + 2, BATCH_SIZES = 2 };
+enum { MAX_READINGS = MAX_LOSSES + 2 * MAX_OPTIMIZERS + 2 };
+
+/* A step reports the graph's losses, and after them each optimizer's own. */
+enum { OWN_LOSSES = MAX_LOSSES, REPORTED_LOSSES = OWN_LOSSES + MAX_OPTIMIZERS };
 
 /* What a step measured besides its loss and rate. Names need no escaping in JSON. */
 typedef struct {
@@ -27,13 +30,13 @@ typedef struct {
 /* A program that reads a batch. */
 typedef struct {
     program *code;
-    tensor losses[MAX_LOSSES]; /* those of the graph's that it computes */
+    tensor losses[REPORTED_LOSSES]; /* those that it computes */
 } batch_pass;
 
 /* One optimizer's part of a step. All but the first two are for staged steps. */
 typedef struct {
-    int loss;                       /* its place among the graph's */
-    batch_pass passes[BATCH_SIZES]; /* in a fused step, the first stage's do everything */
+    int loss;                      /* its place among the graph's */
+    batch_pass passes[FEED_SIZES]; /* in a fused step, the first stage's do everything */
     program *clear, *measure, *apply;
     tensor lengths; /* of pieces of the summed gradient */
     double norm;
@@ -49,7 +52,7 @@ typedef struct {
     program *roll_back;          /* to those; NULL without any */
     update_coefficients *host_coefficients;
     float *host_lengths;
-    double losses[MAX_LOSSES];
+    double losses[REPORTED_LOSSES];
 } stepper;
 
 /* Builds the run's training programs. Its `stepper` has `accumulate` and `steps_per_epoch` set. */

@@ -101,6 +101,7 @@ static ckpt_status emit_gradients(batch_pass *pass, trainer *run, const stage *p
     for (int i = 0; i < model->loss_count; i++)
         if (i == part->loss || !pass->losses[i].type)
             pass->losses[i] = pass->code->nodes[model->losses[i]].value;
+    pass->losses[OWN_LOSSES + (part - run->stepper.stages)] = pass->losses[part->loss];
     return CKPT_OK;
 }
 
@@ -148,9 +149,9 @@ static ckpt_status add_staged(trainer *run, stage *part, trained *set, ckpt_erro
         program_copy(part->clear, &run->stepper.former_buffers, &run->weights.buffers);
 
     TRY(machine_add_program(&part->measure, on, &run->graph, err));
-    part->lengths = program_compute(part->measure,
-                                    (kernel){.kind = KERNEL_ROW_LENGTHS, .inputs = {whole}},
-                                    (shape){1, {tensor_rows(&whole)}});
+    part->lengths =
+        program_compute(part->measure, (kernel){.kind = KERNEL_ROW_LENGTHS, .inputs = {whole}},
+                        (shape){1, {tensor_rows(&whole)}});
     program_expose(part->measure, &part->lengths);
 
     TRY(machine_add_program(&part->apply, on, &run->graph, err));

@@ -33,8 +33,9 @@ static ckpt_status read_root(settings *values, trainer *run, ckpt_error *err)
     bool by_steps = values->at[STEPS].value != 0;
     if (by_steps == (values->at[EPOCHS].value != 0))
         return section_fail(&run->config, "steps", err,
-                            by_steps ? "is given beside epochs; remove one, as with --set steps=null"
-                                     : "is missing; add it, or epochs");
+                            by_steps
+                                ? "is given beside epochs; remove one, as with --set steps=null"
+                                : "is missing; add it, or epochs");
     run->seed = (uint64_t)values->at[SEED].value;
     run->stepper.accumulate = (int64_t)values->at[ACCUMULATE].value;
     return CKPT_OK;

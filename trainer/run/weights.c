@@ -76,9 +76,10 @@ static ckpt_status assign(weights *all, optimizer *owner, const char **names, si
         if (!is_trainable(all, each) || !selection_has(&owner->members, each->name))
             continue;
         if (each->owner)
-            return section_fail(&owner->config, "parameters", err,
-                                "%s is trained by %s too; give each optimizer parameters of its own",
-                                each->name, each->owner->name);
+            return section_fail(
+                &owner->config, "parameters", err,
+                "%s is trained by %s too; give each optimizer parameters of its own", each->name,
+                each->owner->name);
         each->owner = owner;
     }
     TRY(optimizer_group(groups, owner, names, list_names(names, all, owner), err));

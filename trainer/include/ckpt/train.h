@@ -59,7 +59,8 @@ typedef struct {
 /* Trains until the end or a stop, and returns once that step is saved. It may be called again. */
 ckpt_status ckpt_trainer_run(ckpt_trainer *trainer, const ckpt_train_options *options,
                              ckpt_error *err);
-/* Has the run save and return after its step. Safe in a hook, a signal handler or another thread. */
+/* Has the run save and return after its step. Safe in a hook, a signal handler or another thread.
+ */
 void ckpt_trainer_stop(ckpt_trainer *trainer);
 
 /* The rest is for hooks, and for after a run. */
