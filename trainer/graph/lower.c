@@ -40,8 +40,9 @@ static ckpt_status limit_indices(program *code, int index, const op_call *call, 
     if (at->kind == NODE_OP && !at->op->rearranges) {
         if (known->index_limit <= call->index_limit)
             return CKPT_OK;
-        return ckpt_fail(err, CKPT_INVALID, "has %lld entries but %s counts %lld; add entries",
-                         (long long)call->index_limit, at->name, (long long)known->index_limit);
+        return ckpt_fail(err, CKPT_INVALID,
+                         "has %lld entries for %lld positions; add entries or shorten the input",
+                         (long long)call->index_limit, (long long)known->index_limit);
     }
     bool first = known->index_limit == 0;
     if (first || call->index_limit < known->index_limit)
