@@ -55,7 +55,12 @@ static bool is_part_of(const char *part, const char *whole)
 void name_hint_offer(name_hint *hint, const char *valid)
 {
     size_t used = strlen(hint->valid), edits = edits_between(hint->given, valid);
-    snprintf(hint->valid + used, sizeof hint->valid - used, "%s%s", used ? ", " : "", valid);
+    const char more[] = ", ...";
+    if (!strstr(hint->valid, more)) { /* a list that is too long ends on a whole name */
+        bool fits = used + strlen(valid) + 2 + sizeof more <= sizeof hint->valid;
+        snprintf(hint->valid + used, sizeof hint->valid - used, "%s%s", used ? ", " : "",
+                 fits ? valid : "...");
+    }
     bool close = edits <= (strlen(hint->given) + 2) / 3 && edits < strlen(valid);
     bool related = is_part_of(hint->given, valid) || is_part_of(valid, hint->given) ||
                    abbreviates(hint->given, valid) || abbreviates(valid, hint->given);
