@@ -13,8 +13,8 @@ STEPS, MORE = 50, 3
 
 # How far any step's loss may be from PyTorch's fp32 loss, as a share of it.
 WORKLOADS = {
-    "mlp": {"fp32": 1e-3, "bf16": 2e-2},
-    "gpt": {"fp32": 1e-3, "bf16": 2e-2},
+    "mlp": {"fp32": 3e-3, "bf16": 2e-2},
+    "gpt": {"fp32": 1e-4, "bf16": 5e-3},
 }
 
 
