@@ -31,7 +31,7 @@ typedef struct {
 } command;
 
 extern const command check_command, inspect_command, latest_command, migrate_command,
-    repair_command, rules_command, redevice_command, train_command;
+    repair_command, rules_command, redevice_command, train_command, eval_command;
 
 /* Reads the options, which end with a NULL name, and between `least` and `most` operands. Handles
  * --help and mistakes by exiting. */

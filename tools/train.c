@@ -1,5 +1,5 @@
-/* ckpt train: hands over to the trainer, which is a program of its own so that the other commands
- * start without loading oneDNN. */
+/* ckpt train and ckpt eval: hand over to the trainer, which is a program of its own so that the
+ * other commands start without loading oneDNN. */
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -9,9 +9,9 @@
 
 #include "command.h"
 
-static int run(int argc, char **argv)
+/* Returns only on failure. `argv[0]` is overwritten. */
+static int hand_over(char **argv)
 {
-    (void)argc;
     static const char *const places[] = {"ckpt-train" /* installed */,
                                          "../trainer/ckpt-train" /* built */};
     char folder[PATH_MAX], program[2 * PATH_MAX];
@@ -32,4 +32,20 @@ static int run(int argc, char **argv)
                     folder);
 }
 
-const command train_command = {"train", "CONFIG", "Train a model, or resume a run", "", run};
+static int train(int argc, char **argv)
+{
+    (void)argc;
+    return hand_over(argv);
+}
+
+static int evaluate(int argc, char **argv)
+{
+    char **words = allocate((size_t)argc + 2, sizeof *words);
+    words[1] = duplicate("--eval");
+    memcpy(words + 2, argv + 1, (size_t)(argc - 1) * sizeof *words);
+    return hand_over(words);
+}
+
+const command train_command = {"train", "CONFIG", "Train a model, or resume a run", "", train};
+const command eval_command = {"eval", "[CONFIG] CHECKPOINT",
+                              "Score a checkpoint on validation data", "", evaluate};

@@ -4,6 +4,7 @@ test(
     'test-trainer',
     'images.c',
     'main.c',
+    'batches.c',
     'ops.c',
     'order.c',
     'passes.c',

@@ -8,6 +8,7 @@
 /* Needs a ckpt_error named `err`. */
 #define ASSERT_OK(call) ck_assert_msg((call) == CKPT_OK, "%s", err.message)
 
+TCase *batch_tests(void);
 TCase *image_tests(void);
 TCase *op_tests(void);
 TCase *pass_tests(void);

@@ -1,4 +1,4 @@
-/* The command line of `ckpt train`. */
+/* The command line of `ckpt train`, and the part of it that `ckpt eval` shares. */
 #include "command/command.h"
 
 #include <errno.h>
@@ -26,7 +26,7 @@ const char usage_text[] =
     "\n"
     "Exit status: 0 finished or stopped with a save, 2 could not do the job.\n";
 
-enum { POSITIONAL = 1, OUT = 256, RESUME, INIT, STOP_AT, SAVE_EVERY, SET, DEVICE, PRECISION, JSON };
+enum { OUT = OPTION_OWN, RESUME, INIT, STOP_AT, SAVE_EVERY };
 
 static const struct option known_options[] = {
     {"out", required_argument, NULL, OUT},
@@ -34,20 +34,16 @@ static const struct option known_options[] = {
     {"init", required_argument, NULL, INIT},
     {"stop-at", required_argument, NULL, STOP_AT},
     {"save-every", required_argument, NULL, SAVE_EVERY},
-    {"set", required_argument, NULL, SET},
-    {"device", required_argument, NULL, DEVICE},
-    {"precision", required_argument, NULL, PRECISION},
-    {"json", no_argument, NULL, JSON},
-    {"help", no_argument, NULL, 'h'},
+    SHARED_OPTIONS,
     {0},
 };
 
-static ckpt_status fail_usage(ckpt_error *err, const char *cause, const char *word)
+ckpt_status fail_usage(const arguments *given, const char *cause, const char *word, ckpt_error *err)
 {
-    return ckpt_fail(err, CKPT_INVALID, "%s%s; see ckpt train --help", cause, word);
+    return ckpt_fail(err, CKPT_INVALID, "%s%s; see ckpt %s --help", cause, word, given->command);
 }
 
-static ckpt_status parse_count(int64_t *out, const char *name, int least, ckpt_error *err)
+ckpt_status parse_count(int64_t *out, const char *name, int least, ckpt_error *err)
 {
     char *end;
     errno = 0;
@@ -58,11 +54,41 @@ static ckpt_status parse_count(int64_t *out, const char *name, int least, ckpt_e
     return CKPT_OK;
 }
 
-static ckpt_status take_config(run_options *run, const char *word, ckpt_error *err)
+static ckpt_status take_config(arguments *out, const char *word, ckpt_error *err)
 {
+    run_options *run = &out->run;
     if (run->config)
-        return fail_usage(err, "unexpected argument ", word);
+        return fail_usage(out, "unexpected argument ", word, err);
     run->config = word;
+    return CKPT_OK;
+}
+
+ckpt_status take_shared_option(arguments *out, int code, char **argv, ckpt_error *err)
+{
+    run_options *run = &out->run;
+    switch (code) {
+    case OPTION_SET:
+        out->overrides[run->override_count++] = optarg;
+        break;
+    case OPTION_DEVICE:
+        run->device = optarg;
+        break;
+    case OPTION_PRECISION:
+        run->precision = optarg;
+        break;
+    case OPTION_JSON:
+        out->json = true;
+        break;
+    case 'h':
+        out->help = true;
+        break;
+    case ':':
+        return fail_usage(out, "no value after ", argv[optind - 1], err);
+    default:
+        return fail_usage(
+            out, "unknown option ",
+            optopt && optopt < OPTION_SET ? phrase_of("-%c", optopt).text : argv[optind - 1], err);
+    }
     return CKPT_OK;
 }
 
@@ -70,8 +96,8 @@ static ckpt_status take_option(arguments *out, int code, char **argv, ckpt_error
 {
     run_options *run = &out->run;
     switch (code) {
-    case POSITIONAL:
-        return take_config(run, optarg, err);
+    case OPTION_OPERAND:
+        return take_config(out, optarg, err);
     case STOP_AT:
         return parse_count(&run->stop_at, "--stop-at", 0, err);
     case SAVE_EVERY:
@@ -88,27 +114,8 @@ static ckpt_status take_option(arguments *out, int code, char **argv, ckpt_error
     case OUT:
         run->out = optarg;
         break;
-    case SET:
-        out->overrides[run->override_count++] = optarg;
-        break;
-    case DEVICE:
-        run->device = optarg;
-        break;
-    case PRECISION:
-        run->precision = optarg;
-        break;
-    case JSON:
-        out->json = true;
-        break;
-    case 'h':
-        out->help = true;
-        break;
-    case ':':
-        return fail_usage(err, "no value after ", argv[optind - 1]);
     default:
-        return fail_usage(err, "unknown option ",
-                          optopt && optopt < OUT ? phrase_of("-%c", optopt).text
-                                                 : argv[optind - 1]);
+        return take_shared_option(out, code, argv, err);
     }
     return CKPT_OK;
 }
@@ -121,17 +128,22 @@ static void choose_default_out(arguments *out)
     out->run.out = out->default_out.text;
 }
 
+ckpt_status arguments_start(arguments *out, const char *command, int argc, ckpt_error *err)
+{
+    out->command = command;
+    out->overrides = calloc((size_t)argc + 1, sizeof *out->overrides);
+    out->run = (run_options){.overrides = out->overrides, .device = "cpu", .stop_at = NO_STEP};
+    return out->overrides ? CKPT_OK : fail_memory(err);
+}
+
 ckpt_status arguments_parse(arguments *out, int argc, char **argv, ckpt_error *err)
 {
-    out->overrides = calloc((size_t)argc + 1, sizeof *out->overrides);
-    if (!out->overrides)
-        return fail_memory(err);
+    TRY(arguments_start(out, "train", argc, err));
     run_options *run = &out->run;
-    *run = (run_options){.overrides = out->overrides, .device = "cpu", .stop_at = NO_STEP};
     for (int code; (code = getopt_long(argc, argv, "-:h", known_options, NULL)) != -1;)
         TRY(take_option(out, code, argv, err));
     for (; optind < argc; optind++)
-        TRY(take_config(run, argv[optind], err));
+        TRY(take_config(out, argv[optind], err));
     if (out->help)
         return CKPT_OK;
     if (!run->config) { /* in `--resume CONFIG`, the word was not the option's */
@@ -139,9 +151,10 @@ ckpt_status arguments_parse(arguments *out, int argc, char **argv, ckpt_error *e
         run->resume_path = NULL;
     }
     if (!run->config)
-        return fail_usage(err, "no CONFIG given", "");
+        return fail_usage(out, "no CONFIG given", "", err);
     if ((run->out && !*run->out) || (run->resume_path && !*run->resume_path))
-        return fail_usage(err, "empty path after ", run->out && !*run->out ? "--out" : "--resume");
+        return fail_usage(out, "empty path after ", run->out && !*run->out ? "--out" : "--resume",
+                          err);
     if (!run->out)
         choose_default_out(out);
     return CKPT_OK;

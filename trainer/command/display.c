@@ -21,7 +21,7 @@ void display_clear(display *screen)
 void display_message(display *screen, const char *text)
 {
     display_clear(screen);
-    fprintf(stderr, "ckpt train: %s\n", text);
+    fprintf(stderr, "ckpt %s: %s\n", screen->command, text);
 }
 
 static void noted(void *context, const char *text)
@@ -68,16 +68,17 @@ static void stepped(void *context, const trainer *run)
                             "%.0f samples/s  %s left",
                             run->step, run->steps, screen->loss / (double)screen->steps, run->lr,
                             step_ms, screen->samples / screen->step_ms * 1e3, duration(left).text);
-    *screen = (display){.terminal = screen->terminal, .shown_at = now};
+    *screen = (display){.command = screen->command, .terminal = screen->terminal, .shown_at = now};
     if (screen->terminal)
         redraw(screen, line.text);
     else
         display_message(screen, line.text);
 }
 
-observer display_open(display *out)
+observer display_open(display *out, const char *command)
 {
     const char *term = getenv("TERM");
-    *out = (display){.terminal = isatty(STDERR_FILENO) && !(term && strcmp(term, "dumb") == 0)};
+    *out = (display){.command = command,
+                     .terminal = isatty(STDERR_FILENO) && !(term && strcmp(term, "dumb") == 0)};
     return (observer){out, noted, stepped, validated};
 }

@@ -1,8 +1,10 @@
-/* ckpt-train, the program behind `ckpt train`. */
+/* ckpt-train, the program behind `ckpt train`, and behind `ckpt eval` when its first argument is
+ * --eval. */
 #include "command/command.h"
 
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { EXIT_CANNOT = 2 };
 
@@ -39,21 +41,31 @@ static ckpt_status execute(trainer *run, arguments *given, display *screen, ckpt
     return report_print(run, given->json, err);
 }
 
-int main(int argc, char **argv)
+static ckpt_status train_command(int argc, char **argv, const observer *watcher, display *screen,
+                                 ckpt_error *err)
 {
     arguments given = {0};
     trainer run = {0};
+    ckpt_status status = arguments_parse(&given, argc, argv, err);
+    given.run.observer = *watcher;
+    if (status == CKPT_OK)
+        status = execute(&run, &given, screen, err);
+    trainer_close(&run);
+    free(given.overrides);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    bool evaluates = argc > 1 && strcmp(argv[1], "--eval") == 0;
     display screen;
     ckpt_error err;
-    ckpt_status status = arguments_parse(&given, argc, argv, &err);
-    given.run.observer = display_open(&screen);
-    if (status == CKPT_OK)
-        status = execute(&run, &given, &screen, &err);
+    observer watcher = display_open(&screen, evaluates ? "eval" : "train");
+    ckpt_status status = evaluates ? eval_command(argc - 1, argv + 1, &watcher, &err)
+                                   : train_command(argc, argv, &watcher, &screen, &err);
     if (status == CKPT_OK && fflush(stdout) != 0)
         status = fail_system(&err, "standard output", "write to it");
     if (status != CKPT_OK)
         display_message(&screen, err.message);
-    trainer_close(&run);
-    free(given.overrides);
     return status == CKPT_OK ? EXIT_SUCCESS : EXIT_CANNOT;
 }

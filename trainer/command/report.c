@@ -13,10 +13,10 @@ phrase scores_phrase(const scores *results)
     return phrase_of("validation at step %" PRId64 ": %s", results->step, list.text);
 }
 
-static file_path printable(const file_path *path)
+file_path printable_path(const char *path)
 {
     file_path safe;
-    ckpt_text_escape(safe.text, sizeof safe.text, path->text, strlen(path->text));
+    ckpt_text_escape(safe.text, sizeof safe.text, path, strlen(path));
     return safe;
 }
 
@@ -37,6 +37,17 @@ static void print_text(const trainer *run, const file_path *saved)
         puts("add --resume to continue");
 }
 
+ckpt_status report_json(cJSON *root, ckpt_error *err)
+{
+    char *text = cJSON_PrintUnformatted(root);
+    cJSON_Delete(root);
+    if (!text)
+        return fail_memory(err);
+    puts(text);
+    free(text);
+    return CKPT_OK;
+}
+
 static ckpt_status print_json(const trainer *run, const file_path *saved, ckpt_error *err)
 {
     cJSON *root = cJSON_CreateObject();
@@ -47,7 +58,7 @@ static ckpt_status print_json(const trainer *run, const file_path *saved, ckpt_e
     cJSON_AddNumberToObject(root, "loss", run->loss); /* NaN prints as null */
     cJSON_AddStringToObject(root, "checkpoint", saved->text);
     if (*run->resumed_from.text)
-        cJSON_AddStringToObject(root, "resumed_from", printable(&run->resumed_from).text);
+        cJSON_AddStringToObject(root, "resumed_from", printable_path(run->resumed_from.text).text);
     else
         cJSON_AddNullToObject(root, "resumed_from");
     if (run->validation.step != NO_STEP) {
@@ -57,19 +68,13 @@ static ckpt_status print_json(const trainer *run, const file_path *saved, ckpt_e
     } else {
         cJSON_AddNullToObject(root, "validation");
     }
-    char *text = cJSON_PrintUnformatted(root);
-    cJSON_Delete(root);
-    if (!text)
-        return fail_memory(err);
-    puts(text);
-    free(text);
-    return CKPT_OK;
+    return report_json(root, err);
 }
 
 ckpt_status report_print(const trainer *run, bool json, ckpt_error *err)
 {
     file_path saved = folder_save_path(&run->folder, run->saved_step);
-    saved = printable(&saved);
+    saved = printable_path(saved.text);
     if (json)
         return print_json(run, &saved, err);
     print_text(run, &saved);

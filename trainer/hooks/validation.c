@@ -5,7 +5,7 @@
 
 static ckpt_status create(void *self, trainer *run, const section *config, ckpt_error *err)
 {
-    return scorer_open(self, &run->validation, run, config, false, err);
+    return scorer_open(self, &run->validation, run, config, err);
 }
 
 static void destroy(void *self)
@@ -73,3 +73,11 @@ const hook_type hook_validation = {
     .save = save,
     .load = load,
 };
+
+scorer *validation_scorer(const trainer *run)
+{
+    for (size_t i = 0; i < run->hook_count; i++)
+        if (run->hooks[i].type == &hook_validation)
+            return run->hooks[i].self;
+    return NULL;
+}

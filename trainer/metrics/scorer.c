@@ -85,8 +85,7 @@ static ckpt_status read_pictured(scorer *self, const graph *model, const section
     return CKPT_OK;
 }
 
-static ckpt_status read_section(scorer *self, trainer *run, const section *config, bool predicts,
-                                ckpt_error *err)
+static ckpt_status read_section(scorer *self, trainer *run, const section *config, ckpt_error *err)
 {
     settings values;
     size_t choice = 0;
@@ -96,12 +95,12 @@ static ckpt_status read_section(scorer *self, trainer *run, const section *confi
     if (section_get(config, "weights"))
         TRY(section_choose(&choice, config, "weights", weights_name, err));
     self->averaged = choice == 1;
-    if (self->averaged && !section_get(&run->config, "ema"))
+    if (self->averaged && !run->weights.averaged && !run->options.evaluate_only)
         return section_fail(config, "weights", err,
                             "is \"ema\" but there is none; add \"ema\": {}");
     TRY(dataset_configure_like(&self->source.data, &run->training.data, config, err));
     TRY(read_metrics(self, &run->graph, config, err));
-    return read_pictured(self, &run->graph, config, predicts, err);
+    return read_pictured(self, &run->graph, config, run->options.evaluate_only, err);
 }
 
 static ckpt_status find_backdrop(scorer *self, const graph *model, ckpt_error *err)
@@ -119,7 +118,8 @@ static ckpt_status build_program(scorer *self, trainer *run, size_t size, ckpt_e
 {
     TRY(machine_add_program(&self->programs[size], self->machine, &run->graph, err));
     program *code = self->programs[size];
-    weights_bind(&run->weights, code, self->averaged);
+    /* To evaluate a file's EMA, it is loaded in place of the weights. */
+    weights_bind(&run->weights, code, self->averaged && !run->options.evaluate_only);
     TRY(feed_bind(&self->source, code, self->source.rows[size], err));
     if (program_forward(code, err) != CKPT_OK)
         return fail_within(err, "%s: validation", run->config.file);
@@ -178,13 +178,13 @@ static void name_scores(scores *results, scorer *self, const graph *model)
 }
 
 ckpt_status scorer_open(scorer *self, scores *results, trainer *run, const section *config,
-                        bool predicts, ckpt_error *err)
+                        ckpt_error *err)
 {
     self->machine = &run->machine;
     self->seed = run->seed;
-    TRY(read_section(self, run, config, predicts, err));
+    TRY(read_section(self, run, config, err));
     TRY(feed_open(&self->source, &run->graph, err));
-    if (predicts)
+    if (run->options.evaluate_only)
         TRY(find_backdrop(self, &run->graph, err));
     for (size_t size = 0; size < self->source.size_count; size++) {
         TRY(build_program(self, run, size, err));

@@ -20,7 +20,7 @@ typedef struct scorer {
     machine *machine;
     uint64_t seed;
     int64_t every;
-    bool averaged; /* it scores the EMA */
+    bool averaged; /* the config asks for the EMA */
     feed source;
     program *programs[FEED_SIZES];
     probe probes[MAX_PROBES];
@@ -31,7 +31,7 @@ typedef struct scorer {
     phrase loss_names[MAX_SCORES];
     size_t loss_count;
 
-    /* These are set only if predictions are wanted. */
+    /* These are set only in a run that just evaluates. */
     probe *pictured[MAX_PICTURED]; /* the layers listed under "images" */
     size_t pictured_count;
     probe *backdrop; /* the first input that is an image, if any */
@@ -40,8 +40,10 @@ typedef struct scorer {
 /* Reads the `validation` section, loads its data and adds programs to the run's machine, which has
  * not started. Names the scores in `results`. */
 ckpt_status scorer_open(scorer *self, scores *results, trainer *run, const section *config,
-                        bool predicts, ckpt_error *err);
+                        ckpt_error *err);
 void scorer_close(scorer *self);
+/* The validation hook's scorer, or NULL if the config has no such section. */
+scorer *validation_scorer(const trainer *run);
 
 /* Scores the first `batches` batches. `out`, which may be NULL, is shown each of them. */
 ckpt_status scorer_run(double values[MAX_SCORES], scorer *self, int64_t batches, predictor *out,

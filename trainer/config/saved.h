@@ -1,0 +1,10 @@
+/* The config that a checkpoint carries. */
+#ifndef TRAINER_CONFIG_SAVED_H
+#define TRAINER_CONFIG_SAVED_H
+
+#include "config/config.h"
+
+/* Reads it from a file, or from the newest save of a run that opens. The caller deletes `*out`. */
+ckpt_status config_from_checkpoint(cJSON **out, const char *path, ckpt_error *err);
+
+#endif
