@@ -144,19 +144,21 @@ def rewrite(command: str, files: list[str], *flags: str) -> Job:
     return Job(f"{command} {files[0]}", ours, pytorch)
 
 
-def training_step(workload: str, steps: int) -> Job:
+def training_step(workload: str, steps: int, precision: str = "fp32") -> Job:
     def ours(s: Setup) -> Timing:
         config = EXAMPLES / f"{workload}.json"
-        timing, _ = run(s.ckpt, "train", config, "--out", s.scratch, "--stop-at", str(steps))
+        options = "--stop-at", str(steps), "--precision", precision
+        timing, _ = run(s.ckpt, "train", config, "--out", s.scratch, *options)
         lines = map(json.loads, (s.scratch / "log.jsonl").read_text().splitlines())
         step_ms = statistics.median(line["step_ms"] for line in lines if "step_ms" in line)
         return replace(timing, work_s=step_ms / 1e3, process_s=None)
 
     def pytorch(s: Setup) -> Timing:
-        timing, output = run_baseline(s, "train_step.py", workload)
+        options = ["--bf16"] if precision == "bf16" else []
+        timing, output = run_baseline(s, "train_step.py", workload, *options)
         return replace(timing, work_s=json.loads(output)["step_ms"] / 1e3, process_s=None)
 
-    return Job(f"{workload} step", ours, pytorch)
+    return Job(f"{workload} step, {precision}", ours, pytorch)
 
 
 JOBS = [
@@ -178,4 +180,11 @@ JOBS = [
     rewrite("average", ["large.pth", "large-next.pth"]),
     rewrite("average", ["many.pth", "many.pth"]),
     training_step("mlp", steps=2000),
+    training_step("mlp", steps=2000, precision="bf16"),
+    training_step("resnet20", steps=100),
+    training_step("resnet20", steps=100, precision="bf16"),
+    training_step("sr", steps=100),
+    training_step("sr", steps=100, precision="bf16"),
+    training_step("gpt", steps=40),
+    training_step("gpt", steps=40, precision="bf16"),
 ]

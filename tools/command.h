@@ -30,10 +30,9 @@ typedef struct {
     int (*run)(int argc, char **argv); /* argv[0] is its name */
 } command;
 
-extern const command convert_command;
 extern const command check_command, inspect_command, latest_command, migrate_command,
-    repair_command, rules_command, redevice_command, train_command;
-extern const command average_command, diff_command, edit_command;
+    repair_command, rules_command, redevice_command, diff_command, convert_command, edit_command,
+    average_command, train_command, eval_command;
 
 /* Reads the options, which end with a NULL name, and between `least` and `most` operands. Handles
  * --help and mistakes by exiting. */

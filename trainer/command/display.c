@@ -21,7 +21,7 @@ void display_clear(display *screen)
 void display_message(display *screen, const char *text)
 {
     display_clear(screen);
-    fprintf(stderr, "ckpt train: %s\n", text);
+    fprintf(stderr, "ckpt %s: %s\n", screen->command, text);
 }
 
 static void noted(void *context, const char *text)
@@ -43,6 +43,13 @@ static void redraw(display *screen, const char *text)
     screen->line_open = true;
 }
 
+static phrase duration(double seconds)
+{
+    double hours = floor(seconds / 3600), minutes = floor(fmod(seconds, 3600) / 60);
+    return hours > 0 ? phrase_of("%.0f:%02.0f:%02.0f", hours, minutes, floor(fmod(seconds, 60)))
+                     : phrase_of("%.0f:%02.0f", minutes, floor(fmod(seconds, 60)));
+}
+
 /* Shows means over the steps since the last line. */
 static void stepped(void *context, const trainer *run)
 {
@@ -50,6 +57,7 @@ static void stepped(void *context, const trainer *run)
     double now = clock_seconds();
     screen->steps++;
     screen->loss += run->loss;
+    screen->samples += (double)run->samples;
     screen->step_ms += run->step_ms;
     double interval = screen->terminal ? seconds_on_terminal : seconds_elsewhere;
     if (screen->shown_at != 0 && now - screen->shown_at < interval)
@@ -57,19 +65,20 @@ static void stepped(void *context, const trainer *run)
     double step_ms = screen->step_ms / (double)screen->steps;
     double left = step_ms / 1e3 * (double)(run->steps - run->step);
     phrase line = phrase_of("step %" PRId64 "/%" PRId64 "  loss %.4f  lr %.2e  %.2f ms/step  "
-                            "%.0f:%02.0f left",
+                            "%.0f samples/s  %s left",
                             run->step, run->steps, screen->loss / (double)screen->steps, run->lr,
-                            step_ms, floor(left / 60), floor(fmod(left, 60)));
-    *screen = (display){.terminal = screen->terminal, .shown_at = now};
+                            step_ms, screen->samples / screen->step_ms * 1e3, duration(left).text);
+    *screen = (display){.command = screen->command, .terminal = screen->terminal, .shown_at = now};
     if (screen->terminal)
         redraw(screen, line.text);
     else
         display_message(screen, line.text);
 }
 
-observer display_open(display *out)
+observer display_open(display *out, const char *command)
 {
     const char *term = getenv("TERM");
-    *out = (display){.terminal = isatty(STDERR_FILENO) && !(term && strcmp(term, "dumb") == 0)};
+    *out = (display){.command = command,
+                     .terminal = isatty(STDERR_FILENO) && !(term && strcmp(term, "dumb") == 0)};
     return (observer){out, noted, stepped, validated};
 }

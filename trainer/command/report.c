@@ -13,16 +13,16 @@ phrase scores_phrase(const scores *results)
     return phrase_of("validation at step %" PRId64 ": %s", results->step, list.text);
 }
 
-static file_path printable(const file_path *path)
+file_path printable_path(const char *path)
 {
     file_path safe;
-    ckpt_text_escape(safe.text, sizeof safe.text, path->text, strlen(path->text));
+    ckpt_text_escape(safe.text, sizeof safe.text, path, strlen(path));
     return safe;
 }
 
 static const char *outcome(const trainer *run)
 {
-    if (run->step >= run->steps)
+    if (trainer_has_finished(run))
         return "finished";
     return *run->options.interrupted ? "interrupted" : "stopped";
 }
@@ -33,29 +33,12 @@ static void print_text(const trainer *run, const file_path *saved)
            saved->text);
     if (run->validation.step != NO_STEP)
         puts(scores_phrase(&run->validation).text);
-    if (run->step < run->steps)
+    if (!trainer_has_finished(run))
         puts("add --resume to continue");
 }
 
-static ckpt_status print_json(const trainer *run, const file_path *saved, ckpt_error *err)
+ckpt_status report_json(cJSON *root, ckpt_error *err)
 {
-    cJSON *root = cJSON_CreateObject();
-    cJSON_AddStringToObject(root, "status", outcome(run));
-    cJSON_AddNumberToObject(root, "step", (double)run->step);
-    cJSON_AddNumberToObject(root, "steps", (double)run->steps);
-    cJSON_AddNumberToObject(root, "loss", run->loss); /* NaN prints as null */
-    cJSON_AddStringToObject(root, "checkpoint", saved->text);
-    if (*run->resumed_from.text)
-        cJSON_AddStringToObject(root, "resumed_from", printable(&run->resumed_from).text);
-    else
-        cJSON_AddNullToObject(root, "resumed_from");
-    if (run->validation.step != NO_STEP) {
-        cJSON *validation = cJSON_AddObjectToObject(root, "validation");
-        cJSON_AddNumberToObject(validation, "step", (double)run->validation.step);
-        scores_to_json(validation, &run->validation);
-    } else {
-        cJSON_AddNullToObject(root, "validation");
-    }
     char *text = cJSON_PrintUnformatted(root);
     cJSON_Delete(root);
     if (!text)
@@ -65,10 +48,33 @@ static ckpt_status print_json(const trainer *run, const file_path *saved, ckpt_e
     return CKPT_OK;
 }
 
+static ckpt_status print_json(const trainer *run, const file_path *saved, ckpt_error *err)
+{
+    cJSON *root = cJSON_CreateObject();
+    cJSON_AddStringToObject(root, "status", outcome(run));
+    cJSON_AddNumberToObject(root, "step", (double)run->step);
+    cJSON_AddNumberToObject(root, "steps", (double)run->steps);
+    cJSON_AddBoolToObject(root, "stopped_early", run->converged);
+    cJSON_AddNumberToObject(root, "loss", run->loss); /* NaN prints as null */
+    cJSON_AddStringToObject(root, "checkpoint", saved->text);
+    if (*run->resumed_from.text)
+        cJSON_AddStringToObject(root, "resumed_from", printable_path(run->resumed_from.text).text);
+    else
+        cJSON_AddNullToObject(root, "resumed_from");
+    if (run->validation.step != NO_STEP) {
+        cJSON *validation = cJSON_AddObjectToObject(root, "validation");
+        cJSON_AddNumberToObject(validation, "step", (double)run->validation.step);
+        scores_to_json(validation, &run->validation);
+    } else {
+        cJSON_AddNullToObject(root, "validation");
+    }
+    return report_json(root, err);
+}
+
 ckpt_status report_print(const trainer *run, bool json, ckpt_error *err)
 {
     file_path saved = folder_save_path(&run->folder, run->saved_step);
-    saved = printable(&saved);
+    saved = printable_path(saved.text);
     if (json)
         return print_json(run, &saved, err);
     print_text(run, &saved);

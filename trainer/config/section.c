@@ -3,6 +3,14 @@
 
 #include <string.h>
 
+/* cJSON keeps its own flags in the bits of `type` below this one, and masks off the rest. */
+enum { FILLED_IN = 1 << 12 };
+
+bool config_is_default(const cJSON *item)
+{
+    return item->type & FILLED_IN;
+}
+
 static phrase path_to(const section *in, const char *key)
 {
     return phrase_of("%s%s%s", in->path.text, *in->path.text && key ? "." : "", key ? key : "");
@@ -39,17 +47,17 @@ static ckpt_status check_keys(const section *in, const setting *table,
 {
     for (const cJSON *item = in->json->child; item; item = item->next) {
         bool known = false;
-        phrase valid = {""};
+        name_hint hint = {.given = item->string};
         for (const char *const *key = other_keys; key && *key; key++) {
             known |= strcmp(*key, item->string) == 0;
-            phrase_list(&valid, *key);
+            name_hint_offer(&hint, *key);
         }
         for (const setting *entry = table; entry && entry->key; entry++) {
             known |= strcmp(entry->key, item->string) == 0;
-            phrase_list(&valid, entry->key);
+            name_hint_offer(&hint, entry->key);
         }
         if (!known)
-            return section_fail(in, item->string, err, "unknown key; use one of: %s", valid.text);
+            return section_fail(in, item->string, err, "unknown key; %s", name_hint_advice(&hint));
         if (section_get(in, item->string) != item)
             return section_fail(in, item->string, err, "is given twice; remove one");
     }
@@ -62,6 +70,31 @@ static bool in_range(double *out, const cJSON *item, const setting *entry)
     return *out >= entry->min && *out <= entry->max && isfinite(*out);
 }
 
+static bool parse_list(setting_value *out, const cJSON *list, const setting *entry)
+{
+    bool alone = !cJSON_IsArray(list);
+    int count = 0;
+    for (const cJSON *item = alone ? list : list->child; item; item = alone ? NULL : item->next) {
+        double number;
+        if (count == MAX_SETTING_ITEMS || !in_range(&number, item, entry) ||
+            number != floor(number))
+            return false;
+        out->items[count++] = (int64_t)number;
+    }
+    out->value = count;
+    return true;
+}
+
+static bool parse_choice(setting_value *out, const char *text, const setting *entry)
+{
+    for (int i = 0; text && entry->choices[i]; i++) {
+        out->value = i;
+        if (strcmp(text, entry->choices[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
 static bool parse_setting(setting_value *out, const cJSON *item, const setting *entry)
 {
     switch (entry->kind) {
@@ -69,6 +102,10 @@ static bool parse_setting(setting_value *out, const cJSON *item, const setting *
         return in_range(&out->value, item, entry) && out->value == floor(out->value);
     case SETTING_FLOAT:
         return in_range(&out->value, item, entry);
+    case SETTING_LIST:
+        return parse_list(out, item, entry);
+    case SETTING_CHOICE:
+        return parse_choice(out, cJSON_GetStringValue(item), entry);
     case SETTING_PAIR:
         return cJSON_IsArray(item) && cJSON_GetArraySize(item) == 2 &&
                in_range(&out->value, item->child, entry) &&
@@ -92,6 +129,15 @@ static phrase expectation(const setting *entry)
         return isinf(entry->min) ? phrase_of("a number") : phrase_of("a number %s", range.text);
     case SETTING_PAIR:
         return phrase_of("a list of two numbers %s", range.text);
+    case SETTING_LIST:
+        return phrase_of("a whole number, or a list of up to %d, %s", MAX_SETTING_ITEMS,
+                         range.text);
+    case SETTING_CHOICE: {
+        phrase valid = {""};
+        for (const char *const *choice = entry->choices; *choice; choice++)
+            phrase_list(&valid, *choice);
+        return phrase_of("one of: %s", valid.text);
+    }
     case SETTING_FIXED:
         return phrase_of("%s, as the opposite is not implemented",
                          entry->fallback.value != 0 ? "true" : "false");
@@ -109,6 +155,9 @@ static bool record_default(const section *in, const setting *entry)
         return cJSON_AddNumberToObject(in->json, entry->key, pair[0]);
     case SETTING_PAIR:
         return cJSON_AddItemToObject(in->json, entry->key, cJSON_CreateDoubleArray(pair, 2));
+    case SETTING_CHOICE:
+        return cJSON_AddStringToObject(in->json, entry->key, entry->choices[(int)pair[0]]);
+    case SETTING_LIST:
     case SETTING_HINT:
         return true;
     default:
@@ -116,20 +165,44 @@ static bool record_default(const section *in, const setting *entry)
     }
 }
 
-ckpt_status section_read(settings *out, const section *in, const setting *table,
-                         const char *const *other_keys, ckpt_error *err)
+ckpt_status section_pick(settings *values, const section *in, const setting *table, ckpt_error *err)
 {
-    TRY(check_keys(in, table, other_keys, err));
     for (size_t i = 0; table && table[i].key; i++) {
         const setting *entry = &table[i];
         const cJSON *item = section_get(in, entry->key);
-        out->at[i] = entry->fallback;
-        if (item && !parse_setting(&out->at[i], item, entry))
+        if (item && !parse_setting(&values->at[i], item, entry))
             return section_fail(in, entry->key, err, "must be %s", expectation(entry).text);
-        if (!item && isnan(entry->fallback.value))
+    }
+    return CKPT_OK;
+}
+
+ckpt_status section_amend(settings *values, const section *in, const setting *table,
+                          const char *const *other_keys, ckpt_error *err)
+{
+    TRY(check_keys(in, table, other_keys, err));
+    return section_pick(values, in, table, err);
+}
+
+ckpt_status section_read(settings *out, const section *in, const setting *table,
+                         const char *const *other_keys, ckpt_error *err)
+{
+    for (size_t i = 0; table && table[i].key; i++)
+        out->at[i] = table[i].fallback;
+    TRY(section_amend(out, in, table, other_keys, err));
+    for (const setting *entry = table; entry && entry->key; entry++) {
+        if (section_get(in, entry->key))
+            continue;
+        if (isnan(entry->fallback.value))
             return fail_missing(in, entry->key, err);
-        if (!item && !record_default(in, entry))
+        /* A default that could not be written out stands for "not given". */
+        bool numeric = entry->kind == SETTING_INT || entry->kind == SETTING_FLOAT;
+        if (numeric && entry->fallback.value < entry->min)
+            continue;
+        if (!record_default(in, entry))
             return fail_memory(err);
+        cJSON *added = section_get(in, entry->key);
+        if (added)
+            added->type |= FILLED_IN;
     }
     return CKPT_OK;
 }
@@ -153,6 +226,7 @@ static ckpt_status open_child(section *out, const section *in, const char *key, 
             list ? cJSON_AddArrayToObject(in->json, key) : cJSON_AddObjectToObject(in->json, key);
         if (!item)
             return fail_memory(err);
+        item->type |= FILLED_IN;
     }
     TRY(enter(out, in, key, item, list, err));
     return item || need == SECTION_OPTIONAL ? CKPT_OK : fail_missing(in, key, err);
@@ -190,12 +264,12 @@ ckpt_status section_choose(size_t *out, const section *in, const char *key,
 {
     const char *chosen;
     TRY(section_text(&chosen, in, key, "", err));
-    phrase valid = {""};
+    name_hint hint = {.given = chosen};
     for (*out = 0; name_at(*out); ++*out) {
         if (strcmp(name_at(*out), chosen) == 0)
             return CKPT_OK;
-        phrase_list(&valid, name_at(*out));
+        name_hint_offer(&hint, name_at(*out));
     }
     phrase cause = *chosen ? phrase_of("\"%s\" is unknown", chosen) : phrase_of("is missing");
-    return section_fail(in, key, err, "%s; use one of: %s", cause.text, valid.text);
+    return section_fail(in, key, err, "%s; %s", cause.text, name_hint_advice(&hint));
 }

@@ -1,5 +1,8 @@
 /* An op has the meaning of its namesake in ATen, and says which kernels compute it and its
- * gradients. It knows nothing of devices or of the file that the model came from. */
+ * gradients. It knows nothing of devices or of the file that the model came from.
+ *
+ * Values and gradients reach an op in any floating type, and it may give them in any. Products and
+ * convolutions convert their operands to the program's `compute` type. Losses give fp32. */
 #ifndef TRAINER_OPS_OP_H
 #define TRAINER_OPS_OP_H
 
@@ -8,33 +11,75 @@
 /* One use of an op in a program. */
 typedef struct {
     program *program;
+    const op *op;
     const settings *settings;
-    tensor inputs[MAX_NODE_INPUTS]; /* its parameters come last */
+    tensor inputs[MAX_NODE_INPUTS]; /* then its optional ones, then its own tensors */
     bool needs_gradient[MAX_NODE_INPUTS];
     lowered *result;
-    int64_t index_limit; /* set by the forward pass of an op that reads indices */
+    uint64_t stream; /* of random numbers, for this node alone */
+    /* Set by the forward pass of an op that reads indices. */
+    int64_t index_limit;
+    bool ignores_index;
+    int64_t ignored_index;
 } op_call;
 
+/* A tensor that a layer owns. */
 typedef struct {
-    const char *name; /* as in the torch.nn module */
+    const char *name; /* as in the torch.nn module; NULL leaves its place among the inputs empty */
     shape shape;
-    float bound;
+    initialiser start;
+    bool is_buffer, is_count;
 } op_parameter;
 
 struct op {
     const char *name;
-    int input_count; /* without parameters */
+    int input_count, optional_inputs; /* without its own tensors */
     bool reads_indices[MAX_NODE_INPUTS];
+    bool reads_shape[MAX_NODE_INPUTS]; /* and nothing else of that input */
+    bool any_layout;         /* otherwise its inputs and its result's gradient are made row-major */
+    bool rearranges;         /* only moves elements, so indices may pass through it */
     const setting *settings; /* optional */
-    /* Optional: lists the parameters that a layer of this op owns, and returns their number. */
+    const void *variant;     /* tells apart ops that share their functions */
+    /* Optional: lists the tensors that a layer of this op owns, and returns their number. */
     int (*parameters)(op_parameter *out, const settings *values);
     /* Checks shapes, emits kernels and sets the result's value. */
     ckpt_status (*forward)(op_call *call, ckpt_error *err);
-    /* From the result's gradient, gives that of each input that needs one. */
+    /* From the result's gradient, gives that of each input that needs one. Without this function,
+     * gradients stop at the op. */
     void (*backward)(tensor *gradients, const op_call *call);
 };
 
 /* Ends with NULL. */
 extern const op *const all_ops[];
+
+static inline double op_setting(const op_call *call, int which)
+{
+    return call->settings->at[which].value;
+}
+
+static inline shape op_shape(const setting_value *list)
+{
+    shape of = {(int)list->value};
+    for (int i = 0; i < of.rank; i++)
+        of.sizes[i] = list->items[i];
+    return of;
+}
+
+/* One of `rank` dimensions, which may be counted from the end. */
+ckpt_status op_dimension(int *out, int64_t given, int rank, const op_call *call, ckpt_error *err);
+/* Leaves the second input in saved[0], or the setting `number` if that stands in for it. */
+ckpt_status op_second_operand(op_call *call, int number, ckpt_error *err);
+
+/* torch.movedim, as a view. */
+tensor op_moved(const tensor *x, int from, int to);
+tensor op_number(program *code, float value);
+tensor op_scaled(program *code, const tensor *x, float factor);
+/* Reduces each dimension whose bit is set to a size of 1, and multiplies by `factor`. */
+tensor op_reduce(program *code, const tensor *x, unsigned dimensions, reduction how, float factor);
+/* Undoes the broadcast of a shape by summing. */
+tensor op_sum_to(program *code, const tensor *x, shape to, float factor);
+
+enum { LOSS_MEAN, LOSS_SUM, LOSS_EACH };
+extern const char *const op_loss_reductions[];
 
 #endif
