@@ -154,6 +154,7 @@ libckpt_train = shared_library(
   'ckpt-train',
   objects: trainer_lib.extract_all_objects(recursive: false),
   dependencies: outside_deps,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'api/exports.map',
   link_with: libckpt.get_shared_lib(),
   install: true,
   version: meson.project_version(),

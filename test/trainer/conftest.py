@@ -40,6 +40,9 @@ class Train:
         report = json.loads(self.ckpt.succeed("check", "--strict", "--json", *saves))
         assert [file["verdict"] for file in report["files"]] == ["resumes-exactly"] * len(saves)
 
+    def has_bf16(self):
+        return "is not available" not in self.refuse("--precision", "bf16", "--set", "model=null")
+
     def start(self, *args, until_step):
         """A running process whose log has reached a step."""
         command = [str(word) for word in (self.ckpt.path, *self.words(args, None))]

@@ -3,6 +3,7 @@ test(
   executable(
     'test-trainer',
     'images.c',
+    'api.c',
     'main.c',
     'batches.c',
     'ops.c',

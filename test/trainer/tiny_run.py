@@ -1,5 +1,6 @@
 """A run that takes milliseconds, shared by the tests and by the script that asks PyTorch."""
 
+import functools
 import gzip
 import io
 import json
@@ -88,6 +89,48 @@ def read_log(folder):
 def history(folder):
     """The log without its timings."""
     return [{k: v for k, v in line.items() if k != "step_ms"} for line in read_log(folder)]
+
+
+@functools.cache
+def crc32c_of_byte(crc):
+    for _ in range(8):
+        crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    return crc
+
+
+def masked_crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = crc >> 8 ^ crc32c_of_byte(crc & 0xFF ^ byte)
+    crc ^= 0xFFFFFFFF
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def protobuf_fields(data):
+    stream, fields = io.BytesIO(data), {}
+
+    def varint():
+        byte = stream.read(1)[0]
+        return byte if byte < 128 else byte - 128 + 128 * varint()
+
+    while stream.tell() < len(data):
+        number, kind = divmod(varint(), 8)
+        fields[number] = varint() if kind == 0 else stream.read({1: 8, 5: 4}.get(kind) or varint())
+    return fields
+
+
+def read_events(folder):
+    """The step, tag and value of each scalar in TensorBoard's file."""
+    (path,) = folder.glob("*tfevents*")
+    stream, events = io.BytesIO(path.read_bytes()), []
+    while length := stream.read(8):
+        assert stream.read(4) == masked_crc32c(length)
+        data = stream.read(*struct.unpack("<Q", length))
+        assert stream.read(4) == masked_crc32c(data)
+        events.append(protobuf_fields(data))
+    assert events[0][3] == b"brain.Event:2"
+    values = [(event[2], protobuf_fields(protobuf_fields(event[5])[1])) for event in events[1:]]
+    return [(step, value[1].decode(), *struct.unpack("<f", value[2])) for step, value in values]
 
 
 def contents(folder):

@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FILE_NAME "events.out.tfevents.ckpt"
+#define FILE_NAME "events.out.tfevents.0.trainer"
 
 /* Protocol buffers' tags, each a field's number and its encoding. */
 enum {
