@@ -1,4 +1,4 @@
-"""What happens between steps: pruning, the best save, early stopping, the NaN guard, TensorBoard."""
+"""Pruning, the best save, early stopping, the NaN guard, TensorBoard, --init and the C example."""
 
 import json
 import math
@@ -30,7 +30,7 @@ def test_the_best_follows_a_score_that_rises(train):
         e["step"]: e["validation"]["accuracy"] for e in history(train.out) if "validation" in e
     }
     best = max(scores, key=scores.get)
-    assert 1 < best and saves(train) == sorted({best, STEPS})
+    assert best > 1 and saves(train) == sorted({best, STEPS})
     assert os.readlink(train.out / "best.pth") == f"step_{best}.pth"
 
 

@@ -1,6 +1,7 @@
 """Every example, killed again and again, ends as an unbroken run does.
 
-CKPT_KILLS sets the number of kills in each run, and CKPT_KILL_SEED the moments.
+CKPT_KILLS sets the number of kills in each run, and above 2 also pairs each precision with each
+kind of step. CKPT_KILL_SEED repeats a choice of moments.
 """
 
 import contextlib
@@ -18,6 +19,8 @@ from tiny_run import history, idx, read_events
 EXAMPLES = sorted((Path(__file__).resolve().parents[2] / "examples").glob("*.json"))
 KILLS = int(os.environ.get("CKPT_KILLS", "2"))
 SEED = os.environ.get("CKPT_KILL_SEED") or str(random.randrange(10**6))
+# One batch a step is a single fused program, and three are summed first.
+WAYS = [("fp32", 3), ("bf16", 1), *([("fp32", 1), ("bf16", 3)] if KILLS > 2 else [])]
 SAMPLES = 15  # eight batches, the last one short
 SMALL = {"width": 8, "depth": 1, "length": 8, "size": 32, "heads": 2, "latent": 4}
 
@@ -38,7 +41,7 @@ def shrunk(example, folder):
     variables.update({name: SMALL[name] for name in variables.keys() & SMALL.keys()})
     config["data"]["batch_size"] = 2
     config["validation"]["every"] = 5
-    config["checkpoint"] = {"every": 2, "keep": 2, "best": "loss"}
+    config["checkpoint"] = {"every": 2, "keep": 1, "best": "loss"}
     config["tensorboard"] = {"every": 1}
     config["early_stopping"] = {"patience": 10**6}
     path = folder / example.name
@@ -62,12 +65,19 @@ def is_saving(process, out):
 
 
 def kill_once(command, out, chance, mid_save):
-    goal = steps_logged(out) + chance.randint(2, 4)
+    goal = steps_logged(out) + chance.randint(1, 4)
+    command = [*command, "--save-every=1"] if mid_save else command
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        while steps_logged(out) < goal or (mid_save and not is_saving(process, out)):
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.0002)
-        if not mid_save:
+
+        def wait_until(condition):
+            while not condition():
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.0001)
+
+        wait_until(lambda: steps_logged(out) >= goal)
+        if mid_save:
+            wait_until(lambda: is_saving(process, out))
+        else:
             step_ms = float((out / "log.jsonl").read_text().split('"step_ms":')[1].split("}")[0])
             time.sleep(chance.uniform(0, 2 * step_ms / 1000))
         process.kill()
@@ -79,9 +89,7 @@ def outcome(out):
     return sorted(os.listdir(out)), saves, history(out), events
 
 
-# One batch a step is a single fused program, and three are summed first.
-@pytest.mark.parametrize("accumulate", [1, 3])
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision, accumulate", WAYS)
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_a_killed_run_ends_as_an_unbroken_one(train, example, precision, accumulate):
     if precision == "bf16" and not train.has_bf16():

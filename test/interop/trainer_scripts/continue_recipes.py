@@ -11,7 +11,7 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "trainer/expected"))
 
-from make import RECIPES, Run  # noqa: E402
+from make import RECIPES, Run
 
 
 def finish(recipe, path):

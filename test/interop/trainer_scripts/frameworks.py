@@ -16,7 +16,7 @@ from torch import nn
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "trainer/expected"))
 
-from make import load, tiny_run  # noqa: E402
+from make import load, tiny_run
 
 SAVE_AT, RATE = 12, 0.01
 
