@@ -63,6 +63,22 @@ def test_a_files_values_arrive_as_they_are_and_the_last_batch_is_short(train, dt
     assert losses(train) == [1.5, 5.5, 8.5, 1.5]
 
 
+def test_one_file_can_hold_both_splits(train):
+    safetensors(train.folder / "x", x_train=("F32", [2], [1, 2]), x_test=("F32", [1], [7]))
+    data, held_out = (
+        {"file": {"path": "x", "arrays": {"x": name}}} for name in ("x_train", "x_test")
+    )
+    configure(train, mean_of("x"), data, validation=held_out)
+    assert 'did you mean "x_test"' in train.refuse("--set=validation.file.arrays.x=xtest")
+    assert losses(train) == [1.5] and history(train.out)[-1]["validation"] == {"loss": 7}
+
+
+def test_images_with_channels_last_are_not_flipped_by_mistake(train):
+    safetensors(train.folder / "x", x=("U8", [1, 8, 8, 3], bytes(192)))
+    configure(train, mean_of("x"), {"file": "x", "augment": {"flip": True}})
+    assert "finds no images" in train.refuse()
+
+
 def test_drop_last_skips_the_short_batch(train):
     safetensors(train.folder / "x", x=("I64", [3], [2**40, 2**41, 7]))
     configure(train, mean_of("x"), {"file": "x", "batch_size": 2, "drop_last": True}, steps=2)

@@ -5,13 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_CHANNELS = 4 };
 enum { PIECE = 1 << 20 }; /* elements that are narrowed at a time */
 
-typedef struct {
+typedef struct walking {
     dataset *set;
-    const char *path;
-    ckpt_status (*visit)(dataset *set, const char *path, const char *name, const ckpt_value *value,
-                         ckpt_error *err);
+    char *path;
+    section renames; /* from the model's names to the file's; absent if they are the same */
+    ckpt_status (*visit)(struct walking *walk, const char *name, const ckpt_value *value);
+    name_hint hint;
     ckpt_status status;
     ckpt_error *err;
 } walking;
@@ -24,42 +26,75 @@ static ckpt_walk_step visit_value(void *context, ckpt_value *value, const ckpt_p
     phrase name = {"input"}; /* for a file that is one bare tensor */
     if (path)
         ckpt_path_format(name.text, sizeof name.text, path);
-    walk->status = walk->visit(walk->set, walk->path, name.text, value, walk->err);
+    if (walk->hint.given)
+        name_hint_offer(&walk->hint, name.text);
+    else if (!walk->renames.json)
+        walk->status = walk->visit(walk, name.text, value);
+    else
+        for (const cJSON *item = walk->renames.json->child; item; item = item->next)
+            if (walk->status == CKPT_OK && strcmp(item->valuestring, name.text) == 0)
+                walk->status = walk->visit(walk, item->string, value);
     return walk->status == CKPT_OK ? CKPT_WALK_PAST : CKPT_WALK_STOP;
 }
 
-static ckpt_status walk_tensors(walking walk)
+static ckpt_status walk_tensors(walking *walk)
 {
-    TRY(ckpt_doc_walk(walk.set->doc, visit_value, &walk, walk.err));
-    return walk.status;
+    TRY(ckpt_doc_walk(walk->set->doc, visit_value, walk, walk->err));
+    return walk->status;
 }
 
-static ckpt_status add_tensor(dataset *set, const char *path, const char *name,
-                              const ckpt_value *value, ckpt_error *err)
+/* "file" is a path, or {"path": PATH, "arrays": {NAME: NAME_IN_THE_FILE}}. */
+static ckpt_status read_place(walking *walk, ckpt_error *err)
+{
+    const section *place = &walk->set->place;
+    if (!cJSON_IsObject(section_get(place, "file")))
+        return source_path(&walk->path, place, "file", err);
+    section in;
+    TRY(section_object(&in, place, "file", SECTION_REQUIRED, err));
+    TRY(section_read(NULL, &in, NULL, KEYS("path", "arrays"), err));
+    TRY(section_object(&walk->renames, &in, "arrays", SECTION_OPTIONAL, err));
+    for (const cJSON *item = cJSON_GetArrayItem(walk->renames.json, 0); item; item = item->next)
+        if (!cJSON_IsString(item))
+            return section_fail(&walk->renames, item->string, err, "must be a name in quotes");
+    return source_path(&walk->path, &in, "path", err);
+}
+
+static ckpt_status add_tensor(walking *walk, const char *name, const ckpt_value *value)
 {
     (void)value;
-    return dataset_find(set, name) ? CKPT_OK : source_add_array(set, name, path, err);
+    if (dataset_find(walk->set, name))
+        return CKPT_OK;
+    return source_add_array(walk->set, name, walk->path, walk->err);
 }
 
-static ckpt_status list_file(dataset *set, const char *path, ckpt_error *err)
+static ckpt_status list_tensors(walking *walk, ckpt_error *err)
 {
-    ckpt_status status = ckpt_doc_open(&set->doc, path, err);
+    dataset *set = walk->set;
+    TRY(read_place(walk, err));
+    ckpt_status status = ckpt_doc_open(&set->doc, walk->path, err);
     if (status != CKPT_OK) {
         set->doc = NULL;
         return status == CKPT_IO ? source_fail_missing(set, err) : status;
     }
-    TRY(walk_tensors((walking){set, path, add_tensor, CKPT_OK, err}));
+    TRY(walk_tensors(walk));
+    for (const cJSON *item = cJSON_GetArrayItem(walk->renames.json, 0); item; item = item->next) {
+        if (dataset_find(set, item->string))
+            continue;
+        walk->hint.given = item->valuestring;
+        TRY(walk_tensors(walk));
+        return section_fail(&walk->renames, item->string, err, "%s has no \"%s\"; %s", walk->path,
+                            item->valuestring, name_hint_advice(&walk->hint));
+    }
     if (!set->array_count)
-        return ckpt_fail(err, CKPT_INVALID, "%s: holds no arrays; use another file", path);
+        return ckpt_fail(err, CKPT_INVALID, "%s: holds no arrays; use another file", walk->path);
     return CKPT_OK;
 }
 
 static ckpt_status list(dataset *set, ckpt_error *err)
 {
-    char *path;
-    TRY(source_path(&path, &set->place, "file", err));
-    ckpt_status status = list_file(set, path, err);
-    free(path);
+    walking walk = {.set = set, .visit = add_tensor, .err = err};
+    ckpt_status status = list_tensors(&walk, err);
+    free(walk.path);
     return status;
 }
 
@@ -130,30 +165,35 @@ static const char *find_flaw(const ckpt_tensor_info *info)
     return info->rank > MAX_RANK ? "has too many dimensions" : NULL;
 }
 
-static ckpt_status load_tensor(dataset *set, const char *path, const char *name,
-                               const ckpt_value *value, ckpt_error *err)
+static ckpt_status load_tensor(walking *walk, const char *name, const ckpt_value *value)
 {
-    data_array *array = dataset_find(set, name);
+    ckpt_error *err = walk->err;
+    data_array *array = dataset_find(walk->set, name);
     ckpt_tensor_info info;
     if (!array->used || array->values || !ckpt_tensor_describe(&info, value))
         return CKPT_OK;
     const char *flaw = find_flaw(&info);
     if (flaw)
         return ckpt_fail(err, CKPT_INVALID, "%s: \"%s\" %s; save it with a row for each sample",
-                         path, name, flaw);
+                         array->path, name, flaw);
     shape sample = {info.rank - 1, {0}};
     memcpy(sample.sizes, info.shape + 1, (size_t)sample.rank * sizeof *sample.sizes);
-    array->image = sample.rank == 3;
+    /* Flipping an image whose channels come last would swap its colours. */
+    array->image = sample.rank == 3 && sample.sizes[2] > MOST_CHANNELS;
     TRY(array_allocate(array, cell_for(info.dtype), info.shape[0], sample, err));
     return read_values(array, value, &info, err);
 }
 
 static ckpt_status load(dataset *set, ckpt_error *err)
 {
-    TRY(walk_tensors((walking){set, set->arrays[0].path, load_tensor, CKPT_OK, err}));
+    walking walk = {.set = set, .visit = load_tensor, .err = err};
+    ckpt_status status = read_place(&walk, err);
+    if (status == CKPT_OK)
+        status = walk_tensors(&walk);
+    free(walk.path);
     ckpt_doc_close(set->doc);
     set->doc = NULL;
-    return CKPT_OK;
+    return status;
 }
 
 const data_source source_file = {"file", list, load};

@@ -169,7 +169,9 @@ static ckpt_status read_augmentation(dataset *set, const section *in, ckpt_error
     TRY(choose_images(set, in, err));
     const data_array *smallest = smallest_image(set);
     if (!smallest)
-        return section_fail(in, NULL, err, "finds no images; list the arrays under \"inputs\"");
+        return section_fail(in, NULL, err,
+                            "finds no images of [channels, height, width]; give an array that "
+                            "data.shape, or list it under \"inputs\"");
     for (size_t i = 0; how->crop[0] && i < set->array_count; i++)
         if (set->arrays[i].zoom)
             TRY(fit_crop(&set->arrays[i], smallest, how, padding, err));

@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { WEIGHT_BITS = 22 };
+enum { WEIGHT_BITS = 22, RUN = 32, RGB = 3 };
 
 /* The old pixels that make one new one. */
 typedef struct {
@@ -31,15 +31,34 @@ static void find_taps(taps *out, int64_t index, int64_t before, int64_t after)
             (int32_t)(triangle(out->first + i, centre, reach) / total * (1 << WEIGHT_BITS) + 0.5);
 }
 
-static void blend(uint8_t *restrict to, const uint8_t *restrict from, const taps *with,
-                  int64_t inner)
+/* Inlined with a constant `count`, so that the sums stay in registers. */
+static inline void blend(uint8_t *restrict to, const uint8_t *restrict from, const taps *with,
+                         int64_t stride, int count)
 {
-    for (int64_t i = 0; i < inner; i++) {
-        int32_t sum = 1 << (WEIGHT_BITS - 1);
-        for (int64_t t = 0; t < with->count; t++)
-            sum += with->weights[t] * from[(with->first + t) * inner + i];
-        sum >>= WEIGHT_BITS;
-        to[i] = (uint8_t)(sum < UINT8_MAX ? sum : UINT8_MAX);
+    int32_t sums[RUN];
+    for (int i = 0; i < count; i++)
+        sums[i] = 1 << (WEIGHT_BITS - 1);
+    for (int64_t t = 0; t < with->count; t++)
+        for (int i = 0; i < count; i++)
+            sums[i] += with->weights[t] * from[(with->first + t) * stride + i];
+    for (int i = 0; i < count; i++) {
+        int32_t level = sums[i] >> WEIGHT_BITS;
+        to[i] = (uint8_t)(level < UINT8_MAX ? level : UINT8_MAX);
+    }
+}
+
+/* Makes `wanted` items of `inner` bytes: the pixels of one line, or the lines of the image. */
+static void blend_items(uint8_t *to, const uint8_t *from, const taps *all, int64_t wanted,
+                        int64_t inner)
+{
+    for (int64_t index = 0; index < wanted; index++, to += inner) {
+        int64_t at = 0;
+        for (; at + RUN <= inner; at += RUN)
+            blend(to + at, from + at, &all[index], inner, RUN);
+        for (; at + RGB <= inner; at += RGB)
+            blend(to + at, from + at, &all[index], inner, RGB);
+        for (; at < inner; at++)
+            blend(to + at, from + at, &all[index], inner, 1);
     }
 }
 
@@ -48,16 +67,20 @@ static bool scale_axis(bitmap *image, int64_t outer, int64_t *side, int64_t inne
 {
     if (*side == wanted)
         return true;
+    int64_t most_taps = 2 * (*side / wanted + 2);
     uint8_t *scaled = calloc((size_t)(outer * wanted), (size_t)inner);
-    taps with = {.weights = calloc((size_t)*side, sizeof *with.weights)};
-    bool done = scaled && with.weights;
+    int32_t *weights = calloc((size_t)(wanted * most_taps), sizeof *weights);
+    taps *all = calloc((size_t)wanted, sizeof *all);
+    bool done = scaled && weights && all;
     for (int64_t index = 0; done && index < wanted; index++) {
-        find_taps(&with, index, *side, wanted);
-        for (int64_t i = 0; i < outer; i++)
-            blend(scaled + (i * wanted + index) * inner, image->bytes + i * *side * inner, &with,
-                  inner);
+        all[index].weights = weights + index * most_taps;
+        find_taps(&all[index], index, *side, wanted);
     }
-    free(with.weights);
+    for (int64_t i = 0; done && i < outer; i++)
+        blend_items(scaled + i * wanted * inner, image->bytes + i * *side * inner, all, wanted,
+                    inner);
+    free(all);
+    free(weights);
     free(image->bytes);
     image->bytes = scaled;
     *side = wanted;

@@ -93,8 +93,10 @@ static void add(tally *total, const operand *inputs, const settings *values)
 {
     for (int64_t image = 0; image < inputs[BOXES].shape.sizes[0]; image++) {
         scene in = scene_of(inputs, values, image);
-        for (int64_t found; (found = take_detection(&in)) != NONE; total->count++)
+        for (int64_t found; (found = take_detection(&in)) != NONE;) {
             total->sum += take_truth(&in, in.boxes + found * CORNERS);
+            total->count++;
+        }
         for (int64_t i = 0; i < in.truth_count; i++)
             total->count += area(in.truth + i * CORNERS) > 0;
     }
