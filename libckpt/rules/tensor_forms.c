@@ -74,7 +74,7 @@ static void check_sparse(ckpt_checker *c, ckpt_value *value)
 {
     const ckpt_tensor *tensor = value->tensor;
     const char *class = ckpt_value_class(value);
-    if (!ckpt_name_starts(class, "torch._utils._rebuild_sparse"))
+    if (!tensor->extras || !ckpt_name_starts(class, "torch._utils._rebuild_sparse"))
         return; /* a parameter; the call inside it is visited too */
     ckpt_value *data = ckpt_argument(value, 1);
     bool csr = ckpt_value_equals(ckpt_argument(ckpt_argument(value, 0), 0), "torch.sparse_csr"),
