@@ -97,12 +97,19 @@ static size_t own_groups(const ckpt_rescaling *r)
     return ckpt_value_count(r->role->optimizer->groups);
 }
 
+/* Groups with one base can run at different rates, as under timm's layer decay. */
+static bool is_faster(const ckpt_value *a, const ckpt_value *b, ckpt_rate_meaning meaning)
+{
+    double now = rate_in(a, "lr") - rate_in(b, "lr"), base = base_rate(a) - base_rate(b);
+    return now == 0 || (meaning == CKPT_RATE_BASE && base != 0) ? base > 0 : now > 0;
+}
+
 /* The group that one rate is meant for. */
-static size_t leading_group(const ckpt_rescaling *r)
+static size_t leading_group(const ckpt_rescaling *r, ckpt_rate_meaning meaning)
 {
     size_t fastest = 0;
     for (size_t i = 1; i < r->count; i++)
-        if (i == own_groups(r) || base_rate(r->groups[i]) > base_rate(r->groups[fastest]))
+        if (i == own_groups(r) || is_faster(r->groups[i], r->groups[fastest], meaning))
             fastest = i;
     return fastest;
 }
@@ -154,9 +161,10 @@ static ckpt_status choose_scales(const ckpt_doc *doc, ckpt_rescaling *r,
                          "%zu rates are given, but %s has %zu parameter group%s; give one, or one "
                          "for each",
                          change->count, name_of(r), own_groups(r), own_groups(r) == 1 ? "" : "s");
+    size_t leader = leading_group(r, change->meaning);
     for (size_t i = 0; i < change->count; i++)
-        CKPT_TRY(scale_for(&r->scales[i], doc, r, change->count == 1 ? leading_group(r) : i,
-                           change->meaning, change->values[i], err));
+        CKPT_TRY(scale_for(&r->scales[i], doc, r, change->count == 1 ? leader : i, change->meaning,
+                           change->values[i], err));
     for (size_t i = change->count; i < r->count; i++)
         r->scales[i] = r->scales[0];
     return CKPT_OK;
@@ -198,7 +206,7 @@ static void scale_groups(ckpt_plan *plan, const ckpt_rescaling *r)
 
 static void remark_on(ckpt_plan *plan, const ckpt_rescaling *r)
 {
-    size_t leader = leading_group(r);
+    size_t leader = leading_group(r, CKPT_RATE_CURRENT);
     const ckpt_value *group = r->groups[leader];
     ckpt_scale scale = r->scales[leader];
     if (scale.from == scale.to || scale.from == 0)

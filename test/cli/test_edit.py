@@ -315,3 +315,11 @@ def test_accepts_the_losses_of_a_salvaged_file(ckpt, tmp_path, suffix):
     )
     ckpt.succeed("check", salvaged)
     assert "nothing to change" in ckpt.succeed("edit", "--accept-losses", salvaged)
+
+
+def test_one_rate_goes_to_the_fastest_of_groups_with_one_base(edit):
+    """timm's layer decay gives each group the same initial_lr, and multiplies by lr_scale."""
+    groups = [{"lr": s / 2, "initial_lr": 1.0, "lr_scale": s, "params": []} for s in (0.125, 1.0)]
+    result = edit({"optimizer": {"state": {}, "param_groups": groups}}, "--lr", "0.25")
+    rates = [(g["lr"], g["initial_lr"]) for g in result["optimizer"]["param_groups"]]
+    assert rates == [(0.03125, 0.5), (0.25, 0.5)]
