@@ -85,7 +85,8 @@ static ckpt_status add(const assignment *a, const ckpt_outline *outline)
          node = node->next) {
         ckpt_value *owner = node->leaf.value,
                    *map = ckpt_value_is(owner, CKPT_OBJECT) ? ckpt_value_attributes(owner) : owner;
-        if (ckpt_value_is(map, CKPT_MAP) && strcmp(wanted, ckpt_node_dotted_path(path, node)) == 0)
+        if (ckpt_value_is(map, CKPT_MAP) && !node->in_model_config &&
+            strcmp(wanted, ckpt_node_dotted_path(path, node)) == 0)
             return add_to(a, node, map, name);
     }
     if (*name && strcmp(wanted, CKPT_METADATA_STEP) == 0 &&

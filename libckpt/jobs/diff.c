@@ -137,14 +137,19 @@ static bool is_wanted(const comparison *c, const ckpt_node *node, const ckpt_nod
     return in_role && accepted;
 }
 
+static bool both_could_have(const comparison *c, const ckpt_node *incidental)
+{
+    const ckpt_doc *a = c->sides[0].doc, *b = c->sides[1].doc;
+    if (incidental->in_model_config)
+        return a->model_config && b->model_config;
+    return a->info.metadata && b->info.metadata && a->info.format == b->info.format;
+}
+
 /* An empty container is no news beside one with items, which are listed themselves. */
 static bool is_news(const comparison *c, const ckpt_node *node, const ckpt_node *partner)
 {
-    if (!partner) {
-        const ckpt_doc_info *a = &c->sides[0].doc->info, *b = &c->sides[1].doc->info;
-        bool both_could_have_it = a->metadata && b->metadata && a->format == b->format;
-        return node->is_leaf && (!node->incidental || both_could_have_it);
-    }
+    if (!partner)
+        return node->is_leaf && (!node->incidental || both_could_have(c, node));
     if (node->is_leaf && partner->is_leaf)
         return !node->incidental || !ckpt_value_is_scalar(node->leaf.value) ||
                !are_same(node->leaf.value, partner->leaf.value);

@@ -76,6 +76,7 @@ static ckpt_node *add_node(builder *b, ckpt_node *parent, ckpt_path step)
         .parent = parent,
         .place = ckpt_hash_add(parent->place, &hash, sizeof hash),
         .in_recipe = parent->in_recipe || step.part,
+        .in_model_config = parent->in_model_config,
         .incidental =
             parent->incidental || (!step.plain && ckpt_value_equals(step.key, "_metadata")),
     };
@@ -238,7 +239,8 @@ static ckpt_status add_annex(builder *b, const char *name, ckpt_value *value, ck
     if (!(b->top = add_node(b, b->outline->root, (ckpt_path){.part = name})))
         return ckpt_doc_exhausted(doc, err);
     b->top->leaf.role = NULL;
-    b->top->incidental = value == doc->info.metadata;
+    b->top->in_model_config = value == doc->model_config;
+    b->top->incidental = value == doc->info.metadata || b->top->in_model_config;
     b->top->in_recipe = value != doc->info.metadata;
     return ckpt_walk(doc, value, 0, visit, b, err);
 }
@@ -259,6 +261,8 @@ ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item,
     for (size_t i = 0; i < out->roles->count; i++)
         add_unreached_weights(&b, &out->roles->roles[i]);
     CKPT_TRY(add_annex(&b, CKPT_METADATA_STEP, doc->info.metadata, err));
+    if (doc->info.format == CKPT_FORMAT_SHARDED) /* other folders have it in their root */
+        CKPT_TRY(add_annex(&b, "config.json", doc->model_config, err));
     CKPT_TRY(add_annex(&b, "(losses)", doc->info.losses, err));
     CKPT_TRY(add_annex(&b, "(checksums)", code, err));
     return ckpt_doc_check_whole(doc, err);

@@ -18,13 +18,14 @@ typedef struct ckpt_node {
     const ckpt_value *name;    /* of a weight or its average: its key in the role's flat map */
     uint64_t place;            /* a hash of its path, in which 0 and "0" are different keys */
     bool is_leaf;
-    bool heads_role;    /* it is the value of `leaf.role`, which is not weights or an average */
-    bool holds_weights; /* it is the value of a role that is */
-    bool in_recipe;     /* it is among the arguments that rebuild a value, or outside the root */
-    bool incidental;    /* bookkeeping that other containers leave out, such as `_metadata` */
-    bool renamed;       /* its partner is known by another name */
-    bool is_copy;       /* an edit has given it a tuple of its own */
-    bool dropped;       /* an edit takes it, or something above it, out */
+    bool heads_role;      /* it is the value of `leaf.role`, which is not weights or an average */
+    bool holds_weights;   /* it is the value of a role that is */
+    bool in_recipe;       /* it is among the arguments that rebuild a value, or outside the root */
+    bool incidental;      /* bookkeeping that other containers leave out, such as `_metadata` */
+    bool in_model_config; /* it is from the config.json beside shards, which is never written */
+    bool renamed;         /* its partner is known by another name */
+    bool is_copy;         /* an edit has given it a tuple of its own */
+    bool dropped;         /* an edit takes it, or something above it, out */
     uint32_t dropped_children;
 } ckpt_node;
 

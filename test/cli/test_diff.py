@@ -291,3 +291,25 @@ def test_git_shows_the_lines_that_changed(ckpt, tmp_path):
     lines = git("diff", "--no-color").decode().splitlines()[4:]
     changed = [line.split(":")[0] for line in lines if line[0] in "+-"]
     assert changed == ["-model/b.weight", "+model/b.weight", "-epoch", "+epoch"]
+
+
+@pytest.mark.parametrize("sharded", [True, False])
+def test_the_config_beside_shards_counts(ckpt, tmp_path, sharded):
+    def folder(name, sharded, **config):
+        (path := tmp_path / name).mkdir()
+        (path / "config.json").write_text(json.dumps(config))
+        file = "model-00001-of-00001.safetensors" if sharded else "model.safetensors"
+        save(path / file, weights())
+        if sharded:
+            index = {"weight_map": dict.fromkeys(weights(), file)}
+            (path / "model.safetensors.index.json").write_text(json.dumps(index))
+        return path
+
+    a = folder("a", True, rope_theta=1, window=8)
+    ckpt.succeed("diff", a, folder("same", sharded, rope_theta=1, window=8))
+    ckpt.succeed("diff", a, save(tmp_path / "bare.safetensors", weights()))
+    report = json.loads(ckpt("diff", a, folder("b", sharded, rope_theta=2), "--json").stdout)
+    assert {entry["path"]: entry["changes"] for entry in report["entries"]} == {
+        "config.json/rope_theta": ["value"],
+        "config.json/window": ["removed"],
+    }
