@@ -6,7 +6,7 @@
 #include "core/doc.h"
 #include "core/error.h"
 
-enum { SEEN = 1, OPEN = 2 };
+enum { SEEN = 1, OPEN = 2, REPEATED_STEPS = 1 << 17 };
 
 typedef struct {
     ckpt_visitor visit;
@@ -15,7 +15,9 @@ typedef struct {
     uint8_t *marks; /* by value id */
     uint64_t steps_left;
     int depth;
-    const char *refusal; /* the limit that was passed */
+    const char *refusal;   /* the limit that was passed */
+    uint64_t repeats_left; /* steps that may still be spent on shared values below objects */
+    bool repeating;
 } walker;
 
 /* Each returns false to end the walk. */
@@ -87,8 +89,15 @@ static bool is_constant(const ckpt_value *value)
     return constant;
 }
 
+/* Objects can refer to each other in ever more ways, so a repeat stops at the next object. */
+static bool may_repeat(const walker *w, const ckpt_value *value)
+{
+    return w->repeats_left > 0 && !(w->repeating && value->kind == CKPT_OBJECT);
+}
+
 static bool walk_value(walker *w, ckpt_value *value, const ckpt_path *path)
 {
+    w->repeats_left -= w->repeating && w->repeats_left > 0;
     if (w->steps_left-- == 0) {
         w->refusal = "its shared values expand to far more paths than any real checkpoint has";
         return false;
@@ -98,7 +107,8 @@ static bool walk_value(walker *w, ckpt_value *value, const ckpt_path *path)
 
     uint8_t *mark = &w->marks[value->id];
     bool repeats = path && path->plain && !(w->flags & CKPT_WALK_ONCE);
-    if ((*mark & OPEN) || ((*mark & SEEN) && !repeats && !is_constant(value)))
+    bool extra = (*mark & SEEN) && !repeats && !is_constant(value), was_repeating = w->repeating;
+    if ((*mark & OPEN) || (extra && !may_repeat(w, value)))
         return true;
     *mark |= SEEN;
     ckpt_walk_step step = w->visit(w->context, value, path);
@@ -110,7 +120,9 @@ static bool walk_value(walker *w, ckpt_value *value, const ckpt_path *path)
     }
     w->depth++;
     *mark |= OPEN;
+    w->repeating |= extra;
     bool going = walk_children(w, value, path);
+    w->repeating = was_repeating;
     *mark = SEEN;
     w->depth--;
     return going;
@@ -122,8 +134,12 @@ ckpt_status ckpt_walk(ckpt_doc *doc, ckpt_value *start, unsigned flags, ckpt_vis
     if (!start)
         return CKPT_OK;
     /* An item takes 8 bytes or more, so this allows everything to be shared several times over. */
-    walker w = {visit, context, flags, calloc(doc->value_count, 1), (1 << 20) + doc->arena.reserved,
-                0,     NULL};
+    walker w = {.visit = visit,
+                .context = context,
+                .flags = flags,
+                .marks = calloc(doc->value_count, 1),
+                .steps_left = (1 << 20) + doc->arena.reserved,
+                .repeats_left = flags & CKPT_WALK_REPEATS ? REPEATED_STEPS : 0};
     if (!w.marks)
         return CKPT_FAIL_MEMORY(err, doc->info.path);
     if (walk_value(&w, start, NULL) && start == doc->root &&

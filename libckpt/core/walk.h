@@ -8,6 +8,7 @@ enum {
     CKPT_WALK_PARTS = 1,   /* also the tensors that sparse, nested and quantized ones are made of */
     CKPT_WALK_RECIPES = 4, /* also the calls that rebuild tensors */
     CKPT_WALK_ONCE = 2,    /* each container and tensor once, however many paths lead to it */
+    CKPT_WALK_REPEATS = 8, /* shared values below objects at each place too, within bounds */
 };
 
 ckpt_status ckpt_walk(ckpt_doc *doc, ckpt_value *start, unsigned flags, ckpt_visitor visit,

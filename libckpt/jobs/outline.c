@@ -192,7 +192,7 @@ static void collect_claims(builder *b)
     }
 }
 
-/* The walk enters what an object shares only once, but a module's tied weights have each a name. */
+/* The walk may enter what objects share only once, but a module's tied weights have each a name. */
 static void add_unreached_weights(builder *b, const ckpt_role *role)
 {
     ckpt_node *holder = NULL;
@@ -257,7 +257,7 @@ ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item,
     if (!out->root || !b.claims)
         return ckpt_doc_exhausted(doc, err);
     collect_claims(&b);
-    CKPT_TRY(ckpt_walk(doc, doc->root, CKPT_WALK_PARTS, visit, &b, err));
+    CKPT_TRY(ckpt_walk(doc, doc->root, CKPT_WALK_PARTS | CKPT_WALK_REPEATS, visit, &b, err));
     for (size_t i = 0; i < out->roles->count; i++)
         add_unreached_weights(&b, &out->roles->roles[i]);
     CKPT_TRY(add_annex(&b, CKPT_METADATA_STEP, doc->info.metadata, err));

@@ -1,7 +1,9 @@
 """ckpt diff finds every difference, and none where values are only held another way."""
 
+import argparse
 import json
 import math
+import pathlib
 import shutil
 import subprocess
 
@@ -313,3 +315,16 @@ def test_the_config_beside_shards_counts(ckpt, tmp_path, sharded):
         "config.json/rope_theta": ["value"],
         "config.json/window": ["removed"],
     }
+
+
+@pytest.mark.parametrize(
+    "make", [lambda x: [x], lambda x: {"x": [x]}, lambda x: Tensor([x]), pathlib.PurePosixPath]
+)
+def test_attributes_that_share_a_value_are_each_compared(diff, make):
+    def args(a, b, c):
+        return {"args": argparse.Namespace(a=a, b=b, c=c)}
+
+    first, second = ("1", "2") if make is pathlib.PurePosixPath else (1, 2)
+    one, two = make(first), make(second)
+    assert not diff(args(one, two, one), args(one, two, two))["equal"]
+    assert diff(args(one, two, one), args(one, two, make(first)))["equal"]
