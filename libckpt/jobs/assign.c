@@ -51,19 +51,20 @@ static ckpt_status replace(assignment *a, ckpt_node *node)
     if (!slot)
         return ckpt_doc_exhausted(a->plan->doc, a->err);
     ckpt_plan_set(a->plan, slot, value);
+    node->parent->edited = true;
     ckpt_node_tell(a->plan, node, ckpt_value_brief(value).text, !is_recorded_whole(old));
     a->sets_rate |=
         ckpt_node_has_role(node, CKPT_ROLE_OPTIMIZER) && ckpt_value_equals(node->step.key, "lr");
     return CKPT_OK;
 }
 
-static ckpt_status add_to(const assignment *a, const ckpt_node *owner, ckpt_value *map,
-                          const char *name)
+static ckpt_status add_to(const assignment *a, ckpt_node *owner, ckpt_value *map, const char *name)
 {
     ckpt_doc *doc = a->plan->doc;
     ckpt_value *value;
     CKPT_TRY(read_value(&value, a, NULL, map == doc->info.metadata));
     ckpt_plan_put(a->plan, map, name, value);
+    owner->edited = true;
     const char *path = ckpt_path_copy(doc, &(ckpt_path){.parent = owner->leaf.path, .part = name});
     if (path)
         ckpt_plan_tell_path(a->plan, path, "absent", ckpt_value_brief(value).text, false);
@@ -81,7 +82,7 @@ static ckpt_status add(const assignment *a, const ckpt_outline *outline)
         return ckpt_doc_exhausted(doc, a->err);
     char wanted[CKPT_NAME_SIZE], path[CKPT_NAME_SIZE];
     ckpt_dotted_text(wanted, start);
-    for (const ckpt_node *node = outline->root; node && *name && !strpbrk(name, "*?[");
+    for (ckpt_node *node = outline->root; node && *name && !strpbrk(name, "*?[");
          node = node->next) {
         ckpt_value *owner = node->leaf.value,
                    *map = ckpt_value_is(owner, CKPT_OBJECT) ? ckpt_value_attributes(owner) : owner;
@@ -114,6 +115,7 @@ ckpt_status ckpt_plan_assign(ckpt_plan *plan, const char *key, const char *text,
     }
     if (!found)
         CKPT_TRY(add(&a, &outline));
+    ckpt_outline_tell_sharing(plan, &outline);
     if (a.sets_rate)
         ckpt_plan_remark(plan, false,
                          "a scheduler may put the old rate back at its next step; --lr changes "

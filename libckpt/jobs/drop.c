@@ -9,6 +9,7 @@
 static void drop(ckpt_node *node)
 {
     node->dropped = true;
+    node->parent->edited = true;
     node->parent->dropped_children++;
 }
 
@@ -61,6 +62,7 @@ static ckpt_status remove_marked(ckpt_plan *plan, const ckpt_outline *outline, c
     for (const ckpt_node *node = outline->root; node; node = node->next)
         if (node->dropped_children > 0 && ckpt_value_is_sequence(node->leaf.value))
             close_gaps(node->leaf.value);
+    ckpt_outline_tell_sharing(plan, outline);
     remark_on_optimizers(plan, outline);
     return ckpt_plan_commit(plan, err);
 }

@@ -93,6 +93,34 @@ void ckpt_node_tell(ckpt_plan *plan, const ckpt_node *node, const char *after, b
         ckpt_plan_tell_path(plan, path, ckpt_value_brief(node->leaf.value).text, after, lossy);
 }
 
+void ckpt_outline_tell_sharing(ckpt_plan *plan, const ckpt_outline *outline)
+{
+    enum { MOST_REMARKS = 8 };
+    ckpt_doc *doc = plan->doc;
+    ckpt_table edited = {.arena = &doc->arena};
+    for (ckpt_node *node = outline->root; node; node = node->next) {
+        void **slot =
+            node->edited && !node->dropped
+                ? ckpt_table_at(&edited, (const void *)&node->leaf.value, sizeof(ckpt_value *))
+                : NULL;
+        if (slot)
+            *slot = node;
+    }
+    int told = 0;
+    for (const ckpt_node *node = outline->root; node && told < MOST_REMARKS; node = node->next) {
+        const ckpt_node *twin =
+            ckpt_table_find(&edited, (const void *)&node->leaf.value, sizeof(ckpt_value *));
+        if (!twin || node->edited || node->dropped)
+            continue;
+        char paths[2][400];
+        ckpt_path_format(paths[0], sizeof paths[0], node->leaf.path);
+        ckpt_path_format(paths[1], sizeof paths[1], twin->leaf.path);
+        ckpt_plan_remark(plan, false, "%s is the very same value as %s, so it changes too",
+                         paths[0], paths[1]);
+        told++;
+    }
+}
+
 ckpt_status ckpt_fail_no_key(const ckpt_doc *doc, const char *key, ckpt_error *err)
 {
     return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
@@ -110,7 +138,7 @@ ckpt_status ckpt_plan_rename_key(ckpt_plan *plan, const char *key, const char *n
     CKPT_TRY(ckpt_plan_outline(&outline, plan, err));
     ckpt_dotted_text(wanted, key);
     size_t earlier = plan->change_count;
-    for (const ckpt_node *node = outline.root; node; node = node->next) {
+    for (ckpt_node *node = outline.root; node; node = node->next) {
         ckpt_value *map = ckpt_value_string(node->step.key) ? ckpt_node_container(node) : NULL;
         if (!map || !ckpt_key_matches(wanted, ckpt_node_dotted_path(path, node), false))
             continue;
@@ -122,6 +150,8 @@ ckpt_status ckpt_plan_rename_key(ckpt_plan *plan, const char *key, const char *n
         ckpt_plan_tell_path(plan, ckpt_path_copy(doc, node->parent->leaf.path),
                             node->step.key->text.data, name, false);
         CKPT_TRY(ckpt_plan_commit(plan, err)); /* so that a second match finds the name taken */
+        node->parent->edited = true;
     }
+    ckpt_outline_tell_sharing(plan, &outline);
     return plan->change_count > earlier ? CKPT_OK : ckpt_fail_no_key(doc, key, err);
 }

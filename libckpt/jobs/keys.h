@@ -23,6 +23,8 @@ ckpt_value **ckpt_node_slot(ckpt_doc *doc, ckpt_node *node);
 ckpt_status ckpt_outline_drop_roles(ckpt_plan *plan, const ckpt_outline *outline, unsigned kinds,
                                     ckpt_error *err);
 
+/* Names the places that change along with an edited node, because they hold the same value. */
+void ckpt_outline_tell_sharing(ckpt_plan *plan, const ckpt_outline *outline);
 /* Lists a change at the node, whose value is what it was before. */
 void ckpt_node_tell(ckpt_plan *plan, const ckpt_node *node, const char *after, bool lossy);
 ckpt_status ckpt_fail_no_key(const ckpt_doc *doc, const char *key, ckpt_error *err);

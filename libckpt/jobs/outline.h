@@ -26,6 +26,7 @@ typedef struct ckpt_node {
     bool renamed;         /* its partner is known by another name */
     bool is_copy;         /* an edit has given it a tuple of its own */
     bool dropped;         /* an edit takes it, or something above it, out */
+    bool edited;          /* an edit changes its own items */
     uint32_t dropped_children;
 } ckpt_node;
 

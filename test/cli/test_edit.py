@@ -323,3 +323,19 @@ def test_one_rate_goes_to_the_fastest_of_groups_with_one_base(edit):
     result = edit({"optimizer": {"state": {}, "param_groups": groups}}, "--lr", "0.25")
     rates = [(g["lr"], g["initial_lr"]) for g in result["optimizer"]["param_groups"]]
     assert rates == [(0.03125, 0.5), (0.25, 0.5)]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--drop", "best/a"),
+        ("--set", "best/a=2"),
+        ("--set", "best/c=2"),
+        ("--rename-key", "best/a=c"),
+    ],
+)
+def test_names_the_other_place_of_a_shared_dict(ckpt, tmp_path, flags):
+    shared = {"a": 1, "b": 1}
+    path = save(tmp_path / "in.pt", {"last": shared, "best": shared})
+    text = ckpt.succeed("edit", path, *flags, "-o", tmp_path / "out.pt")
+    assert "last is the very same value as best" in text
