@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "jobs/keys.h"
-#include "state/roles.h"
+#include "state/wrappers.h"
 
 static void drop(ckpt_node *node)
 {
@@ -67,16 +68,41 @@ static ckpt_status remove_marked(ckpt_plan *plan, const ckpt_outline *outline, c
     return ckpt_plan_commit(plan, err);
 }
 
+/* Whether the key names an entry of a state dict, in its own spelling or its counterpart's. */
+static bool names_entry(ckpt_doc *doc, const char *wanted, const ckpt_node *node,
+                        ckpt_wrappers wrappers)
+{
+    char text[CKPT_NAME_SIZE];
+    if (ckpt_key_matches(wanted, ckpt_node_dotted_name(text, node), true))
+        return true;
+    const char *name = ckpt_value_string(node->step.key);
+    if (!name || node->parent->leaf.value != node->leaf.role->value)
+        return false;
+    if (ckpt_name_starts(name, "module.") && ckpt_is_average_container(node->leaf.role->value)) {
+        name += strlen("module.");
+        if (ckpt_key_matches(wanted, ckpt_dotted_text(text, name), true))
+            return true;
+    }
+    name = ckpt_wrappers_respell(doc, wrappers, name);
+    return name && ckpt_key_matches(wanted, ckpt_dotted_text(text, name), true);
+}
+
 static size_t mark_key(const ckpt_outline *outline, const char *key)
 {
     char wanted[CKPT_NAME_SIZE], text[CKPT_NAME_SIZE];
     size_t marked = 0;
+    const ckpt_role *role = NULL; /* that the wrappers are those of */
+    ckpt_wrappers wrappers = {"", ""};
     ckpt_dotted_text(wanted, key);
     for (ckpt_node *node = outline->root; node; node = node->next) {
         if (!ckpt_node_container(node))
             continue;
+        if (node->name && node->leaf.role != role) {
+            role = node->leaf.role;
+            wrappers = ckpt_role_wrappers(outline->doc, outline->roles, role);
+        }
         if (ckpt_key_matches(wanted, ckpt_node_dotted_path(text, node), true) ||
-            (node->name && ckpt_key_matches(wanted, ckpt_node_dotted_name(text, node), true))) {
+            (node->name && names_entry(outline->doc, wanted, node, wrappers))) {
             drop(node);
             marked++;
         }
@@ -84,12 +110,30 @@ static size_t mark_key(const ckpt_outline *outline, const char *key)
     return marked;
 }
 
+/* An average can be a list without names, or be passed over by a whole path. */
+static void remark_on_average(ckpt_plan *plan, const ckpt_outline *outline)
+{
+    const ckpt_role *average = ckpt_outline_role(outline, CKPT_ROLE_EMA);
+    bool lost_weights = false, lost_averages = false;
+    for (const ckpt_node *node = outline->root; node; node = node->next) {
+        lost_weights |= node->dropped && ckpt_node_has_role(node, CKPT_ROLE_WEIGHTS);
+        lost_averages |= node->dropped && ckpt_node_has_role(node, CKPT_ROLE_EMA);
+    }
+    if (average && lost_weights && !lost_averages)
+        ckpt_plan_remark(plan, false,
+                         "nothing was dropped from the EMA, %s; if it has these weights too, drop "
+                         "them by their paths, or all of it with --drop-role ema",
+                         average->path);
+}
+
 ckpt_status ckpt_plan_drop(ckpt_plan *plan, const char *key, ckpt_error *err)
 {
     ckpt_outline outline;
     CKPT_TRY(ckpt_plan_outline(&outline, plan, err));
-    if (mark_key(&outline, key) > 0)
+    if (mark_key(&outline, key) > 0) {
+        remark_on_average(plan, &outline);
         return remove_marked(plan, &outline, err);
+    }
     for (ckpt_role_kind kind = 0; kind < CKPT_ROLE_COUNT; kind++)
         if (strcmp(key, ckpt_role_name(kind)) == 0)
             return ckpt_plan_drop_role(plan, kind, err);

@@ -4,7 +4,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "rules/plan.h"
-#include "state/roles.h"
+#include "state/wrappers.h"
 
 typedef struct {
     ckpt_plan *plan;
@@ -195,6 +195,36 @@ static ckpt_status rename_in_state_dict(const renaming *r, const ckpt_role *role
     return rename_entries(r, role->value, role);
 }
 
+typedef struct {
+    const renaming *plain;
+    ckpt_wrappers wrappers;
+} respelling;
+
+/* A name follows its counterpart's, unless it is the counterpart's wrapper that is renamed. */
+static const char *rename_in_either_spelling(void *context, const char *name)
+{
+    const respelling *s = context;
+    const renaming *r = s->plain;
+    const char *renamed = r->rename(r->context, name);
+    if (renamed)
+        return renamed;
+    const char *other = ckpt_wrappers_respell(r->plan->doc, s->wrappers, name);
+    renamed = other ? r->rename(r->context, other) : NULL;
+    ckpt_wrappers back = {s->wrappers.other, s->wrappers.own};
+    return renamed ? ckpt_wrappers_respell(r->plan->doc, back, renamed) : NULL;
+}
+
+/* An optimizer's names are spelled as the weights' are. */
+static ckpt_status rename_in_role(const renaming *r, const ckpt_roles *roles, const ckpt_role *role)
+{
+    bool is_optimizer = role->kind == CKPT_ROLE_OPTIMIZER;
+    respelling s = {r, ckpt_role_wrappers(r->plan->doc, roles, is_optimizer ? roles->roles : role)};
+    renaming either = *r;
+    either.rename = rename_in_either_spelling;
+    either.context = &s;
+    return is_optimizer ? rename_in_optimizer(&either, role) : rename_in_state_dict(&either, role);
+}
+
 /* Weights and their average can share a map. */
 static bool shares_weights_map(const ckpt_roles *roles, const ckpt_role *role)
 {
@@ -227,10 +257,9 @@ ckpt_status ckpt_plan_rename_with(ckpt_plan *plan, ckpt_renamer rename, void *co
             index_twins(&r, role->tensors);
     for (int pass = 0; pass < 2; pass++, r.proposing = true)
         for (const ckpt_role *role = roles->roles; role < end; role++)
-            if (role->kind == CKPT_ROLE_OPTIMIZER)
-                CKPT_TRY(rename_in_optimizer(&r, role));
-            else if (role->tensors && !role->optimizer && role->value->kind == CKPT_MAP &&
-                     !shares_weights_map(roles, role))
-                CKPT_TRY(rename_in_state_dict(&r, role));
+            if (role->kind == CKPT_ROLE_OPTIMIZER ||
+                (role->tensors && !role->optimizer && role->value->kind == CKPT_MAP &&
+                 !shares_weights_map(roles, role)))
+                CKPT_TRY(rename_in_role(&r, roles, role));
     return ckpt_doc_check_whole(plan->doc, err);
 }

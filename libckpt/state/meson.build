@@ -16,4 +16,5 @@ libckpt_sources += files(
   'roles.c',
   'structure.c',
   'weights.c',
+  'wrappers.c',
 )

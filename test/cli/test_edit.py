@@ -339,3 +339,36 @@ def test_names_the_other_place_of_a_shared_dict(ckpt, tmp_path, flags):
     path = save(tmp_path / "in.pt", {"last": shared, "best": shared})
     text = ckpt.succeed("edit", path, *flags, "-o", tmp_path / "out.pt")
     assert "last is the very same value as best" in text
+
+
+@pytest.mark.parametrize(
+    ("live", "average", "counter", "spelling"),
+    [
+        ("", "module.", {"n_averaged": scalar(2, "int64")}, ""),  # AveragedModel
+        ("_orig_mod.", "module.", {"n_averaged": scalar(2, "int64")}, "_orig_mod."),
+        ("module.", "", {}, ""),
+        ("module.", "", {}, "module."),
+        ("", "module.", {}, ""),
+        ("module._orig_mod.", "module.", {}, "module."),
+    ],
+)
+def test_a_name_reaches_weights_and_average_under_other_wrappers(
+    edit, live, average, counter, spelling
+):
+    def checkpoint(*layers):
+        return {
+            "model": named(*(f"{live}{layer}.weight" for layer in layers)),
+            "ema": counter | named(*(f"{average}{layer}.weight" for layer in layers)),
+        }
+
+    before = checkpoint("body", "head")
+    assert edit(before, "--drop", f"{spelling}head") == checkpoint("body")
+    assert edit(before, "--rename", f"{spelling}head={spelling}fc") == checkpoint("body", "fc")
+
+
+def test_says_that_an_average_without_names_keeps_a_dropped_layer(ckpt, tmp_path):
+    weights = named("body.weight", "head.weight")
+    ema = {"decay": 0.5, "shadow_params": list(named(*weights).values())}
+    path = save(tmp_path / "in.pt", {"model": weights, "ema": ema})
+    text = ckpt.succeed("edit", path, "--drop", "head", "-o", tmp_path / "out.pt")
+    assert "nothing was dropped from the EMA" in text
