@@ -1,4 +1,5 @@
 /* Renaming weights by prefix and by regular expression. */
+#include <ctype.h>
 #include <regex.h>
 #include <string.h>
 
@@ -108,24 +109,73 @@ static const char *rename_one(void *context, const char *name)
     return renamed;
 }
 
-/* POSIX has no \d, and would silently take it for the letter. */
-static void spell_digits(buffer *out, const char *pattern)
+/* Returns the size of the piece at `at`, which is inside a bracket expression. */
+static size_t put_bracketed(buffer *out, const char *at)
 {
-    for (bool in_brackets = false; *pattern; pattern++) {
-        bool escaped = pattern[0] == '\\' && pattern[1];
-        if (escaped && pattern[1] == 'd')
-            put(out, in_brackets ? "0-9" : "[0-9]", in_brackets ? 3 : 5);
-        else
-            put(out, pattern, 1 + (size_t)escaped);
-        in_brackets = *pattern == '[' || (in_brackets && *pattern != ']');
-        pattern += escaped;
+    const char *end = ckpt_name_starts(at, "[:") ? strstr(at, ":]") : NULL;
+    size_t size = end ? (size_t)(end + 2 - at) : 1;
+    put(out, at, size);
+    return size;
+}
+
+static void put_escape(buffer *out, const char *at, bool in_brackets)
+{
+    const char *members = at[1] == 'd' ? "0-9" : at[1] == 'w' ? "[:alnum:]_" : NULL;
+    put(out, "[", members && !in_brackets);
+    put(out, members ? members : at, members ? strlen(members) : 2);
+    put(out, "]", members && !in_brackets);
+}
+
+/* Spells out \d and \w. Returns what else Python has that POSIX would silently take for something
+ * different, or NULL. */
+static const char *translate(buffer *out, const char *at)
+{
+    for (bool in_brackets = false; *at;) {
+        if (at[0] == '\\' && at[1]) {
+            if (isalpha((unsigned char)at[1]) && !strchr(in_brackets ? "dw" : "dwWsSbB", at[1]))
+                return at;
+            put_escape(out, at, in_brackets);
+            at += 2;
+        } else if (in_brackets) {
+            in_brackets = *at != ']';
+            at += put_bracketed(out, at);
+        } else if (strchr("*+?}(", at[0]) && at[1] == '?') {
+            return at;
+        } else {
+            in_brackets = *at == '[';
+            put(out, at++, 1);
+        }
     }
+    return NULL;
+}
+
+/* Other tools write a group as $1 or \g<1>, which must not end up in a name. */
+static ckpt_status check_replacement(const rule *r, ckpt_error *err)
+{
+    for (const char *at = r->asked->to; at[0] && at[1]; at += 1 + (*at == '\\')) {
+        bool digit = isdigit((unsigned char)at[1]);
+        if (*at == '\\' && digit && (size_t)(at[1] - '0') > r->pattern.re_nsub)
+            return ckpt_fail(err, CKPT_INVALID, "'%s' has no group \\%c; put one in parentheses",
+                             r->asked->from, at[1]);
+        if ((*at == '\\' && isalpha((unsigned char)at[1])) ||
+            (*at == '$' && (digit || at[1] == '{')))
+            return ckpt_fail(err, CKPT_INVALID,
+                             "'%.2s' means nothing in the replacement '%s'; write a group as \\1",
+                             at, r->asked->to);
+    }
+    return CKPT_OK;
 }
 
 static ckpt_status compile(rule *r, ckpt_error *err)
 {
     buffer pattern = {.size = 0};
-    spell_digits(&pattern, r->asked->from);
+    const char *foreign = translate(&pattern, r->asked->from);
+    if (foreign)
+        return ckpt_fail(
+            err, CKPT_INVALID,
+            "POSIX extended regular expressions have no '%.2s'; write '%s' without it, "
+            "as with [^.]* for one segment, or ^ and $ for the ends",
+            foreign, r->asked->from);
     int code = pattern.overflowed ? REG_ESPACE : regcomp(&r->pattern, pattern.text, REG_EXTENDED);
     if (code != 0) {
         char reason[200];
@@ -135,11 +185,7 @@ static ckpt_status compile(rule *r, ckpt_error *err)
                          r->asked->from, reason);
     }
     r->compiled = true;
-    for (const char *at = r->asked->to; (at = strchr(at, '\\')) && at[1]; at += 2)
-        if (at[1] >= '0' && at[1] <= '9' && (size_t)(at[1] - '0') > r->pattern.re_nsub)
-            return ckpt_fail(err, CKPT_INVALID, "'%s' has no group \\%c; put one in parentheses",
-                             r->asked->from, at[1]);
-    return CKPT_OK;
+    return check_replacement(r, err);
 }
 
 /* A pickled module's names are its classes' attributes, which their code refers to. */

@@ -372,3 +372,22 @@ def test_says_that_an_average_without_names_keeps_a_dropped_layer(ckpt, tmp_path
     path = save(tmp_path / "in.pt", {"model": weights, "ema": ema})
     text = ckpt.succeed("edit", path, "--drop", "head", "-o", tmp_path / "out.pt")
     assert "nothing was dropped from the EMA" in text
+
+
+@pytest.mark.parametrize(
+    ("rule", "piece"),
+    [
+        (r"^.*?\.=", "*?"),
+        (r"(a)=\g<1>", r"\g"),
+        ("(a)=$1", "$1"),
+        (r"a\D=b", r"\D"),
+        (r"[\sa]=b", r"\s"),
+    ],
+)
+def test_refuses_a_pattern_that_would_not_mean_what_it_does_elsewhere(assert_refuses, rule, piece):
+    assert_refuses(named("net.a.weight"), ["--rename-pattern", rule], piece)
+
+
+@pytest.mark.parametrize("pattern", [r"^[\w]+", r"^\w+", r"^[[:alpha:]_\d]+", r"^[^.*?]+"])
+def test_classes_in_a_pattern(edit, pattern):
+    assert edit(named("new_1.weight"), "--rename-pattern", f"{pattern}=x") == named("x.weight")
