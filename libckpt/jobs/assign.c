@@ -39,11 +39,27 @@ static bool is_recorded_whole(const ckpt_value *old)
     return old->kind != CKPT_OBJECT && ckpt_value_format(text, sizeof text, old) < sizeof text - 4;
 }
 
+/* No loader takes a Python number or list for an array, though NumPy's scalars stand for numbers.
+ */
+static bool would_unmake_tensor(const ckpt_node *node, const ckpt_value *value)
+{
+    const ckpt_tensor *old = ckpt_value_tensor(node->leaf.value);
+    if (!old || value->kind == CKPT_TENSOR || (value->kind == CKPT_NONE && !node->name))
+        return false;
+    return old->rank > 0 || node->name || !ckpt_value_is_scalar(value);
+}
+
 static ckpt_status replace(assignment *a, ckpt_node *node)
 {
     const ckpt_value *old = node->leaf.value;
     ckpt_value *value;
     CKPT_TRY(read_value(&value, a, old, ckpt_node_is_metadata(node)));
+    if (would_unmake_tensor(node, value))
+        return CKPT_FAIL(a->err, CKPT_INVALID, a->plan->doc->info.path,
+                         "%s is %s, and would be no tensor as '%s'; only a tensor of one element "
+                         "can be set, to a number",
+                         ckpt_path_copy(a->plan->doc, node->leaf.path), ckpt_value_brief(old).text,
+                         a->text);
     if (ckpt_value_is_scalar(old) && old->kind == value->kind &&
         ckpt_value_hash(old) == ckpt_value_hash(value))
         return CKPT_OK;

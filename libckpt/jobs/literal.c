@@ -83,14 +83,55 @@ static ckpt_value *number_like(ckpt_doc *doc, const ckpt_value *old, ckpt_value 
                : number;
 }
 
-static ckpt_value *from_json(ckpt_doc *doc, const ckpt_value *old, const cJSON *json)
+/* Read here, since cJSON would round large integers, make 1.0 an integer and know no infinity.
+ * Moves `*text` past the number. NULL if there is none, or it is out of range. */
+static ckpt_value *read_number(ckpt_doc *doc, const char **text)
+{
+    const char *start = *text;
+    char *integer_end, *end;
+    errno = 0;
+    double real = strtod(start, &end);
+    if (end == start || (errno && isinf(real)))
+        return NULL;
+    *text = end;
+    errno = 0;
+    long long integer = strtoll(start, &integer_end, 10);
+    if (integer_end != end)
+        return ckpt_float_new(doc, real);
+    return errno ? NULL : ckpt_int_new(doc, integer);
+}
+
+/* NULL if the text is none. */
+static ckpt_value *read_scalar(ckpt_doc *doc, const char *text)
+{
+    if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
+        return ckpt_bool_new(doc, strcasecmp(text, "true") == 0);
+    if (strcmp(text, "None") == 0 || strcmp(text, "null") == 0)
+        return ckpt_none_new(doc);
+    ckpt_value *number = read_number(doc, &text);
+    return *text ? NULL : number;
+}
+
+/* The next number in valid JSON, from a place outside its strings. */
+static const char *next_number(const char *at)
+{
+    for (bool quoted = false; *at && (quoted || !strchr("-0123456789", *at)); at++)
+        if (*at == '\\' && at[1])
+            at++;
+        else if (*at == '"')
+            quoted = !quoted;
+    return at;
+}
+
+/* `*rest` is the text that follows the numbers read so far. */
+static ckpt_value *from_json(ckpt_doc *doc, const ckpt_value *old, const cJSON *json,
+                             const char **rest)
 {
     if (cJSON_IsString(json))
         return ckpt_string_new(doc, json->valuestring);
     if (cJSON_IsNumber(json)) {
-        double number = json->valuedouble;
-        bool whole = number == floor(number) && fabs(number) <= 0x1p53;
-        ckpt_value *made = whole ? ckpt_int_new(doc, (int64_t)number) : ckpt_float_new(doc, number);
+        *rest = next_number(*rest);
+        ckpt_value *made = read_number(doc, rest);
         return made ? number_like(doc, old, made) : NULL;
     }
     if (!cJSON_IsArray(json) && !cJSON_IsObject(json))
@@ -102,28 +143,12 @@ static ckpt_value *from_json(ckpt_doc *doc, const ckpt_value *old, const cJSON *
     for (const cJSON *child = json->child; child; child = child->next) {
         ckpt_value *item = from_json(
             doc, child->string ? ckpt_value_get(old, child->string) : ckpt_value_item(old, index++),
-            child);
+            child, rest);
         if (!item || !(child->string ? ckpt_value_set(doc, made, child->string, item)
                                      : ckpt_value_append(doc, made, item)))
             return NULL;
     }
     return made;
-}
-
-/* Read here, since cJSON would round large integers and knows no infinity. NULL if it is none. */
-static ckpt_value *read_scalar(ckpt_doc *doc, const char *text)
-{
-    char *end;
-    if (strcasecmp(text, "true") == 0 || strcasecmp(text, "false") == 0)
-        return ckpt_bool_new(doc, strcasecmp(text, "true") == 0);
-    if (strcmp(text, "None") == 0 || strcmp(text, "null") == 0)
-        return ckpt_none_new(doc);
-    errno = 0;
-    long long integer = strtoll(text, &end, 10);
-    if (end != text && !*end)
-        return errno ? NULL : ckpt_int_new(doc, integer);
-    double real = strtod(text, &end);
-    return end != text && !*end ? ckpt_float_new(doc, real) : NULL;
 }
 
 ckpt_value *ckpt_literal_like(ckpt_doc *doc, const ckpt_value *old, const char *text)
@@ -137,7 +162,7 @@ ckpt_value *ckpt_literal_like(ckpt_doc *doc, const ckpt_value *old, const char *
         return number_like(doc, old, scalar);
     if (*text && strchr("\"[{", *text)) {
         cJSON *json = cJSON_ParseWithOpts(text, NULL, true);
-        ckpt_value *made = json ? from_json(doc, old, json) : NULL;
+        ckpt_value *made = json ? from_json(doc, old, json, &text) : NULL;
         cJSON_Delete(json);
         return made;
     }

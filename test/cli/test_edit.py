@@ -206,6 +206,7 @@ def test_drops_an_average_wherever_it_is_kept(edit):
         ("a", "b=c", "b=c"),
         (None, "text", "text"),
         (None, '{"a": [1, true]}', {"a": [1, True]}),
+        (None, r'{"-1\"2": [1.0, "3", 9007199254740993]}', {'-1"2': [1.0, "3", 2**53 + 1]}),
         ((0.9, 0.5), "[1, 0.25]", (1.0, 0.25)),
         (scalar(1.0, "float16", "cuda:1"), "4", scalar(4.0, "float16", "cuda:1")),
         (scalar(1, "int64"), "-4", scalar(-4, "int64")),
@@ -391,3 +392,8 @@ def test_refuses_a_pattern_that_would_not_mean_what_it_does_elsewhere(assert_ref
 @pytest.mark.parametrize("pattern", [r"^[\w]+", r"^\w+", r"^[[:alpha:]_\d]+", r"^[^.*?]+"])
 def test_classes_in_a_pattern(edit, pattern):
     assert edit(named("new_1.weight"), "--rename-pattern", f"{pattern}=x") == named("x.weight")
+
+
+@pytest.mark.parametrize("text", ["0", "[1, 2]", "None"])
+def test_a_weight_does_not_become_a_python_value(assert_refuses, text):
+    assert_refuses(named("fc.bias"), ["--set", f"fc.bias={text}"], "no tensor")
