@@ -28,6 +28,7 @@ typedef struct {
     unsigned roles;        /* a bit for each kind that is averaged; 0 for every tensor */
     blend *blends;
     size_t blend_count, input_count;
+    ckpt_table strays; /* the nodes that have been listed as copied */
 } averaging;
 
 static ckpt_doc *input(const averaging *a, size_t index)
@@ -167,6 +168,44 @@ static ckpt_status take_terms(averaging *a, size_t index)
     for (const ckpt_node *node = a->sides[1].root; node; node = node->next)
         if (takes_part(a, node) && !(node->partner && takes_part(a, node->partner)))
             return refuse_lack(a, node, 1);
+    return CKPT_OK;
+}
+
+/* A floating-point tensor of no role, such as a loss's class centres, that is in the result. */
+static bool is_stray(const averaging *a, const ckpt_node *node)
+{
+    const ckpt_tensor *tensor = ckpt_value_tensor(node->leaf.value);
+    if (!tensor || node->leaf.role || takes_part(a, node) || !ckpt_dtype_can_average(tensor->dtype))
+        return false;
+    const ckpt_node *head = ckpt_node_head(node);
+    return !a->convert.only || (head && head->parent && head->holds_weights);
+}
+
+/* They may have been trained, so the user has to know that they are not means. */
+static ckpt_status tell_strays(averaging *a)
+{
+    ckpt_doc *doc = a->plan->doc;
+    for (ckpt_node *node = a->sides[0].root; node; node = node->next) {
+        if (!is_stray(a, node))
+            continue;
+        const ckpt_tensor *own = node->leaf.value->tensor,
+                          *other =
+                              node->partner ? ckpt_value_tensor(node->partner->leaf.value) : NULL;
+        void **told = ckpt_table_at(&a->strays, &node->place, sizeof node->place);
+        if (!told || *told)
+            continue;
+        ckpt_gap gap = {.differing = 1};
+        if (other && ckpt_tensors_comparable(own, other) && ckpt_tensor_is_streamable(own) &&
+            ckpt_tensor_is_streamable(other))
+            CKPT_TRY(
+                ckpt_tensors_compare(&gap, own, other, (ckpt_tolerance){0}, &doc->reader, a->err));
+        if (gap.differing == 0)
+            continue;
+        *told = node;
+        ckpt_plan_tell_path(a->plan, ckpt_path_copy(doc, node->leaf.path),
+                            "numbers that differ, outside the weights", "those of the first input",
+                            false);
+    }
     return CKPT_OK;
 }
 
@@ -314,15 +353,18 @@ ckpt_status ckpt_plan_average(ckpt_plan *plan, const ckpt_average_options *optio
                    .options = options,
                    .convert = options->convert,
                    .err = err,
-                   .input_count = options->other_count + 1};
+                   .input_count = options->other_count + 1,
+                   .strays = {.arena = &plan->doc->arena}};
     if (!a.convert.output)
         return ckpt_fail(err, CKPT_INVALID, "an average needs an output; name one");
     CKPT_TRY(check_inputs(&a));
     CKPT_TRY(ckpt_plan_outline(&a.sides[0], plan, err));
     choose_roles(&a);
     CKPT_TRY(list_blends(&a));
-    for (size_t i = 1; i < a.input_count; i++)
+    for (size_t i = 1; i < a.input_count; i++) {
         CKPT_TRY(take_terms(&a, i));
+        CKPT_TRY(tell_strays(&a));
+    }
     CKPT_TRY(blend_all(&a));
     tell_means(&a);
     CKPT_TRY(ckpt_plan_commit(plan, err));

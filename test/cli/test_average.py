@@ -139,3 +139,12 @@ def test_damage_gets_no_fresh_checksum(ckpt, tmp_path, inputs, damaged):
     flip_bit(files[damaged], "data/0")
     assert_refused(ckpt("average", *files, "-o", tmp_path / "out.pt"), files[damaged], "checksum")
     assert not (tmp_path / "out.pt").exists()
+
+
+def test_lists_the_tensors_beside_the_weights_that_are_not_averaged(ckpt, tmp_path, inputs):
+    files = inputs(
+        {"model": model(x), "centers": Tensor([x, x]), "anchors": Tensor([1, 2])} for x in (1, 3, 5)
+    )
+    text = ckpt.succeed("average", *files, "-o", tmp_path / "mean.pt")
+    assert (text.count("centers"), text.count("anchors")) == (1, 0)
+    assert load(tmp_path / "mean.pt")["centers"] == Tensor([1, 1])
