@@ -27,13 +27,26 @@ static void propose_removal(ckpt_plan *plan, ckpt_node *node)
         *slot = NULL;
 }
 
-static void close_gaps(ckpt_value *sequence)
+/* Records where the remaining items were, since later keys still count as the input does. */
+static void close_gaps(ckpt_plan *plan, const ckpt_node *node)
 {
+    ckpt_doc *doc = plan->doc;
+    ckpt_value *sequence = node->leaf.value, *positions = ckpt_list_new(doc);
     uint32_t kept = 0;
     for (uint32_t i = 0; i < sequence->items.used; i++)
-        if (sequence->items.slots[i])
+        if (sequence->items.slots[i]) {
             sequence->items.slots[kept++] = sequence->items.slots[i];
+            ckpt_value *earlier = ckpt_value_item(node->positions, i);
+            ckpt_value_append(doc, positions, earlier ? earlier : ckpt_int_new(doc, i));
+        }
     sequence->items.used = kept;
+    char path[CKPT_NAME_SIZE];
+    size_t size = strlen(ckpt_node_dotted_path(path, node));
+    const char *key = ckpt_arena_copy(&doc->arena, path, size);
+    plan->positions.arena = &doc->arena;
+    void **slot = key ? ckpt_table_at(&plan->positions, key, size) : NULL;
+    if (slot)
+        *slot = positions;
 }
 
 static void remark_on_optimizers(ckpt_plan *plan, const ckpt_outline *outline)
@@ -62,7 +75,7 @@ static ckpt_status remove_marked(ckpt_plan *plan, const ckpt_outline *outline, c
             propose_removal(plan, node);
     for (const ckpt_node *node = outline->root; node; node = node->next)
         if (node->dropped_children > 0 && ckpt_value_is_sequence(node->leaf.value))
-            close_gaps(node->leaf.value);
+            close_gaps(plan, node);
     ckpt_outline_tell_sharing(plan, outline);
     remark_on_optimizers(plan, outline);
     return ckpt_plan_commit(plan, err);

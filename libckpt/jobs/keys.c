@@ -8,10 +8,27 @@
 #include "core/error.h"
 #include "core/walk.h"
 
+static void restore_positions(const ckpt_outline *outline, const ckpt_plan *plan)
+{
+    char path[CKPT_NAME_SIZE];
+    for (ckpt_node *node = outline->root; node; node = node->next) {
+        const ckpt_value *positions = node->parent ? node->parent->positions : NULL;
+        if (positions && !node->step.key && !node->step.part)
+            node->step.key = ckpt_value_item(positions, node->step.index);
+        if (ckpt_value_is_sequence(node->leaf.value)) {
+            ckpt_node_dotted_path(path, node);
+            node->positions = ckpt_table_find(&plan->positions, path, strlen(path));
+        }
+    }
+}
+
 ckpt_status ckpt_plan_outline(ckpt_outline *out, ckpt_plan *plan, ckpt_error *err)
 {
     CKPT_TRY(ckpt_plan_commit(plan, err));
-    return ckpt_outline_make(out, plan->doc, true, err);
+    CKPT_TRY(ckpt_outline_make(out, plan->doc, true, err));
+    if (plan->positions.count > 0)
+        restore_positions(out, plan);
+    return CKPT_OK;
 }
 
 bool ckpt_key_matches(const char *key, const char *path, bool or_below)
@@ -31,7 +48,8 @@ bool ckpt_key_matches(const char *key, const char *path, bool or_below)
 static bool holds(const ckpt_value *container, const ckpt_node *node)
 {
     return container && container->kind != CKPT_SET &&
-           ckpt_value_key(container, node->step.index) == node->step.key &&
+           (container->kind != CKPT_MAP ||
+            ckpt_value_key(container, node->step.index) == node->step.key) &&
            ckpt_value_item(container, node->step.index) == node->leaf.value;
 }
 

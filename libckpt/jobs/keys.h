@@ -5,7 +5,8 @@
 #include "jobs/outline.h"
 #include "rules/plan.h"
 
-/* Commits what the plan holds, then outlines its document item by item. */
+/* Commits what the plan holds, then outlines its document item by item. The items of a sequence
+ * keep their paths when the plan has dropped others from it. */
 ckpt_status ckpt_plan_outline(ckpt_outline *out, ckpt_plan *plan, ckpt_error *err);
 
 /* Both are dotted. With `or_below`, whatever lies below the key matches too. */

@@ -13,10 +13,11 @@ typedef struct ckpt_node {
     ckpt_path step; /* what `leaf.path` points to, except at the root */
     struct ckpt_node *parent;
     struct ckpt_node *latest_child;
-    struct ckpt_node *next;    /* in the order of the file, parents first */
-    struct ckpt_node *partner; /* in another outline; see align.h */
-    const ckpt_value *name;    /* of a weight or its average: its key in the role's flat map */
-    uint64_t place;            /* a hash of its path, in which 0 and "0" are different keys */
+    struct ckpt_node *next;      /* in the order of the file, parents first */
+    struct ckpt_node *partner;   /* in another outline; see align.h */
+    const ckpt_value *name;      /* of a weight or its average: its key in the role's flat map */
+    const ckpt_value *positions; /* of its items in the input, if an edit has dropped others */
+    uint64_t place;              /* a hash of its path, in which 0 and "0" are different keys */
     bool is_leaf;
     bool heads_role;      /* it is the value of `leaf.role`, which is not weights or an average */
     bool holds_weights;   /* it is the value of a role that is */

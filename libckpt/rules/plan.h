@@ -22,6 +22,7 @@ struct ckpt_plan {
     ckpt_remark *remarks;
     size_t edit_count, change_count, place_count, remark_count;
     const ckpt_conversion *conversion; /* or NULL */
+    ckpt_table positions; /* a shortened sequence's path -> where its items were in the input */
     bool applied;
 };
 

@@ -397,3 +397,10 @@ def test_classes_in_a_pattern(edit, pattern):
 @pytest.mark.parametrize("text", ["0", "[1, 2]", "None"])
 def test_a_weight_does_not_become_a_python_value(assert_refuses, text):
     assert_refuses(named("fc.bias"), ["--set", f"fc.bias={text}"], "no tensor")
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_positions_are_the_inputs_after_a_drop(edit, kind):
+    flags = "--drop", "x/0", "--drop", "x/1", "--drop", "x/3", "--set", "x/2=7", "--set", "x/4=8"
+    assert edit({"x": kind(range(6))}, *flags) == {"x": kind([7, 8, 5])}
+    assert edit(kind(range(4)), "--drop", "0", "--drop", "1", "--set", "3=7") == kind([2, 7])
