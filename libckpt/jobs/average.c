@@ -266,12 +266,36 @@ static bool is_more_than_numbers(const ckpt_value *tensor)
            (rebuilder && strstr(rebuilder, "_rebuild_from_type"));
 }
 
+static bool keeps_recipe(const ckpt_value *value)
+{
+    return is_more_than_numbers(value) && value->tensor->view_arguments && !value->tensor->extras;
+}
+
+/* A value that is changed in place has the same mean under all its names. */
+static ckpt_status claim_value(const averaging *a, ckpt_table *claimed, blend *b)
+{
+    ckpt_doc *doc = a->plan->doc;
+    if (!keeps_recipe(b->node->leaf.value) && ckpt_value_is(ckpt_node_container(b->node), CKPT_MAP))
+        return CKPT_OK;
+    void **slot = ckpt_table_at(claimed, (const void *)&b->node->leaf.value, sizeof(ckpt_value *));
+    if (!slot)
+        return ckpt_doc_exhausted(doc, a->err);
+    const blend *earlier = *slot;
+    *slot = b;
+    if (!earlier || are_tied_everywhere(a, b, earlier))
+        return CKPT_OK;
+    return CKPT_FAIL(
+        a->err, CKPT_MISMATCH, doc->info.path,
+        "%s and %s are one parameter here, but two in another input; name that input first",
+        ckpt_path_copy(doc, earlier->node->leaf.path), ckpt_path_copy(doc, b->node->leaf.path));
+}
+
 static void install(const averaging *a, const blend *b)
 {
     ckpt_value *value = b->node->leaf.value;
     ckpt_tensor moved = *value->tensor;
     const ckpt_tensor *mean = b->mean->tensor;
-    if (is_more_than_numbers(value) && moved.view_arguments && !moved.extras) {
+    if (keeps_recipe(value)) {
         /* It keeps its recipe, so that a parameter or a subclass stays one. */
         moved.storage = mean->storage;
         moved.strides = mean->strides;
@@ -290,6 +314,7 @@ static ckpt_status blend_all(const averaging *a)
 {
     ckpt_doc *doc = a->plan->doc;
     ckpt_table views = {.arena = &doc->arena}; /* the latest blend of each of the first input's */
+    ckpt_table claimed = {.arena = &doc->arena};
     for (blend *b = a->blends; b < a->blends + a->blend_count; b++) {
         if (!can_average(a, b)) {
             CKPT_TRY(keep_first(a, b));
@@ -303,6 +328,7 @@ static ckpt_status blend_all(const averaging *a)
         if (!latest || !b->mean)
             return ckpt_doc_exhausted(doc, a->err);
         *latest = b;
+        CKPT_TRY(claim_value(a, &claimed, b));
         install(a, b);
     }
     return CKPT_OK;

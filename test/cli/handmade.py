@@ -64,6 +64,15 @@ class Global:
 
 
 @dataclass
+class Parameter:
+    data: Tensor
+
+    def __reduce__(self):
+        rebuild = Global("torch._utils", "_rebuild_parameter")
+        return rebuild, (self.data, True, collections.OrderedDict())
+
+
+@dataclass
 class Storage:
     tensor: Tensor
 

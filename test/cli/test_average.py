@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from handmade import Tensor, load, save, scalar, training_state
+from handmade import Parameter, Tensor, load, save, scalar, training_state
 from support import assert_refused, flip_bit, snapshot
 
 LOWEST_FLOAT32 = -(2.0**128 - 2.0**104)
@@ -148,3 +148,14 @@ def test_lists_the_tensors_beside_the_weights_that_are_not_averaged(ckpt, tmp_pa
     text = ckpt.succeed("average", *files, "-o", tmp_path / "mean.pt")
     assert (text.count("centers"), text.count("anchors")) == (1, 0)
     assert load(tmp_path / "mean.pt")["centers"] == Tensor([1, 1])
+
+
+def test_one_parameter_is_not_given_two_means(ckpt, tmp_path, inputs):
+    one, two, three = (Parameter(Tensor([x, x])) for x in (1, 2, 3))
+    tied, untied = inputs(
+        [{"a.weight": one, "b.weight": one}, {"a.weight": two, "b.weight": three}]
+    )
+    out = tmp_path / "mean.safetensors"
+    assert_refused(ckpt("average", tied, untied, "-o", tmp_path / "mean.pt"), "one parameter")
+    ckpt.succeed("average", untied, tied, "-o", out)
+    assert [load(out)[name].values for name in ("a.weight", "b.weight")] == [[1.5, 1.5], [2, 2]]
