@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "core/walk.h"
 #include "jobs/keys.h"
 #include "state/wrappers.h"
 
@@ -139,11 +140,26 @@ static void remark_on_average(ckpt_plan *plan, const ckpt_outline *outline)
                          average->path);
 }
 
+/* A pickled layer without its tensors still loads, and fails only when it is called. */
+static ckpt_status refuse_hollow_modules(const ckpt_outline *outline, ckpt_error *err)
+{
+    for (const ckpt_node *node = outline->root->next; node; node = node->next)
+        if (node->dropped && !node->parent->dropped && node->name &&
+            ckpt_is_module(node->leaf.role->value))
+            return CKPT_FAIL(
+                err, CKPT_UNSUPPORTED, outline->doc->info.path,
+                "%s belongs to a whole module, whose code relies on it; make a state dict with "
+                "`ckpt convert --only weights`, and drop it from that",
+                ckpt_path_copy(outline->doc, node->leaf.path));
+    return CKPT_OK;
+}
+
 ckpt_status ckpt_plan_drop(ckpt_plan *plan, const char *key, ckpt_error *err)
 {
     ckpt_outline outline;
     CKPT_TRY(ckpt_plan_outline(&outline, plan, err));
     if (mark_key(&outline, key) > 0) {
+        CKPT_TRY(refuse_hollow_modules(&outline, err));
         remark_on_average(plan, &outline);
         return remove_marked(plan, &outline, err);
     }

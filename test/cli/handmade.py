@@ -73,6 +73,18 @@ class Parameter:
 
 
 @dataclass
+class Module:
+    """A pickled torch.nn.Module."""
+
+    parameters: dict = field(default_factory=dict)
+    children: dict = field(default_factory=dict)
+
+    def __reduce__(self):
+        state = {"_parameters": self.parameters, "_buffers": {}, "_modules": self.children}
+        return Global("torch.nn.modules.module", "Module"), (), {"training": True, **state}
+
+
+@dataclass
 class Storage:
     tensor: Tensor
 

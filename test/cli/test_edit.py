@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fixtures import catalog
-from handmade import Tensor, load, save, scalar, state_dict, training_state
+from handmade import Module, Tensor, load, save, scalar, state_dict, training_state
 from support import assert_refused, snapshot
 
 
@@ -404,3 +404,10 @@ def test_positions_are_the_inputs_after_a_drop(edit, kind):
     flags = "--drop", "x/0", "--drop", "x/1", "--drop", "x/3", "--set", "x/2=7", "--set", "x/4=8"
     assert edit({"x": kind(range(6))}, *flags) == {"x": kind([7, 8, 5])}
     assert edit(kind(range(4)), "--drop", "0", "--drop", "1", "--set", "3=7") == kind([2, 7])
+
+
+def test_a_pickled_layer_is_not_left_without_its_tensors(ckpt, assert_refuses, tmp_path):
+    model = Module(children={name: Module(named("weight")) for name in ("body", "head")})
+    out = tmp_path / "out.pt"
+    assert_refuses({"model": model}, ["--drop", "head", "-o", out], "whole module")
+    ckpt.succeed("edit", tmp_path / "in.pt", "--drop", "model/_modules/head", "-o", out)
