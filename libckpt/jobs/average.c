@@ -90,7 +90,8 @@ static bool takes_part(const averaging *a, const ckpt_node *node)
     const ckpt_role *role = node->leaf.role;
     if (!a->roles)
         return !role && !ckpt_value_is(node->parent ? node->parent->leaf.value : NULL, CKPT_TENSOR);
-    return node->name && (a->roles >> role->kind & 1) && (!role->optimizer || a->convert.only);
+    return role && node->name && (a->roles >> role->kind & 1) &&
+           (!role->optimizer || a->convert.only);
 }
 
 static ckpt_status list_blends(averaging *a)

@@ -90,7 +90,7 @@ static bool names_entry(ckpt_doc *doc, const char *wanted, const ckpt_node *node
     if (ckpt_key_matches(wanted, ckpt_node_dotted_name(text, node), true))
         return true;
     const char *name = ckpt_value_string(node->step.key);
-    if (!name || node->parent->leaf.value != node->leaf.role->value)
+    if (!name || !node->leaf.role || node->parent->leaf.value != node->leaf.role->value)
         return false;
     if (ckpt_name_starts(name, "module.") && ckpt_is_average_container(node->leaf.role->value)) {
         name += strlen("module.");
