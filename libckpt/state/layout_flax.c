@@ -131,20 +131,42 @@ static void search_map(search *s, ckpt_value *map, const ckpt_path *path, int de
         s->finder->found->step = CKPT_COUNTER(map, "step");
 }
 
-/* One tree of parameters; or several, if one of them is called an average. */
+/* Optax's state, or that of NNX's Optimizer, which keeps it beside a step. */
+static bool is_optimizer_entry(const ckpt_value *map, size_t index)
+{
+    const ckpt_value *item = ckpt_value_item(map, index);
+    return ckpt_value_has_items(item) &&
+           (ckpt_value_equals(ckpt_value_key(map, index), "opt_state") ||
+            ckpt_value_get(item, "opt_state"));
+}
+
+/* One tree of parameters; or several, beside an average or an optimizer. */
 static void claim_bare_trees(search *s, ckpt_value *root)
 {
     bool several = false;
     for (size_t i = 0; i < ckpt_value_count(root); i++)
         several |=
+            is_optimizer_entry(root, i) ||
             ckpt_name_says_average(ckpt_path_name(&(ckpt_path){.key = ckpt_value_key(root, i)}));
     if (!several)
         claim_tree(s, CKPT_ROLE_WEIGHTS, root, NULL);
     for (size_t i = 0; several && i < ckpt_value_count(root); i++) {
         ckpt_path step = {.key = ckpt_value_key(root, i), .index = i};
-        claim_tree(
-            s, ckpt_name_says_average(ckpt_path_name(&step)) ? CKPT_ROLE_EMA : CKPT_ROLE_WEIGHTS,
-            ckpt_value_item(root, i), &step);
+        ckpt_value *item = ckpt_value_item(root, i), *model = ckpt_value_get(item, "model");
+        const char *name = ckpt_path_name(&step);
+        if (is_optimizer_entry(root, i)) {
+            /* Up to Flax 0.10, the Optimizer holds the model too. */
+            if (model && !ckpt_value_get(root, "model"))
+                claim_tree(
+                    s, CKPT_ROLE_WEIGHTS, model,
+                    &(ckpt_path){.parent = &step, .key = ckpt_string_new(s->finder->doc, "model")});
+            claim_optimizer(s, item, &step);
+            if (s->finder->found->step < 0)
+                s->finder->found->step = CKPT_COUNTER(item, "step");
+        } else if (!ckpt_is_rng(item, name)) {
+            claim_tree(s, ckpt_name_says_average(name) ? CKPT_ROLE_EMA : CKPT_ROLE_WEIGHTS, item,
+                       &step);
+        }
     }
 }
 

@@ -34,3 +34,7 @@ def test_transformers_loads_a_cast_and_resharded_model(ckpt, in_torch, tmp_path)
     for label, result in results.items():
         assert (label, result["complaints"], result["same_logits"]) == (label, [], True)
         assert (result["shards"] > 2) == (label != "one file")
+
+
+def test_an_nnx_optimizer_is_not_part_of_the_weights(ckpt, in_torch, tmp_path):
+    assert_all_hold(in_torch("flax", "nnx_state.py", ckpt.path, cwd=tmp_path))
