@@ -27,7 +27,8 @@ static const ckpt_meaning *meaning_of(const ckpt_doc *doc, const ckpt_value *obj
     /* A scan has no storages to make tensors of, and must not stop at one. */
     const char *name = callable->global->name;
     bool skipped =
-        doc->scanning && (ckpt_name_starts(name, "torch.") || ckpt_name_starts(name, "numpy."));
+        doc->scanning && (ckpt_name_starts(name, "torch.") || ckpt_name_starts(name, "numpy.") ||
+                          ckpt_name_starts(name, "jax."));
     return skipped ? NULL : callable->global->meaning;
 }
 

@@ -1,8 +1,9 @@
-/* NumPy arrays and scalars inside pickles. Those of numbers become tensors on the pickled bytes;
- * those of text, records or objects stay inert. */
+/* NumPy's and JAX's arrays and scalars inside pickles. Those of numbers become tensors on the
+ * pickled bytes; those of text, records or objects stay inert. */
 #include <string.h>
 
 #include "core/dtype.h"
+#include "core/text.h"
 #include "formats/meanings.h"
 
 typedef struct {
@@ -16,7 +17,12 @@ static bool read_dtype(ckpt_dtype *out, bool *big_endian, const ckpt_value *dtyp
     if (!ckpt_value_is(dtype, CKPT_OBJECT) || strcmp(ckpt_value_class(dtype), "numpy.dtype") != 0)
         return false;
     *big_endian = ckpt_value_equals(ckpt_value_item(dtype->recipe->state, 1), ">");
-    return ckpt_dtype_parse(out, ckpt_value_string(ckpt_argument(dtype, 0)), CKPT_SPELLING_NUMPY);
+    const ckpt_value *type = ckpt_argument(dtype, 0);
+    /* bfloat16 and float8 are classes of ml_dtypes, under PyTorch's names. */
+    if (ckpt_value_is(type, CKPT_GLOBAL) &&
+        ckpt_name_matches(type->global->name, "ml_dtypes.?(b)float*"))
+        return ckpt_dtype_parse(out, strchr(type->global->name, '.') + 1, CKPT_SPELLING_TORCH);
+    return ckpt_dtype_parse(out, ckpt_value_string(type), CKPT_SPELLING_NUMPY);
 }
 
 static bool permute(int64_t *shape, int64_t *strides, int rank, const ckpt_value *order)
@@ -68,15 +74,31 @@ static ckpt_status become_array(ckpt_doc *doc, ckpt_value *object, array_parts p
 }
 
 /* The state is ([version,] shape, dtype, is Fortran, bytes). */
-static ckpt_status array_from_state(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
+static ckpt_status read_state(ckpt_doc *doc, ckpt_value *object, const ckpt_value *state,
+                              ckpt_error *err)
 {
-    const ckpt_value *state = object->recipe->state;
     size_t count = ckpt_value_count(state);
-    if (state->kind != CKPT_TUPLE || count < 4 || count > 5)
+    if (!ckpt_value_is(state, CKPT_TUPLE) || count < 4 || count > 5)
         return CKPT_OK;
     ckpt_value **last = state->items.slots + count - 4;
     bool fortran = (last[2]->kind == CKPT_BOOL || last[2]->kind == CKPT_INT) && last[2]->integer;
     return become_array(doc, object, (array_parts){last[1], last[0], last[3], fortran, NULL}, err);
+}
+
+static ckpt_status array_from_state(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
+{
+    return read_state(doc, object, object->recipe->state, err);
+}
+
+/* JAX's arguments are NumPy's function, its arguments and the state of what it returns. */
+static ckpt_status jax_array(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
+{
+    const ckpt_value *function = ckpt_argument(object, 0);
+    return ckpt_value_is(function, CKPT_GLOBAL) &&
+                   ckpt_name_matches(function->global->name,
+                                     "numpy.?(_)core.multiarray._reconstruct")
+               ? read_state(doc, object, ckpt_argument(object, 2), err)
+               : CKPT_OK;
 }
 
 static ckpt_status array_from_buffer(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
@@ -104,5 +126,6 @@ const ckpt_meaning ckpt_numpy_meanings[] = {
     {"numpy._core.multiarray._reconstruct", NULL, array_from_state},
     {"numpy._core.multiarray.scalar", scalar, NULL},
     {"numpy._core.numeric._frombuffer", array_from_buffer, NULL},
+    {"jax._src.array._reconstruct_array", jax_array, NULL},
     {NULL, NULL, NULL},
 };

@@ -31,6 +31,13 @@ ckpt_value *ckpt_npy_objects(const ckpt_value *value)
     return has_dimensions ? objects : ckpt_value_item(objects, 0);
 }
 
+const char *ckpt_npy_odd_numbers(const ckpt_value *value)
+{
+    const char *type =
+        is_raw_array(value) ? ckpt_value_string(ckpt_argument(value, CKPT_NDARRAY_TYPE)) : NULL;
+    return type && ckpt_name_matches(type, "?([<>=|])[fcV]+([0-9])") ? type : NULL;
+}
+
 bool ckpt_npy_holds(const ckpt_value *value)
 {
     if (value->kind != CKPT_TENSOR)

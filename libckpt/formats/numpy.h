@@ -20,6 +20,9 @@ ckpt_status ckpt_npy_read_array(ckpt_value **out, ckpt_doc *doc, ckpt_extent *ex
                                 ckpt_error *err);
 /* What an array of objects holds: a flat list, or without dimensions the one object. Else NULL. */
 ckpt_value *ckpt_npy_objects(const ckpt_value *value);
+/* The type of an array of numbers that no tensor can have, else NULL: long double, or the plain
+ * bytes as which NumPy saves JAX's bfloat16. */
+const char *ckpt_npy_odd_numbers(const ckpt_value *value);
 /* The bytes of its elements; 0 if they are pickled. */
 uint64_t ckpt_npy_data_size(const ckpt_value *array);
 /* `array` passes ckpt_npy_holds. */

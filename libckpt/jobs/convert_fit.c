@@ -57,7 +57,8 @@ static bool is_container(const ckpt_value *value)
 
 static bool has_arrays(fitter *f, ckpt_value *value, int depth)
 {
-    if (!value || value->kind == CKPT_TENSOR || f->c->holds(value) || depth > CKPT_MAX_DEPTH)
+    if (!value || value->kind == CKPT_TENSOR || f->c->holds(value) || ckpt_npy_odd_numbers(value) ||
+        depth > CKPT_MAX_DEPTH)
         return value != NULL;
     if (!(*mark_of(f, value) & SEARCHED)) {
         *mark_of(f, value) |= SEARCHED;
@@ -70,14 +71,16 @@ static bool has_arrays(fitter *f, ckpt_value *value, int depth)
     return *mark_of(f, value) & HAS_ARRAYS;
 }
 
-static void refuse(fitter *f, const ckpt_tensor *tensor, const ckpt_path *path)
+static void refuse(fitter *f, const ckpt_value *array, const ckpt_path *path)
 {
     char name[200];
     ckpt_path_format(name, sizeof name, path);
-    const char *what = tensor->form == CKPT_TENSOR_QUANTIZED ? "quantized"
-                       : tensor->form == CKPT_TENSOR_NESTED  ? "nested"
-                       : tensor->form == CKPT_TENSOR_WRAPPER ? "a subclass"
-                                                             : ckpt_dtype_name(tensor->dtype);
+    const ckpt_tensor *tensor = ckpt_value_tensor(array);
+    const char *what = !tensor                                 ? ckpt_npy_odd_numbers(array)
+                       : tensor->form == CKPT_TENSOR_QUANTIZED ? "quantized"
+                       : tensor->form == CKPT_TENSOR_NESTED    ? "nested"
+                       : tensor->form == CKPT_TENSOR_WRAPPER   ? "a subclass"
+                                                               : ckpt_dtype_name(tensor->dtype);
     ckpt_line_print(&f->refusals, "%s%s (%s)", f->refused++ ? ", " : "",
                     path ? name : "the only one", what);
 }
@@ -208,8 +211,9 @@ static ckpt_status fit_unopened(ckpt_value **out, fitter *f, ckpt_value *value,
                           ckpt_is_module(value) ? "its state dict" : "what it holds", true);
         return fit(out, f, contents, path, size);
     }
-    if (value->kind == CKPT_TENSOR && value->tensor->form != CKPT_TENSOR_META)
-        refuse(f, value->tensor, path);
+    if (value->kind == CKPT_TENSOR ? value->tensor->form != CKPT_TENSOR_META
+                                   : ckpt_npy_odd_numbers(value) != NULL)
+        refuse(f, value, path);
     else
         ckpt_convert_drop(f->c, path, value);
     return CKPT_OK;

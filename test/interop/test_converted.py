@@ -38,3 +38,7 @@ def test_transformers_loads_a_cast_and_resharded_model(ckpt, in_torch, tmp_path)
 
 def test_an_nnx_optimizer_is_not_part_of_the_weights(ckpt, in_torch, tmp_path):
     assert_all_hold(in_torch("flax", "nnx_state.py", ckpt.path, cwd=tmp_path))
+
+
+def test_jax_arrays_arrive_or_are_refused(ckpt, in_torch, tmp_path):
+    assert_all_hold(in_torch("flax", "jax_arrays.py", ckpt.path, cwd=tmp_path))
