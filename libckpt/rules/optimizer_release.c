@@ -129,7 +129,7 @@ static bool wants_integers_for_type(ckpt_checker *c, const ckpt_optimizer *optim
     const ckpt_value *slots = first_with_step(optimizer);
     const ckpt_tensor *first = ckpt_value_tensor(ckpt_value_get(slots, "step"));
     ckpt_place place = ckpt_at(slots, "step");
-    if (optimizer->host_steps + optimizer->device_steps == 0)
+    if (optimizer->entry_count == 0 || optimizer->host_steps + optimizer->device_steps == 0)
         return false;
     if (optimizer->number_steps > 0 && first &&
         !ckpt_runtime_lacks(&c->runtime, CKPT_TENSOR_STEPS)) {

@@ -193,6 +193,38 @@ static void add_average_in_slots(ckpt_finder *finder, const ckpt_role *owner)
     average->remark = "kept inside the optimizer's state";
 }
 
+/* With flatten_optimizer_state_dict, as in torchtitan, the keys are "state.WEIGHT.SLOT" and
+ * "param_groups.WEIGHT.SETTING". */
+static bool is_flattened_optimizer(const ckpt_value *map)
+{
+    bool has_settings = false;
+    for (size_t i = 0; ckpt_value_key(map, i); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(map, i));
+        bool setting = name && ckpt_name_starts(name, "param_groups.");
+        if (!setting && !(name && ckpt_name_starts(name, "state.")))
+            return false;
+        has_settings |= setting;
+    }
+    return has_settings;
+}
+
+/* It has no map for a group or a parameter, so only its steps are read. */
+static ckpt_walk_step add_flattened(ckpt_finder *finder, ckpt_value *map, const ckpt_path *path)
+{
+    ckpt_optimizer *optimizer = ckpt_arena_alloc(&finder->doc->arena, 1, sizeof *optimizer);
+    if (!optimizer)
+        return CKPT_WALK_STOP;
+    *optimizer = (ckpt_optimizer){.algorithm = "flattened",
+                                  .groups = ckpt_list_new(finder->doc),
+                                  .min_step = -1,
+                                  .max_step = -1};
+    for (size_t i = 0; i < ckpt_value_count(map); i++)
+        if (ckpt_name_matches(ckpt_value_key(map, i)->text.data, "state.*.step"))
+            note_step(optimizer, ckpt_value_item(map, i));
+    ckpt_role_add_at(finder, CKPT_ROLE_OPTIMIZER, map, path)->optimizer = optimizer;
+    return CKPT_WALK_PAST;
+}
+
 static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *path)
 {
     ckpt_finder *finder = context;
@@ -201,6 +233,8 @@ static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *p
     /* Old schedulers drag in a second copy of their optimizer. */
     if (!finder->inside_schedulers && ckpt_is_scheduler(value))
         return CKPT_WALK_PAST;
+    if (is_flattened_optimizer(value))
+        return add_flattened(finder, value, path);
     if (!ckpt_is_optimizer(value))
         return CKPT_WALK_INTO;
     /* A wrapper object shares its groups with the optimizer inside it. */
