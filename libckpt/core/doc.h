@@ -29,18 +29,19 @@ struct ckpt_doc {
     ckpt_value *discarded_calls; /* a list of those that a pickle makes for their effect alone */
     const char **leftovers;      /* what the file has that no format we write can hold */
     size_t leftover_count;
-    ckpt_value *model_config; /* the config.json beside its weights, or NULL */
-    bool salvaging;           /* readers mark what is lost, rather than fail */
-    const ckpt_error *damage; /* why it had to be salvaged, or NULL */
-    ckpt_source *unwrapped;   /* the temporary file that it was unpacked to, or NULL */
-    ckpt_extent *trailer;     /* the bytes after its end, or NULL */
-    bool has_bytes;           /* its pickles hold some */
-    bool has_module_source;   /* its persistent ids name module classes */
-    bool scanning;            /* pickles are read only for what they name */
-    ckpt_value *globals;      /* a list of all that its pickles name */
-    ckpt_value *fetches;      /* a list of their calls of getattr */
-    uint8_t unusual_opcode;   /* the first that torch.load's `weights_only` refuses, or 0 */
-    int nesting;              /* of pickles and calls being read inside others */
+    ckpt_value *model_config;   /* the config.json beside its weights, or NULL */
+    ckpt_value *model_metadata; /* that of a folder's model.safetensors, or NULL */
+    bool salvaging;             /* readers mark what is lost, rather than fail */
+    const ckpt_error *damage;   /* why it had to be salvaged, or NULL */
+    ckpt_source *unwrapped;     /* the temporary file that it was unpacked to, or NULL */
+    ckpt_extent *trailer;       /* the bytes after its end, or NULL */
+    bool has_bytes;             /* its pickles hold some */
+    bool has_module_source;     /* its persistent ids name module classes */
+    bool scanning;              /* pickles are read only for what they name */
+    ckpt_value *globals;        /* a list of all that its pickles name */
+    ckpt_value *fetches;        /* a list of their calls of getattr */
+    uint8_t unusual_opcode;     /* the first that torch.load's `weights_only` refuses, or 0 */
+    int nesting;                /* of pickles and calls being read inside others */
 
     ckpt_value *none, *bools[2], *small_ints[1025];
 };

@@ -41,7 +41,12 @@ ckpt_status ckpt_members_read(ckpt_doc *doc, const char *needed, ckpt_error *err
             continue;
         if (ckpt_name_matches(entry->name, CKPT_SHARD_NAMES) && shards.count == 0)
             return ckpt_index_is_missing(doc, entry->name, err);
-        CKPT_TRY(ckpt_member_load(&content, doc, entry->name, err));
+        const ckpt_source *file;
+        ckpt_doc_info info;
+        CKPT_TRY(ckpt_member_open(&file, doc, doc->info.path, entry->name, err));
+        CKPT_TRY(ckpt_read_member(&content, &info, doc, file, err));
+        if (strcmp(entry->name, CKPT_MODEL_FILE) == 0)
+            doc->model_metadata = info.metadata;
         ckpt_map_add(doc, doc->root, ckpt_string_new(doc, entry->name), content);
     }
     return ckpt_doc_check_whole(doc, err);

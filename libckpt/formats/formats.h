@@ -128,6 +128,7 @@ ckpt_status ckpt_refuse_input_as_output(const ckpt_doc *doc, const char *path, c
 bool ckpt_format_of_name(ckpt_format *out, const char *path);
 
 #define CKPT_INDEX_SUFFIX ".index.json"
+#define CKPT_MODEL_FILE "model.safetensors"
 
 typedef struct {
     const char *path;  /* with a format's extension, from which the shards' names are made */

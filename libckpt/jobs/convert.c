@@ -121,24 +121,37 @@ static ckpt_status choose_role(ckpt_converter *c, const char *name)
                : ckpt_fail(c->err, CKPT_INVALID, "--only takes weights or ema, not '%s'", name);
 }
 
-/* safetensors' save_model records each name that it drops, with the name that it keeps. */
-static void restore_ties(ckpt_converter *c)
+static ckpt_value *find_text(const ckpt_table *table, const ckpt_value *text)
+{
+    return ckpt_table_find(table, text->text.data, text->text.size);
+}
+
+/* safetensors' save_model records each name that it drops, with the name that it keeps. Among other
+ * metadata, a key without a dot is more likely a label than a weight. */
+static void restore_ties(ckpt_converter *c, ckpt_value *weights)
 {
     ckpt_doc *doc = c->doc;
     const ckpt_value *metadata = doc->info.metadata;
     ckpt_table tensors = {.arena = &doc->arena};
-    if (ckpt_value_is(doc->root, CKPT_MAP))
-        ckpt_table_add_keys(&tensors, doc->root);
+    if (ckpt_value_is(weights, CKPT_MAP))
+        ckpt_table_add_keys(&tensors, weights);
+    bool only_ties = true;
+    for (size_t i = 0; i < ckpt_value_count(metadata); i++)
+        only_ties &= ckpt_value_equals(ckpt_value_key(metadata, i), "format") ||
+                     find_text(&tensors, ckpt_value_item(metadata, i));
     ckpt_value *rest = ckpt_map_new(doc);
     for (size_t i = 0; i < ckpt_value_count(metadata); i++) {
-        ckpt_value *key = ckpt_value_key(metadata, i), *item = ckpt_value_item(metadata, i);
-        ckpt_value *kept = ckpt_table_find(&tensors, item->text.data, item->text.size);
-        if (ckpt_value_tensor(kept) && strchr(key->text.data, '.') &&
-            !ckpt_table_find(&tensors, key->text.data, key->text.size)) {
-            ckpt_plan_put(c->plan, doc->root, key->text.data, kept);
+        ckpt_value *key = ckpt_value_key(metadata, i), *item = ckpt_value_item(metadata, i),
+                   *kept = find_text(&tensors, item);
+        if (ckpt_value_equals(key, "format")) {
+            if (c->target.format == CKPT_FORMAT_SAFETENSORS)
+                ckpt_map_add(doc, rest, key, item);
+        } else if (ckpt_value_tensor(kept) && (only_ties || strchr(key->text.data, '.')) &&
+                   !find_text(&tensors, key)) {
+            ckpt_plan_put(c->plan, weights, key->text.data, kept);
             ckpt_convert_tell(c, &(ckpt_path){.key = key}, "named in the metadata",
                               ckpt_arena_print(&doc->arena, "tied to %s", item->text.data), false);
-        } else if (!ckpt_value_equals(key, "format")) {
+        } else {
             ckpt_map_add(doc, rest, key, item);
         }
     }
@@ -197,7 +210,8 @@ static ckpt_status select_lone_model(ckpt_converter *c)
     for (size_t i = 1; i < roles->count; i++)
         alone &=
             roles->roles[i].bytes == 0 && !roles->roles[i].tensors && !roles->roles[i].optimizer;
-    c->selects = alone && roles->other_bytes == 0;
+    /* A download from the Hub has the model in several formats, and only one has the role. */
+    c->selects = alone && (roles->other_bytes == 0 || format == CKPT_FORMAT_HUGGINGFACE);
     c->role = CKPT_ROLE_WEIGHTS;
     return CKPT_OK;
 }
@@ -205,11 +219,16 @@ static ckpt_status select_lone_model(ckpt_converter *c)
 static ckpt_status convert(ckpt_converter *c)
 {
     ckpt_doc *doc = c->doc;
-    if (c->target.format == CKPT_FORMAT_SAFETENSORS)
-        CKPT_TRY(declare_framework(c));
-    else if (doc->info.metadata)
-        restore_ties(c);
+    bool to_safetensors = c->target.format == CKPT_FORMAT_SAFETENSORS;
+    ckpt_value *member = doc->model_metadata ? ckpt_value_get(doc->root, CKPT_MODEL_FILE) : NULL;
+    if (member)
+        doc->info.metadata = doc->model_metadata;
+    /* A record of ties stays true only while the names do. */
+    if (doc->info.metadata && (!to_safetensors || (member && !c->selects)))
+        restore_ties(c, member ? member : doc->root);
     CKPT_TRY(ckpt_plan_commit(c->plan, c->err));
+    if (to_safetensors)
+        CKPT_TRY(declare_framework(c));
     if (c->selects)
         CKPT_TRY(ckpt_convert_select(c));
     if (c->selects || c->holds)

@@ -36,6 +36,10 @@ def test_transformers_loads_a_cast_and_resharded_model(ckpt, in_torch, tmp_path)
         assert (result["shards"] > 2) == (label != "one file")
 
 
+def test_ties_come_back_from_what_save_model_records(ckpt, in_torch, tmp_path):
+    assert_all_hold(in_torch("2.13", "ties_in_metadata.py", ckpt.path, cwd=tmp_path))
+
+
 def test_an_nnx_optimizer_is_not_part_of_the_weights(ckpt, in_torch, tmp_path):
     assert_all_hold(in_torch("flax", "nnx_state.py", ckpt.path, cwd=tmp_path))
 
