@@ -157,6 +157,11 @@ ckpt_status ckpt_shards_add(ckpt_value *files, ckpt_doc *doc, const ckpt_source 
 
 ckpt_status ckpt_index_is_missing(const ckpt_doc *doc, const char *shard, ckpt_error *err)
 {
+    if (ckpt_name_matches(shard, "shard-+([0-9])-model-*"))
+        return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
+                         "%s holds one rank's pieces of the tensors, and nothing describes the "
+                         "whole; join them with PyTorch's consolidate_safetensors_files",
+                         shard);
     return CKPT_FAIL(err, CKPT_INCOMPLETE, doc->info.path, "no index lists the shard %s", shard);
 }
 

@@ -23,6 +23,13 @@ static bool is_named(const ckpt_value *root, size_t index, const char *pattern)
     return name && ckpt_name_matches(name, pattern);
 }
 
+/* Shards that an index lists come first, so one with another total is left from an older save. */
+static bool is_of_same_set(const char *first, const char *name)
+{
+    const char *total = strstr(first, "-of-");
+    return total && ckpt_name_ends(name, total);
+}
+
 /* Several files are the shards of one model. Returns whether there is any. With `shadowed`, they
  * are another copy of a model that has its role already. */
 static bool claim_model(ckpt_finder *finder, const char *pattern, bool shadowed)
@@ -34,11 +41,14 @@ static bool claim_model(ckpt_finder *finder, const char *pattern, bool shadowed)
         ckpt_value *file = ckpt_value_item(doc->root, i);
         if (!is_named(doc->root, i, pattern) || file->kind != CKPT_MAP)
             continue;
+        const char *name = ckpt_value_key(doc->root, i)->text.data;
         ckpt_mark_claimed(finder, file);
+        if (role.path && !is_of_same_set(role.path, name))
+            continue;
         ckpt_value_append(doc, files, file);
         ckpt_value_extend(doc, united, file->items.slots, file->items.used);
         if (!role.path)
-            role.path = role.name = ckpt_value_key(doc->root, i)->text.data;
+            role.path = role.name = name;
     }
     bool sharded = ckpt_value_count(files) > 1;
     role.value = sharded ? united : ckpt_value_item(files, 0);
@@ -60,19 +70,38 @@ static void claim_files(ckpt_finder *finder, ckpt_role_kind kind, const char *pa
                              &(ckpt_path){.key = ckpt_value_key(root, i), .index = i});
 }
 
+/* The first of the patterns, which end with NULL, that any file has. */
+static bool claim_preferred(ckpt_finder *finder, const char *const *patterns)
+{
+    bool found = false;
+    for (; *patterns; patterns++)
+        found |= claim_model(finder, *patterns, found);
+    return found;
+}
+
+/* The same model again: a variant, for another framework, or as FSDP saves it for resuming. */
+static void pass_over_copies(ckpt_finder *finder)
+{
+    const ckpt_value *root = finder->doc->root;
+    for (size_t i = 0; i < ckpt_value_count(root); i++)
+        if (is_named(root, i,
+                     "@(?(pytorch_|adapter_|diffusion_pytorch_)model.*.@(safetensors|bin)|"
+                     "?(diffusion_)flax_model" SHARD ".msgpack|rust_model.ot|"
+                     "consolidated*.@(safetensors|pth)|pytorch_model_fsdp@(.bin|_0))"))
+            ckpt_mark_claimed(finder, ckpt_value_item(root, i));
+}
+
 static void read_roles(ckpt_finder *finder)
 {
-    /* In the order in which transformers looks for them. */
-    static const char *const models[] = {
-        "?(adapter_|diffusion_pytorch_)model.safetensors",
-        "?(diffusion_pytorch_)model" SHARD ".safetensors",
-        "@(pytorch|adapter|diffusion_pytorch)_model.bin",
-        "pytorch_model" SHARD ".bin",
-    };
     const ckpt_value *root = finder->doc->root, *state = ckpt_value_get(root, "trainer_state.json");
-    bool found = false;
-    for (size_t i = 0; i < sizeof models / sizeof *models; i++)
-        found |= claim_model(finder, models[i], found);
+    /* In the order in which transformers looks for them. An adapter is a model of its own. */
+    bool found = claim_preferred(
+        finder, CKPT_NAMES("?(diffusion_pytorch_)model.safetensors",
+                           "?(diffusion_pytorch_)model" SHARD ".safetensors",
+                           "?(diffusion_)pytorch_model.bin", "pytorch_model" SHARD ".bin"));
+    found |= claim_preferred(finder, CKPT_NAMES("adapter_model.safetensors", "adapter_model.bin"));
+    if (found)
+        pass_over_copies(finder);
     for (size_t i = 0; i < ckpt_value_count(root); i++)
         if (is_named(root, i, "*") && ckpt_is_deepspeed(ckpt_value_item(root, i)))
             ckpt_claim_deepspeed(finder, ckpt_value_item(root, i),

@@ -356,6 +356,55 @@ def test_a_folder_with_just_a_model_gives_its_state_dict(ckpt, tmp_path):
     assert found_in(ckpt, tmp_path / "out.pt") == found_in(ckpt, source / "model.safetensors")
 
 
+@pytest.mark.parametrize(
+    "copy",
+    [
+        "pytorch_model.bin",
+        "pytorch_model_fsdp.bin",
+        "model.fp16.safetensors",
+        "flax_model.msgpack",
+        "consolidated.safetensors",
+    ],
+)
+@pytest.mark.parametrize("name", ["trainer", "trainer_model_only"])
+def test_another_copy_of_a_model_is_no_second_model(ckpt, tmp_path, name, copy):
+    folder = folders.copy_folder(name, tmp_path)
+    ckpt.succeed("convert", folder / "model.safetensors", folder / copy, "--dtype", "half")
+    flags = ["--only", "weights"] if name == "trainer" else []
+    assert (copy, "dropped") in changes(ckpt, folder, tmp_path / "out.pt", *flags)
+    assert found_in(ckpt, tmp_path / "out.pt") == found_in(ckpt, folder / "model.safetensors")
+
+
+def test_shards_of_an_older_save_are_no_part_of_the_model(ckpt, tmp_path):
+    folder, shards = (
+        folders.copy_folder("trainer", tmp_path),
+        folders.FOLDERS / "sharded_safetensors",
+    )
+    (folder / "model.safetensors").unlink()
+    for path in shards.glob("model*"):
+        (folder / path.name).write_bytes(path.read_bytes())
+    name = next(iter(found_in(ckpt, shards)))
+    save_floats(folder / "model-00001-of-00099.safetensors", "F32", **{name: [1], "old.bias": [2]})
+    ckpt.succeed("convert", folder, tmp_path / "out.pt", "--only", "weights")
+    assert found_in(ckpt, tmp_path / "out.pt") == found_in(ckpt, shards)
+
+
+def test_an_adapter_is_not_a_shard_of_its_base(ckpt, tmp_path):
+    folder = folders.copy_folder("trainer_model_only", tmp_path)
+    save_floats(folder / "adapter_model.safetensors", "F32", **{"lora_A.weight": [1]})
+    ckpt.succeed("convert", folder, tmp_path / "out.pt", "--only", "weights")
+    for file in ("model.safetensors", "adapter_model.safetensors"):
+        assert found_in(ckpt, tmp_path / "out.pt", file) == found_in(ckpt, folder / file)
+
+
+def test_pieces_that_each_rank_saved_are_not_called_incomplete(ckpt, tmp_path):
+    """As HuggingFaceStorageWriter(save_distributed=True) names them. It writes no index."""
+    for rank in (1, 2):
+        piece = tmp_path / f"shard-0000{rank}-model-00001-of-00001.safetensors"
+        save_floats(piece, "F32", weight=[rank])
+    assert_refused(ckpt("convert", tmp_path, tmp_path / "out.pt"), "consolidate_safetensors_files")
+
+
 # ---- Refusals and progress ----
 
 
