@@ -83,6 +83,24 @@ static ckpt_value *unwrap(ckpt_doc *doc, const ckpt_value *tensors)
     return ckpt_value_count(unwrapped) > 0 ? unwrapped : NULL;
 }
 
+/* Without the prefixes that DistributedDataParallel and torch.compile put before every name. Gives
+ * the same map if there are none. */
+static ckpt_value *without_wrappers(ckpt_doc *doc, ckpt_value *tensors)
+{
+    const char *first = ckpt_value_string(ckpt_value_key(tensors, 0));
+    size_t size = 0;
+    while (first && ckpt_name_matches(first + size, "@(module|_orig_mod).*"))
+        size += strcspn(first + size, ".") + 1;
+    ckpt_value *bare = size > 0 ? ckpt_map_new(doc) : NULL;
+    for (size_t i = 0; bare && i < ckpt_value_count(tensors); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(tensors, i));
+        if (!name || strncmp(name, first, size) != 0)
+            return tensors;
+        ckpt_map_add(doc, bare, ckpt_string_new(doc, name + size), ckpt_value_item(tensors, i));
+    }
+    return bare ? bare : tensors;
+}
+
 /* The weights with the averages in their places, tied names included. NULL unless each average has
  * a weight's name and shape. */
 static ckpt_value *lay_over(ckpt_doc *doc, const ckpt_value *averages, const ckpt_value *weights)
@@ -137,9 +155,9 @@ static void tell_borrowed(ckpt_converter *c, const ckpt_value *result, const ckp
 }
 
 typedef struct {
-    size_t models;          /* that the average fits */
-    const ckpt_role *model; /* the last of them */
-    ckpt_value *averages;   /* under its names */
+    size_t models;             /* that the average fits */
+    const ckpt_value *weights; /* of the last of them */
+    ckpt_value *averages;      /* under its names */
     ckpt_value *complete;
     bool names_agree; /* among all those models */
 } match;
@@ -152,11 +170,11 @@ static bool same_names(const ckpt_value *a, const ckpt_value *b)
     return same;
 }
 
-static bool try_model(match *m, ckpt_doc *doc, ckpt_value *averages, const ckpt_role *model)
+static bool try_model(match *m, ckpt_doc *doc, ckpt_value *averages, const ckpt_value *weights)
 {
-    ckpt_value *complete = lay_over(doc, averages, model->tensors);
+    ckpt_value *complete = lay_over(doc, averages, weights);
     if (complete)
-        *m = (match){m->models + 1, model, averages, complete,
+        *m = (match){m->models + 1, weights, averages, complete,
                      m->models == 0 || (m->names_agree && same_names(m->averages, averages))};
     return complete != NULL;
 }
@@ -170,9 +188,12 @@ static match find_model(ckpt_doc *doc, const ckpt_roles *roles, const ckpt_role 
     if (roles->count > MOST_MODELS && roles->roles[MOST_MODELS].kind == CKPT_ROLE_WEIGHTS)
         return m;
     ckpt_value *unwrapped = named ? unwrap(doc, named) : NULL;
+    ckpt_value *bare = without_wrappers(doc, named);
     for (const ckpt_role *model = roles->roles; model->kind == CKPT_ROLE_WEIGHTS; model++)
-        if (!try_model(&m, doc, named ? named : name_by_order(doc, average, model), model))
-            try_model(&m, doc, unwrapped, model);
+        if (!try_model(&m, doc, named ? named : name_by_order(doc, average, model),
+                       model->tensors) &&
+            !try_model(&m, doc, unwrapped, model->tensors))
+            try_model(&m, doc, bare, without_wrappers(doc, model->tensors));
     return m;
 }
 
@@ -199,7 +220,7 @@ ckpt_status ckpt_average_as_weights(ckpt_value **out, ckpt_converter *c, const c
                          "weights; load it with strict=False over its model's",
                          average->path, m.models);
     if (m.models == 1 && (lacks_some || !named)) {
-        tell_borrowed(c, m.complete, m.model->tensors);
+        tell_borrowed(c, m.complete, m.weights);
         *out = m.complete;
     }
     return CKPT_OK;

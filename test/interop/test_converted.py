@@ -46,3 +46,7 @@ def test_an_nnx_optimizer_is_not_part_of_the_weights(ckpt, in_torch, tmp_path):
 
 def test_jax_arrays_arrive_or_are_refused(ckpt, in_torch, tmp_path):
     assert_all_hold(in_torch("flax", "jax_arrays.py", ckpt.path, cwd=tmp_path))
+
+
+def test_an_average_finds_its_weights_through_their_wrappers(ckpt, in_torch, tmp_path):
+    assert_all_hold(in_torch("2.13", "wrapped_average.py", ckpt.path, cwd=tmp_path))
