@@ -1,6 +1,8 @@
 /* ckpt edit: rename, drop or set what a checkpoint holds. */
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "operands.h"
 #include "writing.h"
@@ -8,6 +10,7 @@
 typedef struct {
     word_list prefixes, patterns, keys, drops, roles, values, rates, base_rates;
     bool scrub, accept_losses;
+    const char *flat_output; /* a safetensors file that is to hold a folder */
 } request;
 
 typedef struct {
@@ -100,11 +103,19 @@ static ckpt_status propose_cleaning(ckpt_plan *plan, const request *r, ckpt_erro
     return status;
 }
 
-/* Renaming comes last, so that every key on the command line is one that the input has. */
+static ckpt_status propose_flattening(ckpt_plan *plan, const request *r, ckpt_error *err)
+{
+    return r->flat_output
+               ? ckpt_plan_convert(plan, &(ckpt_convert_options){.output = r->flat_output}, err)
+               : CKPT_OK;
+}
+
+/* Renaming is the last edit, so that every key on the command line is one that the input has. */
 static ckpt_status propose(ckpt_plan *plan, void *context, ckpt_error *err)
 {
     static ckpt_status (*const stages[])(ckpt_plan *, const request *, ckpt_error *) = {
-        propose_drops, propose_values, propose_rates, propose_cleaning, propose_names};
+        propose_drops,    propose_values, propose_rates,
+        propose_cleaning, propose_names,  propose_flattening};
     ckpt_status status = CKPT_OK;
     for (size_t i = 0; i < COUNT_OF(stages) && status == CKPT_OK; i++)
         status = stages[i](plan, context, err);
@@ -143,6 +154,10 @@ static int run(int argc, char **argv)
     if (!asked)
         return complain("say what to edit, as with --rename, --drop, --set or --lr; see `ckpt edit "
                         "--help`");
+    struct stat found;
+    if (w.apply.output && fnmatch("*.safetensors", w.apply.output, 0) == 0 &&
+        stat(path, &found) == 0 && S_ISDIR(found.st_mode))
+        r.flat_output = w.apply.output;
     return edit_file(path, &w, propose, &r);
 }
 

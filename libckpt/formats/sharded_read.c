@@ -251,3 +251,39 @@ bool ckpt_sharded_reads(const char *folder, const ckpt_folder_entry *entry)
     ckpt_doc_close(doc);
     return !other;
 }
+
+static bool agrees_with_shard(const shard_set *set, const char *file, const ckpt_value *content)
+{
+    size_t listed = 0, found = 0;
+    for (size_t i = 0; i < ckpt_value_count(set->weight_map); i++)
+        listed += ckpt_value_equals(ckpt_value_item(set->weight_map, i), file);
+    for (size_t i = 0; ckpt_value_key(content, i); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(content, i));
+        found += name && ckpt_value_equals(ckpt_table_find(&set->homes, name, strlen(name)), file);
+    }
+    return listed == 0 || (found == listed && found == ckpt_value_count(content));
+}
+
+const char *ckpt_index_at_odds(ckpt_doc *doc)
+{
+    const char *path = doc->info.path, *slash = strrchr(path, '/'),
+               *file = slash ? slash + 1 : path;
+    const char *home = slash ? ckpt_arena_copy(&doc->arena, path, (size_t)(file - path)) : ".";
+    ckpt_doc *scratch = ckpt_doc_new();
+    ckpt_folder folder = {0};
+    ckpt_error ignored;
+    if (!scratch || !home || ckpt_folder_list(&folder, &doc->arena, home, &ignored) != CKPT_OK)
+        folder.count = 0;
+    const char *at_odds = NULL;
+    for (size_t i = 0; i < folder.count && !at_odds; i++) {
+        const ckpt_folder_entry *entry = &folder.entries[i];
+        const ckpt_source *index;
+        shard_set set = {.doc = scratch, .err = &ignored};
+        if (ckpt_name_matches(entry->name, CKPT_INDEX_NAMES) &&
+            ckpt_doc_open_file(&index, scratch, entry->path, &ignored) == CKPT_OK &&
+            read_index(&set, index) == CKPT_OK && !agrees_with_shard(&set, file, doc->root))
+            at_odds = entry->name;
+    }
+    ckpt_doc_close(scratch);
+    return at_odds;
+}

@@ -31,9 +31,26 @@ static bool is_usable_whole(const ckpt_converter *c, const ckpt_roles *roles, co
            (ckpt_map_slot(role->value, first) || strstr(first, "_packed_params"));
 }
 
+/* Once a whole training state has been flattened, nothing says which of its names are the model's.
+ */
+static ckpt_status check_holds_no_moments(const ckpt_converter *c, const ckpt_role *role)
+{
+    for (size_t i = 0; ckpt_value_key(role->tensors, i); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(role->tensors, i));
+        if (name && strstr(name, "state.") &&
+            ckpt_name_matches(name, "?(*.)state.*.@(exp_avg|momentum_buffer|square_avg)"))
+            return CKPT_FAIL(c->err, CKPT_MISMATCH, c->doc->info.path,
+                             "its weights are mixed with optimizer state, such as %s; convert the "
+                             "original, or choose with `ckpt edit --drop` and `--rename`",
+                             name);
+    }
+    return CKPT_OK;
+}
+
 static ckpt_status state_dict_of(ckpt_value **out, ckpt_converter *c, const ckpt_roles *roles,
                                  const ckpt_role *role)
 {
+    CKPT_TRY(check_holds_no_moments(c, role));
     *out = role->tensors;
     if (role->kind == CKPT_ROLE_EMA)
         CKPT_TRY(ckpt_average_as_weights(out, c, roles, role));

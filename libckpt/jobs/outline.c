@@ -160,6 +160,8 @@ static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *p
         return CKPT_WALK_PAST;
     node->leaf.value = value;
     node->is_leaf = is_leaf(b, value);
+    if (value == b->outline->doc->model_config)
+        node->in_model_config = node->incidental = true;
     take_claim(b, node);
     if (owner && !node->leaf.role && value != owner->attributes)
         node->leaf.role = parent->leaf.role;
@@ -239,8 +241,7 @@ static ckpt_status add_annex(builder *b, const char *name, ckpt_value *value, ck
     if (!(b->top = add_node(b, b->outline->root, (ckpt_path){.part = name})))
         return ckpt_doc_exhausted(doc, err);
     b->top->leaf.role = NULL;
-    b->top->in_model_config = value == doc->model_config;
-    b->top->incidental = value == doc->info.metadata || b->top->in_model_config;
+    b->top->incidental = value == doc->info.metadata;
     b->top->in_recipe = value != doc->info.metadata;
     return ckpt_walk(doc, value, 0, visit, b, err);
 }

@@ -155,6 +155,10 @@ static ckpt_status scale_for(ckpt_scale *out, const ckpt_doc *doc, const ckpt_re
 static ckpt_status choose_scales(const ckpt_doc *doc, ckpt_rescaling *r,
                                  const ckpt_rate_change *change, ckpt_error *err)
 {
+    if (own_groups(r) == 0)
+        return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
+                         "%s has no parameter groups to hold a rate; set it in the training code",
+                         name_of(r));
     CKPT_TRY(check_has_rates(doc, r, err));
     if (change->count != 1 && change->count != own_groups(r))
         return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,

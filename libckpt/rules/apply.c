@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/error.h"
-#include "formats/formats.h"
+#include "formats/members.h"
 #include "rules/plan.h"
 
 /* The input's own format where we can write it, unless the output's extension names another:
@@ -65,6 +65,12 @@ static ckpt_status check_fit_for_replacing(const ckpt_plan *plan, ckpt_format fo
             return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
                              "rewriting it would lose something (%s: %s), %s",
                              plan->changes[i].path, plan->changes[i].before, advice);
+    const char *index = ckpt_index_at_odds(plan->doc);
+    if (index)
+        return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
+                         "it is a shard, and %s would list other names than it holds; edit the "
+                         "whole folder, with -o",
+                         index);
     return CKPT_OK;
 }
 

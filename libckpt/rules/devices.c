@@ -1,4 +1,6 @@
 /* Device tags, and generators' states, which must be on the host. */
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/text.h"
@@ -183,8 +185,31 @@ static ckpt_walk_step check_state(void *context, ckpt_value *value, const ckpt_p
     return CKPT_WALK_INTO;
 }
 
+/* The Trainer and Accelerate save a file for each rank, and go on without one that is missing. A
+ * node that saves to its own disk has only its own ranks, so the first need not be 0. */
+static void detect_missing_rank(ckpt_checker *c)
+{
+    unsigned long first = ULONG_MAX, last = 0, count = 0;
+    for (size_t i = 0; ckpt_value_key(c->doc->root, i); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(c->doc->root, i));
+        if (!name ||
+            !ckpt_name_matches(name, "@(rng_state_+([0-9]).pth|random_states_+([0-9]).pkl)"))
+            continue;
+        unsigned long rank = strtoul(strrchr(name, '_') + 1, NULL, 10);
+        first = rank < first ? rank : first;
+        last = rank > last ? rank : last;
+        count++;
+    }
+    if (count > 0 && last - first >= count)
+        ckpt_found(c, CKPT_ISSUE(CKPT_WARNING), CKPT_IN_FILE,
+                   "only %lu of the ranks from %lu to %lu have a file with their random state",
+                   count, first, last);
+}
+
 static ckpt_status detect_rng(ckpt_checker *c)
 {
+    if (c->doc->info.format == CKPT_FORMAT_HUGGINGFACE)
+        detect_missing_rank(c);
     ckpt_value *states = ckpt_list_new(c->doc);
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_RNG) {
         ckpt_value_append(c->doc, states, role->value);
@@ -215,8 +240,10 @@ const ckpt_rule ckpt_rule_mixed_devices = {
 };
 
 const ckpt_rule ckpt_rule_rng_state = {
-    {"rng-state", "A generator's state has the wrong type, size or device",
-     "Load it with map_location='cpu', and do not cast it with the weights.",
+    {"rng-state",
+     "A generator's state is missing for a rank, or has the wrong type, size or device",
+     "Fetch every rank's file, load it with map_location='cpu', and do not cast it with the "
+     "weights.",
      CKPT_SYMPTOMS("RNG state must be a torch.ByteTensor", "RNG state is wrong size",
                    "Expected either a CPUGeneratorImplState")},
     detect_rng,

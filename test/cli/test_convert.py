@@ -459,3 +459,10 @@ def test_a_long_job_shows_progress_on_a_terminal_only(ckpt, tmp_path, on_termina
     else:
         assert shown == b""
     os.close(ours)
+
+
+def test_weights_are_not_guessed_from_a_flattened_training_state(ckpt, tmp_path):
+    flat, out = tmp_path / "flat.safetensors", tmp_path / "out.pt"
+    ckpt.succeed("convert", catalog.find("complete_run"), flat)
+    assert_refused(ckpt("convert", flat, out, "--only", "weights"), "optimizer.state.0.exp_avg")
+    assert not out.exists()

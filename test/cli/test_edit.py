@@ -411,3 +411,8 @@ def test_a_pickled_layer_is_not_left_without_its_tensors(ckpt, assert_refuses, t
     out = tmp_path / "out.pt"
     assert_refuses({"model": model}, ["--drop", "head", "-o", out], "whole module")
     ckpt.succeed("edit", tmp_path / "in.pt", "--drop", "model/_modules/head", "-o", out)
+
+
+def test_refuses_a_rate_for_an_optimizer_without_groups(ckpt, tmp_path):
+    state = catalog.FILES.with_name("arrays") / "train_state.msgpack"
+    assert_refused(ckpt("edit", state, "--lr", "0.1", "-o", tmp_path / "out.msgpack"), "groups")

@@ -17,6 +17,7 @@ from folders import (
     listing,
     one,
 )
+from handmade import load
 from support import (
     assert_refused,
     comparable,
@@ -464,3 +465,47 @@ def test_a_member_that_is_forced_to_be_the_output_is_kept(ckpt, tmp_path):
     before = (folder / "optimizer.pt").read_bytes()
     ckpt.succeed("redevice", folder, "--to", "cpu", "-o", folder / "optimizer.pt", "--force")
     assert (folder / "optimizer.pt.bak").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("ranks", "verdict"),
+    [
+        ((0, 1, 2), "resumes-exactly"),
+        ((8, 9), "resumes-exactly"),
+        ((0, 2), "resumes-approximately"),
+    ],
+)
+def test_a_rank_without_its_random_state(ckpt, tmp_path, ranks, verdict):
+    folder = copy_folder("trainer", tmp_path)
+    for rank in ranks:
+        shutil.copy(folder / "rng_state.pth", folder / f"rng_state_{rank}.pth")
+    (folder / "rng_state.pth").unlink()
+    assert check(ckpt, folder, status=0)[0]["verdict"] == verdict
+
+
+def test_a_shard_is_not_edited_away_from_its_index(ckpt, tmp_path):
+    folder = copy_folder("sharded_safetensors", tmp_path)
+    shard, before = min(folder.glob("*.safetensors")), snapshot(folder)
+    assert_refused(ckpt("edit", shard, "--rename", "=net"), INDEX)
+    assert snapshot(folder) == before
+    ckpt.succeed("edit", shard, "--set", "__metadata__/license=MIT")
+
+
+@pytest.fixture
+def lone_model(tmp_path):
+    (tmp_path / "model").mkdir()
+    for name in ("config.json", "model.safetensors"):
+        shutil.copy(FOLDERS / "trainer" / name, tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_model_folder_equals_its_weights(ckpt, lone_model):
+    ckpt.succeed("diff", lone_model, lone_model / "model.safetensors")
+
+
+def test_a_model_folder_is_edited_into_one_state_dict(ckpt, tmp_path, lone_model):
+    out = tmp_path / "out.safetensors"
+    ckpt.succeed("edit", lone_model, "--rename", "=net", "-o", out)
+    assert set(load(out)) - {"__metadata__"} == {
+        f"net.{name}" for name in load(lone_model / "model.safetensors") if name != "__metadata__"
+    }
