@@ -28,6 +28,7 @@ typedef struct {
     unsigned roles;        /* a bit for each kind that is averaged; 0 for every tensor */
     blend *blends;
     size_t blend_count, input_count;
+    ckpt_table strays; /* the nodes that have been listed as copied */
 } averaging;
 
 static ckpt_doc *input(const averaging *a, size_t index)
@@ -89,7 +90,8 @@ static bool takes_part(const averaging *a, const ckpt_node *node)
     const ckpt_role *role = node->leaf.role;
     if (!a->roles)
         return !role && !ckpt_value_is(node->parent ? node->parent->leaf.value : NULL, CKPT_TENSOR);
-    return node->name && (a->roles >> role->kind & 1) && (!role->optimizer || a->convert.only);
+    return role && node->name && (a->roles >> role->kind & 1) &&
+           (!role->optimizer || a->convert.only);
 }
 
 static ckpt_status list_blends(averaging *a)
@@ -170,6 +172,44 @@ static ckpt_status take_terms(averaging *a, size_t index)
     return CKPT_OK;
 }
 
+/* A floating-point tensor of no role, such as a loss's class centres, that is in the result. */
+static bool is_stray(const averaging *a, const ckpt_node *node)
+{
+    const ckpt_tensor *tensor = ckpt_value_tensor(node->leaf.value);
+    if (!tensor || node->leaf.role || takes_part(a, node) || !ckpt_dtype_can_average(tensor->dtype))
+        return false;
+    const ckpt_node *head = ckpt_node_head(node);
+    return !a->convert.only || (head && head->parent && head->holds_weights);
+}
+
+/* They may have been trained, so the user has to know that they are not means. */
+static ckpt_status tell_strays(averaging *a)
+{
+    ckpt_doc *doc = a->plan->doc;
+    for (ckpt_node *node = a->sides[0].root; node; node = node->next) {
+        if (!is_stray(a, node))
+            continue;
+        const ckpt_tensor *own = node->leaf.value->tensor,
+                          *other =
+                              node->partner ? ckpt_value_tensor(node->partner->leaf.value) : NULL;
+        void **told = ckpt_table_at(&a->strays, &node->place, sizeof node->place);
+        if (!told || *told)
+            continue;
+        ckpt_gap gap = {.differing = 1};
+        if (other && ckpt_tensors_comparable(own, other) && ckpt_tensor_is_streamable(own) &&
+            ckpt_tensor_is_streamable(other))
+            CKPT_TRY(
+                ckpt_tensors_compare(&gap, own, other, (ckpt_tolerance){0}, &doc->reader, a->err));
+        if (gap.differing == 0)
+            continue;
+        *told = node;
+        ckpt_plan_tell_path(a->plan, ckpt_path_copy(doc, node->leaf.path),
+                            "numbers that differ, outside the weights", "those of the first input",
+                            false);
+    }
+    return CKPT_OK;
+}
+
 static bool can_average(const averaging *a, const blend *b)
 {
     for (size_t i = 0; i < a->input_count; i++) {
@@ -227,12 +267,36 @@ static bool is_more_than_numbers(const ckpt_value *tensor)
            (rebuilder && strstr(rebuilder, "_rebuild_from_type"));
 }
 
+static bool keeps_recipe(const ckpt_value *value)
+{
+    return is_more_than_numbers(value) && value->tensor->view_arguments && !value->tensor->extras;
+}
+
+/* A value that is changed in place has the same mean under all its names. */
+static ckpt_status claim_value(const averaging *a, ckpt_table *claimed, blend *b)
+{
+    ckpt_doc *doc = a->plan->doc;
+    if (!keeps_recipe(b->node->leaf.value) && ckpt_value_is(ckpt_node_container(b->node), CKPT_MAP))
+        return CKPT_OK;
+    void **slot = ckpt_table_at(claimed, (const void *)&b->node->leaf.value, sizeof(ckpt_value *));
+    if (!slot)
+        return ckpt_doc_exhausted(doc, a->err);
+    const blend *earlier = *slot;
+    *slot = b;
+    if (!earlier || are_tied_everywhere(a, b, earlier))
+        return CKPT_OK;
+    return CKPT_FAIL(
+        a->err, CKPT_MISMATCH, doc->info.path,
+        "%s and %s are one parameter here, but two in another input; name that input first",
+        ckpt_path_copy(doc, earlier->node->leaf.path), ckpt_path_copy(doc, b->node->leaf.path));
+}
+
 static void install(const averaging *a, const blend *b)
 {
     ckpt_value *value = b->node->leaf.value;
     ckpt_tensor moved = *value->tensor;
     const ckpt_tensor *mean = b->mean->tensor;
-    if (is_more_than_numbers(value) && moved.view_arguments && !moved.extras) {
+    if (keeps_recipe(value)) {
         /* It keeps its recipe, so that a parameter or a subclass stays one. */
         moved.storage = mean->storage;
         moved.strides = mean->strides;
@@ -251,6 +315,7 @@ static ckpt_status blend_all(const averaging *a)
 {
     ckpt_doc *doc = a->plan->doc;
     ckpt_table views = {.arena = &doc->arena}; /* the latest blend of each of the first input's */
+    ckpt_table claimed = {.arena = &doc->arena};
     for (blend *b = a->blends; b < a->blends + a->blend_count; b++) {
         if (!can_average(a, b)) {
             CKPT_TRY(keep_first(a, b));
@@ -264,6 +329,7 @@ static ckpt_status blend_all(const averaging *a)
         if (!latest || !b->mean)
             return ckpt_doc_exhausted(doc, a->err);
         *latest = b;
+        CKPT_TRY(claim_value(a, &claimed, b));
         install(a, b);
     }
     return CKPT_OK;
@@ -314,15 +380,18 @@ ckpt_status ckpt_plan_average(ckpt_plan *plan, const ckpt_average_options *optio
                    .options = options,
                    .convert = options->convert,
                    .err = err,
-                   .input_count = options->other_count + 1};
+                   .input_count = options->other_count + 1,
+                   .strays = {.arena = &plan->doc->arena}};
     if (!a.convert.output)
         return ckpt_fail(err, CKPT_INVALID, "an average needs an output; name one");
     CKPT_TRY(check_inputs(&a));
     CKPT_TRY(ckpt_plan_outline(&a.sides[0], plan, err));
     choose_roles(&a);
     CKPT_TRY(list_blends(&a));
-    for (size_t i = 1; i < a.input_count; i++)
+    for (size_t i = 1; i < a.input_count; i++) {
         CKPT_TRY(take_terms(&a, i));
+        CKPT_TRY(tell_strays(&a));
+    }
     CKPT_TRY(blend_all(&a));
     tell_means(&a);
     CKPT_TRY(ckpt_plan_commit(plan, err));

@@ -3,12 +3,15 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "core/text.h"
+#include "core/walk.h"
 #include "jobs/keys.h"
-#include "state/roles.h"
+#include "state/wrappers.h"
 
 static void drop(ckpt_node *node)
 {
     node->dropped = true;
+    node->parent->edited = true;
     node->parent->dropped_children++;
 }
 
@@ -25,13 +28,26 @@ static void propose_removal(ckpt_plan *plan, ckpt_node *node)
         *slot = NULL;
 }
 
-static void close_gaps(ckpt_value *sequence)
+/* Records where the remaining items were, since later keys still count as the input does. */
+static void close_gaps(ckpt_plan *plan, const ckpt_node *node)
 {
+    ckpt_doc *doc = plan->doc;
+    ckpt_value *sequence = node->leaf.value, *positions = ckpt_list_new(doc);
     uint32_t kept = 0;
     for (uint32_t i = 0; i < sequence->items.used; i++)
-        if (sequence->items.slots[i])
+        if (sequence->items.slots[i]) {
             sequence->items.slots[kept++] = sequence->items.slots[i];
+            ckpt_value *earlier = ckpt_value_item(node->positions, i);
+            ckpt_value_append(doc, positions, earlier ? earlier : ckpt_int_new(doc, i));
+        }
     sequence->items.used = kept;
+    char path[CKPT_NAME_SIZE];
+    size_t size = strlen(ckpt_node_dotted_path(path, node));
+    const char *key = ckpt_arena_copy(&doc->arena, path, size);
+    plan->positions.arena = &doc->arena;
+    void **slot = key ? ckpt_table_at(&plan->positions, key, size) : NULL;
+    if (slot)
+        *slot = positions;
 }
 
 static void remark_on_optimizers(ckpt_plan *plan, const ckpt_outline *outline)
@@ -60,21 +76,47 @@ static ckpt_status remove_marked(ckpt_plan *plan, const ckpt_outline *outline, c
             propose_removal(plan, node);
     for (const ckpt_node *node = outline->root; node; node = node->next)
         if (node->dropped_children > 0 && ckpt_value_is_sequence(node->leaf.value))
-            close_gaps(node->leaf.value);
+            close_gaps(plan, node);
+    ckpt_outline_tell_sharing(plan, outline);
     remark_on_optimizers(plan, outline);
     return ckpt_plan_commit(plan, err);
+}
+
+/* Whether the key names an entry of a state dict, in its own spelling or its counterpart's. */
+static bool names_entry(ckpt_doc *doc, const char *wanted, const ckpt_node *node,
+                        ckpt_wrappers wrappers)
+{
+    char text[CKPT_NAME_SIZE];
+    if (ckpt_key_matches(wanted, ckpt_node_dotted_name(text, node), true))
+        return true;
+    const char *name = ckpt_value_string(node->step.key);
+    if (!name || !node->leaf.role || node->parent->leaf.value != node->leaf.role->value)
+        return false;
+    if (ckpt_name_starts(name, "module.") && ckpt_is_average_container(node->leaf.role->value)) {
+        name += strlen("module.");
+        if (ckpt_key_matches(wanted, ckpt_dotted_text(text, name), true))
+            return true;
+    }
+    name = ckpt_wrappers_respell(doc, wrappers, name);
+    return name && ckpt_key_matches(wanted, ckpt_dotted_text(text, name), true);
 }
 
 static size_t mark_key(const ckpt_outline *outline, const char *key)
 {
     char wanted[CKPT_NAME_SIZE], text[CKPT_NAME_SIZE];
     size_t marked = 0;
+    const ckpt_role *role = NULL; /* that the wrappers are those of */
+    ckpt_wrappers wrappers = {"", ""};
     ckpt_dotted_text(wanted, key);
     for (ckpt_node *node = outline->root; node; node = node->next) {
         if (!ckpt_node_container(node))
             continue;
+        if (node->name && node->leaf.role != role) {
+            role = node->leaf.role;
+            wrappers = ckpt_role_wrappers(outline->doc, outline->roles, role);
+        }
         if (ckpt_key_matches(wanted, ckpt_node_dotted_path(text, node), true) ||
-            (node->name && ckpt_key_matches(wanted, ckpt_node_dotted_name(text, node), true))) {
+            (node->name && names_entry(outline->doc, wanted, node, wrappers))) {
             drop(node);
             marked++;
         }
@@ -82,12 +124,45 @@ static size_t mark_key(const ckpt_outline *outline, const char *key)
     return marked;
 }
 
+/* An average can be a list without names, or be passed over by a whole path. */
+static void remark_on_average(ckpt_plan *plan, const ckpt_outline *outline)
+{
+    const ckpt_role *average = ckpt_outline_role(outline, CKPT_ROLE_EMA);
+    bool lost_weights = false, lost_averages = false;
+    for (const ckpt_node *node = outline->root; node; node = node->next) {
+        lost_weights |= node->dropped && ckpt_node_has_role(node, CKPT_ROLE_WEIGHTS);
+        lost_averages |= node->dropped && ckpt_node_has_role(node, CKPT_ROLE_EMA);
+    }
+    if (average && lost_weights && !lost_averages)
+        ckpt_plan_remark(plan, false,
+                         "nothing was dropped from the EMA, %s; if it has these weights too, drop "
+                         "them by their paths, or all of it with --drop-role ema",
+                         average->path);
+}
+
+/* A pickled layer without its tensors still loads, and fails only when it is called. */
+static ckpt_status refuse_hollow_modules(const ckpt_outline *outline, ckpt_error *err)
+{
+    for (const ckpt_node *node = outline->root->next; node; node = node->next)
+        if (node->dropped && !node->parent->dropped && node->name &&
+            ckpt_is_module(node->leaf.role->value))
+            return CKPT_FAIL(
+                err, CKPT_UNSUPPORTED, outline->doc->info.path,
+                "%s belongs to a whole module, whose code relies on it; make a state dict with "
+                "`ckpt convert --only weights`, and drop it from that",
+                ckpt_path_copy(outline->doc, node->leaf.path));
+    return CKPT_OK;
+}
+
 ckpt_status ckpt_plan_drop(ckpt_plan *plan, const char *key, ckpt_error *err)
 {
     ckpt_outline outline;
     CKPT_TRY(ckpt_plan_outline(&outline, plan, err));
-    if (mark_key(&outline, key) > 0)
+    if (mark_key(&outline, key) > 0) {
+        CKPT_TRY(refuse_hollow_modules(&outline, err));
+        remark_on_average(plan, &outline);
         return remove_marked(plan, &outline, err);
+    }
     for (ckpt_role_kind kind = 0; kind < CKPT_ROLE_COUNT; kind++)
         if (strcmp(key, ckpt_role_name(kind)) == 0)
             return ckpt_plan_drop_role(plan, kind, err);

@@ -76,6 +76,7 @@ static ckpt_node *add_node(builder *b, ckpt_node *parent, ckpt_path step)
         .parent = parent,
         .place = ckpt_hash_add(parent->place, &hash, sizeof hash),
         .in_recipe = parent->in_recipe || step.part,
+        .in_model_config = parent->in_model_config,
         .incidental =
             parent->incidental || (!step.plain && ckpt_value_equals(step.key, "_metadata")),
     };
@@ -159,6 +160,8 @@ static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *p
         return CKPT_WALK_PAST;
     node->leaf.value = value;
     node->is_leaf = is_leaf(b, value);
+    if (value == b->outline->doc->model_config)
+        node->in_model_config = node->incidental = true;
     take_claim(b, node);
     if (owner && !node->leaf.role && value != owner->attributes)
         node->leaf.role = parent->leaf.role;
@@ -191,7 +194,7 @@ static void collect_claims(builder *b)
     }
 }
 
-/* The walk enters what an object shares only once, but a module's tied weights have each a name. */
+/* The walk may enter what objects share only once, but a module's tied weights have each a name. */
 static void add_unreached_weights(builder *b, const ckpt_role *role)
 {
     ckpt_node *holder = NULL;
@@ -255,10 +258,12 @@ ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item,
     if (!out->root || !b.claims)
         return ckpt_doc_exhausted(doc, err);
     collect_claims(&b);
-    CKPT_TRY(ckpt_walk(doc, doc->root, CKPT_WALK_PARTS, visit, &b, err));
+    CKPT_TRY(ckpt_walk(doc, doc->root, CKPT_WALK_PARTS | CKPT_WALK_REPEATS, visit, &b, err));
     for (size_t i = 0; i < out->roles->count; i++)
         add_unreached_weights(&b, &out->roles->roles[i]);
     CKPT_TRY(add_annex(&b, CKPT_METADATA_STEP, doc->info.metadata, err));
+    if (doc->info.format == CKPT_FORMAT_SHARDED) /* other folders have it in their root */
+        CKPT_TRY(add_annex(&b, "config.json", doc->model_config, err));
     CKPT_TRY(add_annex(&b, "(losses)", doc->info.losses, err));
     CKPT_TRY(add_annex(&b, "(checksums)", code, err));
     return ckpt_doc_check_whole(doc, err);

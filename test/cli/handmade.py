@@ -64,6 +64,27 @@ class Global:
 
 
 @dataclass
+class Parameter:
+    data: Tensor
+
+    def __reduce__(self):
+        rebuild = Global("torch._utils", "_rebuild_parameter")
+        return rebuild, (self.data, True, collections.OrderedDict())
+
+
+@dataclass
+class Module:
+    """A pickled torch.nn.Module."""
+
+    parameters: dict = field(default_factory=dict)
+    children: dict = field(default_factory=dict)
+
+    def __reduce__(self):
+        state = {"_parameters": self.parameters, "_buffers": {}, "_modules": self.children}
+        return Global("torch.nn.modules.module", "Module"), (), {"training": True, **state}
+
+
+@dataclass
 class Storage:
     tensor: Tensor
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fixtures import catalog
-from handmade import Tensor, load, save, scalar, state_dict, training_state
+from handmade import Module, Tensor, load, save, scalar, state_dict, training_state
 from support import assert_refused, snapshot
 
 
@@ -206,6 +206,7 @@ def test_drops_an_average_wherever_it_is_kept(edit):
         ("a", "b=c", "b=c"),
         (None, "text", "text"),
         (None, '{"a": [1, true]}', {"a": [1, True]}),
+        (None, r'{"-1\"2": [1.0, "3", 9007199254740993]}', {'-1"2': [1.0, "3", 2**53 + 1]}),
         ((0.9, 0.5), "[1, 0.25]", (1.0, 0.25)),
         (scalar(1.0, "float16", "cuda:1"), "4", scalar(4.0, "float16", "cuda:1")),
         (scalar(1, "int64"), "-4", scalar(-4, "int64")),
@@ -315,3 +316,103 @@ def test_accepts_the_losses_of_a_salvaged_file(ckpt, tmp_path, suffix):
     )
     ckpt.succeed("check", salvaged)
     assert "nothing to change" in ckpt.succeed("edit", "--accept-losses", salvaged)
+
+
+def test_one_rate_goes_to_the_fastest_of_groups_with_one_base(edit):
+    """timm's layer decay gives each group the same initial_lr, and multiplies by lr_scale."""
+    groups = [{"lr": s / 2, "initial_lr": 1.0, "lr_scale": s, "params": []} for s in (0.125, 1.0)]
+    result = edit({"optimizer": {"state": {}, "param_groups": groups}}, "--lr", "0.25")
+    rates = [(g["lr"], g["initial_lr"]) for g in result["optimizer"]["param_groups"]]
+    assert rates == [(0.03125, 0.5), (0.25, 0.5)]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--drop", "best/a"),
+        ("--set", "best/a=2"),
+        ("--set", "best/c=2"),
+        ("--rename-key", "best/a=c"),
+    ],
+)
+def test_names_the_other_place_of_a_shared_dict(ckpt, tmp_path, flags):
+    shared = {"a": 1, "b": 1}
+    path = save(tmp_path / "in.pt", {"last": shared, "best": shared})
+    text = ckpt.succeed("edit", path, *flags, "-o", tmp_path / "out.pt")
+    assert "last is the very same value as best" in text
+
+
+@pytest.mark.parametrize(
+    ("live", "average", "counter", "spelling"),
+    [
+        ("", "module.", {"n_averaged": scalar(2, "int64")}, ""),  # AveragedModel
+        ("_orig_mod.", "module.", {"n_averaged": scalar(2, "int64")}, "_orig_mod."),
+        ("module.", "", {}, ""),
+        ("module.", "", {}, "module."),
+        ("", "module.", {}, ""),
+        ("module._orig_mod.", "module.", {}, "module."),
+    ],
+)
+def test_a_name_reaches_weights_and_average_under_other_wrappers(
+    edit, live, average, counter, spelling
+):
+    def checkpoint(*layers):
+        return {
+            "model": named(*(f"{live}{layer}.weight" for layer in layers)),
+            "ema": counter | named(*(f"{average}{layer}.weight" for layer in layers)),
+        }
+
+    before = checkpoint("body", "head")
+    assert edit(before, "--drop", f"{spelling}head") == checkpoint("body")
+    assert edit(before, "--rename", f"{spelling}head={spelling}fc") == checkpoint("body", "fc")
+
+
+def test_says_that_an_average_without_names_keeps_a_dropped_layer(ckpt, tmp_path):
+    weights = named("body.weight", "head.weight")
+    ema = {"decay": 0.5, "shadow_params": list(named(*weights).values())}
+    path = save(tmp_path / "in.pt", {"model": weights, "ema": ema})
+    text = ckpt.succeed("edit", path, "--drop", "head", "-o", tmp_path / "out.pt")
+    assert "nothing was dropped from the EMA" in text
+
+
+@pytest.mark.parametrize(
+    ("rule", "piece"),
+    [
+        (r"^.*?\.=", "*?"),
+        (r"(a)=\g<1>", r"\g"),
+        ("(a)=$1", "$1"),
+        (r"a\D=b", r"\D"),
+        (r"[\sa]=b", r"\s"),
+    ],
+)
+def test_refuses_a_pattern_that_would_not_mean_what_it_does_elsewhere(assert_refuses, rule, piece):
+    assert_refuses(named("net.a.weight"), ["--rename-pattern", rule], piece)
+
+
+@pytest.mark.parametrize("pattern", [r"^[\w]+", r"^\w+", r"^[[:alpha:]_\d]+", r"^[^.*?]+"])
+def test_classes_in_a_pattern(edit, pattern):
+    assert edit(named("new_1.weight"), "--rename-pattern", f"{pattern}=x") == named("x.weight")
+
+
+@pytest.mark.parametrize("text", ["0", "[1, 2]", "None"])
+def test_a_weight_does_not_become_a_python_value(assert_refuses, text):
+    assert_refuses(named("fc.bias"), ["--set", f"fc.bias={text}"], "no tensor")
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_positions_are_the_inputs_after_a_drop(edit, kind):
+    flags = "--drop", "x/0", "--drop", "x/1", "--drop", "x/3", "--set", "x/2=7", "--set", "x/4=8"
+    assert edit({"x": kind(range(6))}, *flags) == {"x": kind([7, 8, 5])}
+    assert edit(kind(range(4)), "--drop", "0", "--drop", "1", "--set", "3=7") == kind([2, 7])
+
+
+def test_a_pickled_layer_is_not_left_without_its_tensors(ckpt, assert_refuses, tmp_path):
+    model = Module(children={name: Module(named("weight")) for name in ("body", "head")})
+    out = tmp_path / "out.pt"
+    assert_refuses({"model": model}, ["--drop", "head", "-o", out], "whole module")
+    ckpt.succeed("edit", tmp_path / "in.pt", "--drop", "model/_modules/head", "-o", out)
+
+
+def test_refuses_a_rate_for_an_optimizer_without_groups(ckpt, tmp_path):
+    state = catalog.FILES.with_name("arrays") / "train_state.msgpack"
+    assert_refused(ckpt("edit", state, "--lr", "0.1", "-o", tmp_path / "out.msgpack"), "groups")

@@ -34,3 +34,19 @@ def test_transformers_loads_a_cast_and_resharded_model(ckpt, in_torch, tmp_path)
     for label, result in results.items():
         assert (label, result["complaints"], result["same_logits"]) == (label, [], True)
         assert (result["shards"] > 2) == (label != "one file")
+
+
+def test_ties_come_back_from_what_save_model_records(ckpt, in_torch, tmp_path):
+    assert_all_hold(in_torch("2.13", "ties_in_metadata.py", ckpt.path, cwd=tmp_path))
+
+
+def test_an_nnx_optimizer_is_not_part_of_the_weights(ckpt, in_torch, tmp_path):
+    assert_all_hold(in_torch("flax", "nnx_state.py", ckpt.path, cwd=tmp_path))
+
+
+def test_jax_arrays_arrive_or_are_refused(ckpt, in_torch, tmp_path):
+    assert_all_hold(in_torch("flax", "jax_arrays.py", ckpt.path, cwd=tmp_path))
+
+
+def test_an_average_finds_its_weights_through_their_wrappers(ckpt, in_torch, tmp_path):
+    assert_all_hold(in_torch("2.13", "wrapped_average.py", ckpt.path, cwd=tmp_path))
