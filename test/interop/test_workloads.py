@@ -14,20 +14,26 @@ STEPS, MORE = 50, 3
 # How far any step's loss may be from PyTorch's fp32 loss, as a share of it.
 WORKLOADS = {
     "mlp": {"fp32": 3e-3, "bf16": 2e-2},
+    "resnet20": {"fp32": 5e-3, "bf16": 1e-2},
+    "sr": {"fp32": 1e-3, "bf16": 5e-3},
     "gpt": {"fp32": 1e-4, "bf16": 5e-3},
 }
+# The examples' own rates blow rounding up: with only its memory layout changed, PyTorch strays from
+# itself by 4% on resnet20 and 0.2% on sr.
+RATES = {"resnet20": 1e-4, "sr": 1e-4}
 
 
 @pytest.fixture(scope="module", params=WORKLOADS)
 def workload(request, ckpt, in_torch, tmp_path_factory):
     name, folder = request.param, tmp_path_factory.mktemp(request.param)
     example = HERE.parents[1] / f"examples/{name}.json"
-    batch_size = json.loads(example.read_text())["data"]["batch_size"]
+    config = json.loads(example.read_text())
+    batch_size, lr = config["data"]["batch_size"], RATES.get(name, config["optimizer"]["lr"])
     data = {"file": str(folder / "data.pth"), "batch_size": batch_size, "shuffle": False}
     losses = {}
 
     def pytorch(*args):
-        return in_torch("2.13", SCRIPT, name, *args, cwd=folder)["losses"]
+        return in_torch("2.13", SCRIPT, name, lr, *args, cwd=folder)["losses"]
 
     def ours(precision):
         if precision not in losses:
@@ -35,6 +41,7 @@ def workload(request, ckpt, in_torch, tmp_path_factory):
                 *("train", example, "--out", folder / precision, "--precision", precision),
                 *("--init", folder / "start.pth", "--stop-at", STEPS + MORE, "--save-every", STEPS),
                 *("--set", f"data={json.dumps(data)}", "--set", "validation=null"),
+                *("--set", f"optimizer.lr={lr}"),
             )
             if "--precision bf16 is not available" in result.stderr:
                 pytest.skip("this CPU has no bf16")

@@ -8,8 +8,14 @@
 
 #define WIDE __attribute__((target("avx512f,avx512bw,avx512vl")))
 #define WIDE_INLINE WIDE IMAGE_INLINE
-/* Unrolled, so that arrays of vectors can live in registers. */
-#define FOR_EACH(i, count) _Pragma("GCC unroll 36") for (int(i) = 0; (i) < (count); (i)++)
+/* Unrolled, so that arrays of vectors can live in registers. With a sanitizer's checks on every
+ * access, that would take very long to compile. */
+#ifdef __SANITIZE_ADDRESS__
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 36")
+#endif
+#define FOR_EACH(i, count) UNROLLED for (int(i) = 0; (i) < (count); (i)++)
 
 typedef __m512 vector;
 

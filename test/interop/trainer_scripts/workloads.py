@@ -1,9 +1,10 @@
 """PyTorch's side of the benchmark workloads. Prints one line of JSON.
 
-usage: workloads.py NAME train STEPS MORE  write start.pth and data.pth, and train for STEPS
-       workloads.py NAME continue FILE     load our checkpoint strictly and train to the data's end
+usage: workloads.py NAME LR train STEPS MORE  write start.pth and data.pth, and train for STEPS
+       workloads.py NAME LR continue FILE     load our checkpoint strictly and train to the data's end
 
-The data holds STEPS + MORE batches. The optimizer and schedule are those of examples/NAME.json.
+The data holds STEPS + MORE batches. The optimizer and schedule are those of examples/NAME.json,
+with the learning rate LR.
 """
 
 import argparse
@@ -100,11 +101,11 @@ class Gpt(nn.Module):
         return F.cross_entropy(self.head(self.ln(x)).flatten(0, 1), target.flatten())
 
 
-def labelled_images(count):
+def labelled_images(count, contrast=0.1):
     """Each class is a faint pattern under noise, so the loss falls for all 50 steps."""
     label = torch.randint(10, (count,))
     patterns = F.interpolate(torch.randn(10, 1, 7, 7), size=28)
-    return {"image": 0.1 * patterns[label] + torch.randn(count, 1, 28, 28), "label": label}
+    return {"image": contrast * patterns[label] + torch.randn(count, 1, 28, 28), "label": label}
 
 
 def image_pairs(count):
@@ -120,7 +121,7 @@ def text(count):
 
 WORKLOADS = {
     "mlp": (Mlp, labelled_images),
-    "resnet20": (ResNet20, labelled_images),
+    "resnet20": (ResNet20, lambda count: labelled_images(count, contrast=1)),
     "sr": (SuperResolution, image_pairs),
     "gpt": (Gpt, text),
 }
@@ -132,9 +133,10 @@ def build(namespace, section, subject, **defaults):
 
 
 class Run:
-    def __init__(self, name):
+    def __init__(self, name, lr):
         torch.manual_seed(0)
         config = json.loads((EXAMPLES / f"{name}.json").read_text())
+        config["optimizer"]["lr"] = float(lr)
         module, self.make_data = WORKLOADS[name]
         self.model, self.batch = module(), config["data"]["batch_size"]
         self.optimizer = build(torch.optim, config["optimizer"], self.model.parameters())
@@ -180,5 +182,5 @@ def resume(run, path):
 
 
 if __name__ == "__main__":
-    job = {"train": train, "continue": resume}[sys.argv[2]]
-    print(json.dumps(job(Run(sys.argv[1]), *sys.argv[3:])))
+    job = {"train": train, "continue": resume}[sys.argv[3]]
+    print(json.dumps(job(Run(*sys.argv[1:3]), *sys.argv[4:])))
