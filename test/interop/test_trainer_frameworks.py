@@ -69,6 +69,17 @@ def test_each_side_continues_the_others_run(ckpt, train, in_torch, tmp_path, fra
     assert "T_max=30" in notes
 
 
+@pytest.mark.parametrize("release", ["1.8", "2.1"])
+def test_we_continue_what_plain_scripts_save(ckpt, train, in_torch, tmp_path, release):
+    for name, theirs in in_torch(release, SCRIPTS / "plain_scripts.py", cwd=tmp_path).items():
+        words = [f"--set={key}={json.dumps(value)}" for key, value in theirs["config"].items()]
+        notes = train(name, "--resume", f"{name}.pth", *words)
+        assert logged(tmp_path / name, "loss", 0) == near(theirs["losses"]), name
+        assert ("no EMA" in notes) == (name != "wrapped") and "goes on with" not in notes, notes
+    result = ckpt("train", "tiny.json", "--resume", "groups.pth", cwd=tmp_path)
+    assert result.returncode == 2 and "optimizer.groups" in result.stderr
+
+
 def test_pytorch_continues_every_recipe(train, in_torch, tmp_path):
     step, start = 13, tiny_run.EXPECTED / "start.pth"
     for number, name in enumerate(RECIPES):

@@ -333,6 +333,21 @@ def test_an_augmented_run_resumes_exactly_wherever_its_images_are_kept(augmented
     assert [line for line in history(augmented.out) if "loss" in line] == history(whole)
 
 
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_an_image_lost_during_a_run_costs_no_step(augmented, accumulate):
+    options = ("--set=steps=1000000", "--set=data.decode.memory_mb=0.002", "--save-every=1000000")
+    options += (f"--set=accumulate={accumulate}",)
+    image, away = augmented.folder / "set/a/subsampled.JPG", augmented.folder / "away"
+    with augmented.start(*options, until_step=2) as process:
+        image.rename(away)
+        assert process.wait() == 2
+    away.rename(image)
+    step, whole = history(augmented.out)[-1]["step"], augmented.folder / "whole"
+    augmented(*options, "--stop-at", step, out=whole)
+    name = f"step_{step}.pth"
+    assert (augmented.out / name).read_bytes() == (whole / name).read_bytes()
+
+
 @pytest.mark.parametrize("change", ["edit", "add", "remove", "relabel", "resize"])
 def test_a_changed_folder_is_refused(augmented, change):
     augmented("--stop-at", 2)

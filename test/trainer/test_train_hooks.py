@@ -3,11 +3,11 @@
 import json
 import math
 import os
-import struct
 import subprocess
 
 import pytest
 
+from data_files import safetensors
 from tiny_run import EXPECTED, STEPS, contents, history, read_checkpoint, read_events, read_log
 
 # Climbing the loss makes the first validation the best.
@@ -89,9 +89,7 @@ def test_a_run_may_be_counted_in_epochs(train, accumulate, steps):
 def poisoned(train):
     """Four batches, the second of which overflows in a batch norm."""
     values = [3e38 if i // 4 == 1 else math.sin(i) for i in range(16)]
-    header = json.dumps({"x": {"dtype": "F32", "shape": [16, 1], "data_offsets": [0, 64]}}).encode()
-    data = struct.pack("<Q", len(header)) + header + struct.pack("<16f", *values)
-    (train.folder / "x.safetensors").write_bytes(data)
+    safetensors(train.folder / "x.safetensors", x=("F32", [16, 1], values))
     layers = [
         {"op": "mul", "inputs": ["x"], "other": 10},
         {"op": "batch_norm", "num_features": 1},

@@ -91,7 +91,7 @@ def history(folder):
     return [{k: v for k, v in line.items() if k != "step_ms"} for line in read_log(folder)]
 
 
-@functools.cache
+@functools.lru_cache(None)
 def crc32c_of_byte(crc):
     for _ in range(8):
         crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)

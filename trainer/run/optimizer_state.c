@@ -63,7 +63,16 @@ static ckpt_status compare_group(unsigned *told, const trainer *run, const loadi
                 entry->key, value_phrase(theirs).text, owner->type->name, owner->config.path.text,
                 entry->kind == SETTING_FIXED ? "type" : entry->key);
         *told |= 1U << i;
-        note_difference(run, owner->config.path.text, entry->key, theirs, ours);
+        const ckpt_value *first = ckpt_value_get(group, "initial_lr");
+        if (i == OPTIMIZER_LR && first && owner->schedule.type)
+            trainer_note(run,
+                         "the checkpoint has lr=%s, scheduled from %s, but the run goes on with "
+                         "the config's %s (%s.lr and %s decide that)",
+                         value_phrase(theirs).text, value_phrase(first).text,
+                         value_phrase(ours).text, owner->config.path.text,
+                         owner->schedule.path.text);
+        else
+            note_difference(run, owner->config.path.text, entry->key, theirs, ours);
     }
     return CKPT_OK;
 }
@@ -166,7 +175,7 @@ static void take_position(const trainer *run, const loading *from, schedule *pla
 static ckpt_status load_schedules(trainer *run, const loading *from, ckpt_error *err)
 {
     (void)err;
-    bool other_unit = config_changed(run, "*schedule.by_epoch");
+    bool other_unit = config_changed(run, "*schedule.by_epoch") || config_changed(run, "*schedule");
     for (size_t i = 0; i < run->weights.optimizer_count; i++) {
         optimizer *owner = &run->weights.optimizers[i];
         schedule *plan = &owner->schedule;

@@ -53,6 +53,26 @@ static ckpt_status send_updates(trainer *run, ckpt_error *err)
                          run->stepper.host_coefficients, err);
 }
 
+static ckpt_status plan_fused(trainer *run, ckpt_error *err)
+{
+    for (size_t i = 0; i < run->weights.optimizer_count; i++)
+        plan_update(run, &run->weights.optimizers[i], 1);
+    return send_updates(run, err);
+}
+
+/* Until the first optimizer has its batches, a step can be abandoned without a trace. */
+static ckpt_status fetch(int64_t *rows, trainer *run, const stage *part, int64_t number,
+                         ckpt_error *err)
+{
+    stepper *self = &run->stepper;
+    ckpt_status status = feed_fetch(rows, &run->training, number, err);
+    ckpt_error ignored;
+    if (status != CKPT_OK && part == self->stages)
+        self->starved =
+            !self->roll_back || machine_run(&run->machine, self->roll_back, &ignored) == CKPT_OK;
+    return status;
+}
+
 /* Each batch counts by its rows, so that accumulating gives the gradient of one large batch. */
 static ckpt_status run_batches(double losses[REPORTED_LOSSES], trainer *run, const stage *part,
                                const span *own, ckpt_error *err)
@@ -60,7 +80,9 @@ static ckpt_status run_batches(double losses[REPORTED_LOSSES], trainer *run, con
     machine *on = &run->machine;
     for (int64_t number = own->first; number < own->first + own->count; number++) {
         int64_t rows;
-        TRY(feed_fetch(&rows, &run->training, number, err));
+        TRY(fetch(&rows, run, part, number, err));
+        if (!run->stepper.staged)
+            TRY(plan_fused(run, err));
         const batch_pass *pass = &part->passes[rows != run->training.rows[0]];
         double share = (double)rows / (double)own->rows;
         float factor = (float)share * run->stepper.scaler.scale, loss;
@@ -76,14 +98,6 @@ static ckpt_status run_batches(double losses[REPORTED_LOSSES], trainer *run, con
         }
     }
     return CKPT_OK;
-}
-
-static ckpt_status take_fused(trainer *run, const span *own, ckpt_error *err)
-{
-    for (size_t i = 0; i < run->weights.optimizer_count; i++)
-        plan_update(run, &run->weights.optimizers[i], 1);
-    TRY(send_updates(run, err));
-    return run_batches(run->stepper.losses, run, run->stepper.stages, own, err);
 }
 
 static ckpt_status measure(stage *part, trainer *run, ckpt_error *err)
@@ -175,7 +189,7 @@ ckpt_status step_take(trainer *run, ckpt_error *err)
     memset(self->losses, 0, sizeof self->losses);
     run->skipped = false;
     if (!self->staged)
-        TRY(take_fused(run, &own, err));
+        TRY(run_batches(self->losses, run, self->stages, &own, err));
     for (size_t i = 0; self->staged && i < run->weights.optimizer_count; i++)
         TRY(take_stage(run, i, &own, err));
     take_readings(run);

@@ -45,6 +45,7 @@ typedef struct {
 typedef struct {
     int64_t accumulate, steps_per_epoch;
     bool staged;
+    bool starved; /* the last step failed for want of a batch, and changed nothing */
     loss_scaler scaler;
     stage stages[MAX_OPTIMIZERS];
     tensor coefficients, factor; /* each entry's update; what a batch's gradient is multiplied by */

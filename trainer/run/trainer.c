@@ -120,8 +120,10 @@ static ckpt_status take_steps(trainer *run, ckpt_error *err)
 ckpt_status trainer_train(trainer *run, ckpt_error *err)
 {
     ckpt_status status = take_steps(run, err);
-    ckpt_error also; /* a save from before a failure is still seen through */
-    if (checkpoint_wait(run, &also) != CKPT_OK)
+    /* Bad data costs no finished step, and a save from before any failure is seen through. */
+    ckpt_error also;
+    if ((run->stepper.starved && checkpoint_save(run, &also) != CKPT_OK) ||
+        checkpoint_wait(run, &also) != CKPT_OK)
         trainer_note(run, "%s", also.message);
     return status;
 }
