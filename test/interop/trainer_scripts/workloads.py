@@ -1,7 +1,7 @@
 """PyTorch's side of the benchmark workloads. Prints one line of JSON.
 
 usage: workloads.py NAME LR train STEPS MORE  write start.pth and data.pth, and train for STEPS
-       workloads.py NAME LR continue FILE     load our checkpoint strictly and train to the data's end
+       workloads.py NAME LR continue FILE     load FILE strictly and train to the data's end
 
 The data holds STEPS + MORE batches. The optimizer and schedule are those of examples/NAME.json,
 with the learning rate LR.
