@@ -210,7 +210,8 @@ ckpt_status ckpt_trainer_run(ckpt_trainer *self, const ckpt_train_options *optio
     self->has_weights = false;
     self->running = true;
     ckpt_status status = open_and_train(self, err);
-    self->running = self->stopping = false;
+    self->running = false;
+    self->stopping = false;
     folder_close(&self->run.folder); /* so that another run may have it */
     self->run.folder = (folder){0};
     return status;

@@ -110,7 +110,7 @@ static ckpt_status take_option(arguments *out, int code, char **argv, ckpt_error
         break;
     case INIT:
         run->init = optarg;
-        break;
+        return *optarg ? CKPT_OK : fail_usage(out, "empty path after ", "--init", err);
     case OUT:
         run->out = optarg;
         break;

@@ -5,6 +5,12 @@
 
 enum { LANES = 16 };
 
+/* Only those that are kept are followed. */
+static inline void *slot_at(const device *cpu, const kernel *job, int slot)
+{
+    return cpu->block + job->outputs[UPDATE_FIRST_SLOT + slot].offset;
+}
+
 /* Inlined with a constant rule and set of slots, so that the loop holds no branch. */
 __attribute__((always_inline)) static inline void update(const device *cpu, const kernel *job,
                                                          int64_t first, int64_t end,
@@ -14,12 +20,8 @@ __attribute__((always_inline)) static inline void update(const device *cpu, cons
     const update_coefficients step = *(update_coefficients *)cpu_address(cpu, &job->inputs[1]);
     float *weights = cpu_address(cpu, &job->outputs[UPDATE_WEIGHT]);
     float *averages = cpu_address(cpu, &job->outputs[UPDATE_AVERAGE]);
-    const update_slots slots = {
-        kept,
-        cpu_address(cpu, &job->outputs[UPDATE_FIRST_SLOT]),
-        cpu_address(cpu, &job->outputs[UPDATE_FIRST_SLOT + 1]),
-        cpu_address(cpu, &job->outputs[UPDATE_FIRST_SLOT + 2]),
-    };
+    const update_slots slots = {kept, slot_at(cpu, job, 0), slot_at(cpu, job, 1),
+                                slot_at(cpu, job, 2)};
     if (averages) {
 #pragma omp simd
         for (int64_t i = first; i < end; i++) {

@@ -83,10 +83,12 @@ static void emit_update(program *code, const trainer *run, const weight *entry,
 
 static ckpt_status open_pass(batch_pass *pass, trainer *run, int64_t rows, ckpt_error *err)
 {
-    TRY(machine_add_program(&pass->code, &run->machine, &run->graph, err));
-    pass->code->training = true;
-    weights_bind(&run->weights, pass->code, false);
-    return feed_bind(&run->training, pass->code, rows, err);
+    program *code;
+    TRY(machine_add_program(&code, &run->machine, &run->graph, err));
+    code->training = true;
+    pass->code = code;
+    weights_bind(&run->weights, code, false);
+    return feed_bind(&run->training, code, rows, err);
 }
 
 /* A loss is reported as its optimizer saw it, or else as it was first computed. */

@@ -26,14 +26,22 @@ const weight *weights_find(const weights *all, const char *name)
     return NULL;
 }
 
+/* The entry that an alias stands for; any other entry itself. */
+static const weight *original_of(const weights *all, const weight *entry)
+{
+    int original = graph_resolve(all->graph, entry->node);
+    while (entry->node != original) /* an alias comes after its original */
+        entry--;
+    return entry;
+}
+
 static void place_kind(weights *all, machine *on, node_kind kind)
 {
     for (weight *each = all->entries; each < all->entries + all->count; each++) {
         const node *declared = weight_node(all, each);
         if (declared->kind != kind)
             continue;
-        const char *original = all->graph->nodes[graph_resolve(all->graph, each->node)].name;
-        each->value = kind == NODE_ALIAS ? weights_find(all, original)->value
+        each->value = kind == NODE_ALIAS ? original_of(all, each)->value
                                          : machine_add_state(on, declared->shape);
     }
 }
@@ -107,9 +115,7 @@ static ckpt_status place_averages(weights *all, const section *root, machine *on
     for (weight *each = all->entries; each < all->entries + all->count; each++) {
         if (each->owner && selection_has(&members, each->name))
             each->average = machine_add_state(on, each->value.shape);
-        const char *original = all->graph->nodes[graph_resolve(all->graph, each->node)].name;
-        if (original != each->name)
-            each->average = weights_find(all, original)->average;
+        each->average = original_of(all, each)->average;
     }
     return CKPT_OK;
 }
@@ -207,7 +213,7 @@ const char *weights_find_non_finite(const weights *all, const machine *on)
 {
     for (const weight *each = all->entries; each < all->entries + all->count; each++) {
         /* A buffer, such as an attention mask, may be meant to hold infinities. */
-        const node *declared = &all->graph->nodes[graph_resolve(all->graph, each->node)];
+        const node *declared = weight_node(all, original_of(all, each));
         bool given = declared->kind == NODE_BUFFER && declared->start.kind == INIT_VALUES;
         bool finite = (given || is_finite(on, &each->value)) && is_finite(on, &each->average);
         for (int slot = 0; slot < MAX_SLOTS; slot++)

@@ -11,10 +11,10 @@ typedef struct ckpt_trainer ckpt_trainer;
 
 /* Starts from a config file, or with NULL from an empty config. */
 ckpt_status ckpt_trainer_new(ckpt_trainer **out, const char *config, ckpt_error *err);
-void ckpt_trainer_close(ckpt_trainer *trainer);
+void ckpt_trainer_close(ckpt_trainer *self);
 
 /* As `--set KEY=VALUE`. Like a layer, a setting is checked when the run starts. */
-ckpt_status ckpt_trainer_set(ckpt_trainer *trainer, const char *key, const char *value,
+ckpt_status ckpt_trainer_set(ckpt_trainer *self, const char *key, const char *value,
                              ckpt_error *err);
 
 /* All but `op` may be NULL. */
@@ -25,7 +25,7 @@ typedef struct {
 } ckpt_layer;
 
 /* Appends to the config's `model.layers`. */
-ckpt_status ckpt_trainer_add_layer(ckpt_trainer *trainer, const ckpt_layer *layer, ckpt_error *err);
+ckpt_status ckpt_trainer_add_layer(ckpt_trainer *self, const ckpt_layer *layer, ckpt_error *err);
 
 /* A failure of any callback ends the run. A hook with state has both `save` and `load`, and both
  * are tried before the first step. */
@@ -41,7 +41,7 @@ typedef struct {
     ckpt_status (*load)(void *context, const ckpt_value *state, int version, ckpt_error *err);
 } ckpt_hook;
 
-ckpt_status ckpt_trainer_add_hook(ckpt_trainer *trainer, const ckpt_hook *hook, ckpt_error *err);
+ckpt_status ckpt_trainer_add_hook(ckpt_trainer *self, const ckpt_hook *given, ckpt_error *err);
 
 /* The options of `ckpt train`. All but `out` may be left zero. */
 typedef struct {
@@ -57,22 +57,22 @@ typedef struct {
 } ckpt_train_options;
 
 /* Trains until the end or a stop, and returns once that step is saved. It may be called again. */
-ckpt_status ckpt_trainer_run(ckpt_trainer *trainer, const ckpt_train_options *options,
+ckpt_status ckpt_trainer_run(ckpt_trainer *self, const ckpt_train_options *options,
                              ckpt_error *err);
 /* Has the run save and return after its step. Safe in a hook, a signal handler or another thread.
  */
-void ckpt_trainer_stop(ckpt_trainer *trainer);
+void ckpt_trainer_stop(ckpt_trainer *self);
 
 /* The rest is for hooks, and for after a run. */
 
 /* Steps completed. */
-int64_t ckpt_trainer_step(const ckpt_trainer *trainer);
+int64_t ckpt_trainer_step(const ckpt_trainer *self);
 /* A number in the last step's line of the log, such as "loss" or "lr"; NaN if there is none. */
-double ckpt_trainer_reading(const ckpt_trainer *trainer, const char *name);
+double ckpt_trainer_reading(const ckpt_trainer *self, const char *name);
 /* A score of the last validation, or NaN. `step`, which may be NULL, gets when that was, or -1. */
-double ckpt_trainer_score(const ckpt_trainer *trainer, const char *name, int64_t *step);
+double ckpt_trainer_score(const ckpt_trainer *self, const char *name, int64_t *step);
 /* Copies all `count` elements of a tensor of the state dict, or with `ema` of its average. */
-ckpt_status ckpt_trainer_read(float *out, size_t count, ckpt_trainer *trainer, const char *name,
+ckpt_status ckpt_trainer_read(float *out, size_t count, ckpt_trainer *self, const char *name,
                               bool ema, ckpt_error *err);
 
 CKPT_END_API
