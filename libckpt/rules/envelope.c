@@ -45,6 +45,11 @@ static void take_scheduler(ckpt_run_optimizer *out, ckpt_checker *c, const ckpt_
     count = out->scheduler ? count : 0;
     out->scheduler_steps =
         count == 1 ? CKPT_COUNTER(out->scheduler->value, "_global_step", "last_epoch") : -1;
+    /* Lightning uses PyTorch's own SequentialLR and ChainedScheduler, whose state fits as it is. */
+    if (count == 1 && c->runtime.framework == CKPT_LIGHTNING &&
+        out->scheduler->value->kind == CKPT_MAP &&
+        ckpt_value_get(out->scheduler->value, "_schedulers"))
+        return;
     bool one_piece = count == 1 && !ckpt_value_get(out->scheduler->value, "_schedulers") &&
                      CKPT_COUNTER(out->scheduler->value, "begin") <= 0;
     if (one_piece && out->scheduler_steps >= 0)

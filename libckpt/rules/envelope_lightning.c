@@ -41,9 +41,10 @@ static ckpt_value *scheduler_state(ckpt_doc *doc, const ckpt_run_optimizer *opti
 {
     if (!optimizer->scheduler)
         return NULL;
-    if (ckpt_value_get(optimizer->scheduler->value, "last_epoch") &&
-        optimizer->scheduler->value->kind == CKPT_MAP)
-        return optimizer->scheduler->value;
+    ckpt_value *saved = optimizer->scheduler->value;
+    if (saved->kind == CKPT_MAP &&
+        (ckpt_value_get(saved, "last_epoch") || ckpt_value_get(saved, "_schedulers")))
+        return saved;
     return CKPT_MAP_OF(doc, {"base_lrs", ckpt_run_rates(doc, optimizer, "initial_lr")},
                        {"last_epoch", ckpt_int_new(doc, optimizer->scheduler_steps)},
                        {"_step_count", ckpt_int_new(doc, optimizer->scheduler_steps + 1)},

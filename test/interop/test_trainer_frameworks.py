@@ -69,6 +69,16 @@ def test_each_side_continues_the_others_run(ckpt, train, in_torch, tmp_path, fra
     assert "T_max=30" in notes
 
 
+@pytest.mark.parametrize("warmup", [SAVED_AT - 4, SAVED_AT + 4])
+def test_lightning_continues_a_schedule_with_a_warmup(ckpt, train, in_torch, tmp_path, warmup):
+    train("ours", "--save-every", SAVED_AT, "--set", f"schedule.warmup={warmup}")
+    migration = ("--to", "lightning,torch-2.13,cpu", "-o", "migrated.pth")
+    ckpt.succeed("migrate", f"ours/step_{SAVED_AT}.pth", *migration, cwd=tmp_path)
+    words = "lightning", "migrated.pth", str(warmup)
+    theirs = in_torch("2.13", SCRIPTS / "frameworks.py", *words, cwd=tmp_path)
+    assert_same_end(tmp_path / "ours", theirs["resumed"])
+
+
 @pytest.mark.parametrize("release", ["1.8", "2.1"])
 def test_we_continue_what_plain_scripts_save(ckpt, train, in_torch, tmp_path, release):
     for name, theirs in in_torch(release, SCRIPTS / "plain_scripts.py", cwd=tmp_path).items():

@@ -1,6 +1,6 @@
 """Lightning's or MMEngine's side of trading the tiny run's checkpoints. Prints one line of JSON.
 
-usage: frameworks.py lightning|mmengine OURS
+usage: frameworks.py lightning|mmengine OURS [LIGHTNINGS_WARMUP]
 Trains from the start, leaving theirs.pth at step SAVE_AT, and then again from OURS. For each it
 prints the losses, and the last weights and their average.
 """
@@ -19,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "trainer/expected")
 from make import load, tiny_run
 
 SAVE_AT, RATE = 12, 0.01
+WARMUP = int(sys.argv[3]) if sys.argv[3:] else 0
 
 
 def add_layers(module):
@@ -50,7 +51,11 @@ def lightning(resume, losses):
 
         def configure_optimizers(self):
             optimizer = torch.optim.AdamW(self.parameters(), RATE)
-            scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, tiny_run.STEPS)
+            schedules = torch.optim.lr_scheduler
+            scheduler = schedules.CosineAnnealingLR(optimizer, tiny_run.STEPS - WARMUP)
+            if WARMUP:
+                pieces = [schedules.LinearLR(optimizer, 0.1, total_iters=WARMUP), scheduler]
+                scheduler = schedules.SequentialLR(optimizer, pieces, [WARMUP])
             return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
     folder = "resumed" if resume else "fresh"
