@@ -98,3 +98,23 @@ def test_a_foreign_checkpoint_is_told_what_it_lacks_and_where_it_differs(train):
     for words in ("at step 3", "no EMA", "no scheduler", "no data order", "lr=0.001", "eps=1e-08"):
         assert words in notes
     assert "betas" not in notes and "weight_decay" not in notes
+
+
+def test_unnamed_moments_follow_the_files_order_not_the_configs(train):
+    """PyTorch numbers parameters as they are declared, which need not be the order of their use."""
+    shapes = {"3.weight": [3, 12], "3.bias": [3], "1.weight": [12, 16], "1.bias": [12]}
+    layers = [{"op": "parameter", "name": name, "shape": shape} for name, shape in shapes.items()]
+    layers += [
+        {"op": "flatten", "name": "flat", "inputs": ["image"]},
+        {"op": "transpose", "name": "first", "inputs": ["1.weight"], "dim0": 0, "dim1": 1},
+        {"op": "transpose", "name": "second", "inputs": ["3.weight"], "dim0": 0, "dim1": 1},
+        {"op": "matmul", "inputs": ["flat", "first"], "name": "hidden"},
+        {"op": "add", "inputs": ["hidden", "1.bias"]},
+        {"op": "relu", "name": "active"},
+        {"op": "matmul", "inputs": ["active", "second"], "name": "scores"},
+        {"op": "add", "inputs": ["scores", "3.bias"], "name": "logits"},
+        {"op": "cross_entropy", "inputs": ["logits", "label"]},
+    ]
+    model = ("--set", f"model.layers={json.dumps(layers)}", "--set", "validation=null")
+    train("--resume", EXPECTED / "start.pth", *options("AdamW"), *model)
+    assert [line["loss"] for line in read_log(train.out)] == near(PYTORCH["resumed"]["losses"])

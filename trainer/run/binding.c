@@ -23,12 +23,14 @@ ckpt_status binding_open(binding *out, const weights *all, const machine *on, ck
         .on = on,
         .values = calloc((all->count + 1) * (2 + MAX_SLOTS), sizeof *out->values),
         .counts = calloc(all->count + 1, sizeof *out->counts),
+        .order = calloc(all->count + 1, sizeof *out->order),
     };
-    if (!out->values || !out->counts)
+    if (!out->values || !out->counts || !out->order)
         return fail_memory(err);
     out->averages = out->values + all->count;
     out->slots = out->averages + all->count;
     for (size_t i = 0; i < all->count; i++) {
+        out->order[i] = i;
         out->values[i] = array_of(out, all->entries[i].name, &all->entries[i].value);
         if (is_count(out, i)) {
             out->values[i].dtype = CKPT_INT64;
@@ -47,18 +49,78 @@ void binding_close(binding *bound)
     }
     free(bound->values);
     free(bound->counts);
+    free(bound->order);
+}
+
+static const weight *entry_at(const binding *bound, size_t place)
+{
+    return &bound->all->entries[bound->order[place]];
+}
+
+/* Moves an entry to the end of the first `*placed` in the order, unless it is among them. */
+static void place_next(binding *bound, size_t *placed, const weight *each)
+{
+    size_t at = *placed, index = (size_t)(each - bound->all->entries);
+    while (at < bound->all->count && bound->order[at] != index)
+        at++;
+    if (at == bound->all->count)
+        return;
+    bound->order[at] = bound->order[*placed];
+    bound->order[(*placed)++] = index;
+}
+
+/* As in Module.parameters(), a tied tensor counts where the first of its names is. */
+static bool follow_names(binding *bound, const ckpt_value *tensors, const char *prefix,
+                         size_t length)
+{
+    const weights *all = bound->all;
+    size_t placed = 0;
+    for (size_t i = 0; i < ckpt_value_count(tensors); i++) {
+        const char *name = ckpt_value_text(ckpt_value_key(tensors, i), NULL);
+        const weight *each =
+            name && strncmp(name, prefix, length) == 0 ? weights_find(all, name + length) : NULL;
+        if (!each)
+            continue;
+        const node *original = &all->graph->nodes[graph_resolve(all->graph, each->node)];
+        place_next(bound, &placed, weights_find(all, original->name));
+        place_next(bound, &placed, each);
+    }
+    return placed == all->count;
+}
+
+static bool follow_state_dict(binding *bound, const ckpt_value *tensors)
+{
+    const char *first = bound->all->entries[0].name;
+    for (size_t i = 0; i < ckpt_value_count(tensors); i++) {
+        const char *name = ckpt_value_text(ckpt_value_key(tensors, i), NULL);
+        size_t length = name && strlen(name) >= strlen(first) ? strlen(name) - strlen(first) : 0;
+        if (name && strcmp(name + length, first) == 0 && follow_names(bound, tensors, name, length))
+            return true;
+    }
+    return false;
+}
+
+void binding_follow(binding *bound, const ckpt_roles *file)
+{
+    for (size_t i = 0; file && bound->all->count && i < file->count; i++)
+        if (file->roles[i].kind == CKPT_ROLE_WEIGHTS &&
+            follow_state_dict(bound, file->roles[i].tensors))
+            return;
+    for (size_t i = 0; i < bound->all->count; i++)
+        bound->order[i] = i;
 }
 
 void binding_add_averages(binding *bound, bool whole)
 {
     const weights *all = bound->all;
     bound->state.ema = bound->averages;
+    bound->state.ema_count = 0;
     for (size_t i = 0; all->averaged && i < all->count; i++) {
-        const weight *each = &all->entries[i];
+        const weight *each = entry_at(bound, i);
         if (each->average.type && (whole || each->owner))
             bound->averages[bound->state.ema_count++] = array_of(bound, each->name, &each->average);
         else if (whole)
-            bound->averages[bound->state.ema_count++] = bound->values[i];
+            bound->averages[bound->state.ema_count++] = bound->values[bound->order[i]];
     }
 }
 
@@ -80,9 +142,9 @@ static void list_by_config(binding *bound, ckpt_optimizer_state *to, const optim
     to->parameter_count = 0;
     to->group_count = owner->group_count;
     for (size_t group = 0; group < owner->group_count; group++)
-        for (const weight *each = all->entries; each < all->entries + all->count; each++)
-            if (each->owner == owner && each->group == group)
-                add_parameter(bound, to, each, group);
+        for (size_t i = 0; i < all->count; i++)
+            if (entry_at(bound, i)->owner == owner && entry_at(bound, i)->group == group)
+                add_parameter(bound, to, entry_at(bound, i), group);
 }
 
 static bool groups_agree(const ckpt_optimizer_state *ours, const ckpt_optimizer *theirs)
@@ -108,7 +170,7 @@ static bool may_be_listed(const weights *all, const weight *each, const optimize
            (idle && !each->owner && weight_node(all, each)->kind == NODE_PARAMETER);
 }
 
-/* Takes the file's groups, and its names or else the model's order. With `idle`, the file also
+/* Takes the file's groups, and its names or else the binding's order. With `idle`, the file also
  * lists parameters that nothing trains, as Adam(model.parameters()) does with frozen ones. */
 static bool list_by_file(binding *bound, ckpt_optimizer_state *to, const optimizer *owner,
                          const ckpt_optimizer *theirs, bool idle)
@@ -116,7 +178,8 @@ static bool list_by_file(binding *bound, ckpt_optimizer_state *to, const optimiz
     const weights *all = bound->all;
     to->parameter_count = 0;
     to->group_count = ckpt_value_count(theirs->groups);
-    for (const weight *each = all->entries; each < all->entries + all->count; each++) {
+    for (size_t i = 0; i < all->count; i++) {
+        const weight *each = entry_at(bound, i);
         if (!may_be_listed(all, each, owner, idle))
             continue;
         size_t at = theirs->entries[0].name ? 0 : to->parameter_count;
@@ -167,10 +230,12 @@ ckpt_status binding_add_optimizers(binding *bound, const ckpt_roles *file, ckpt_
         ckpt_optimizer_state *to = &bound->optimizers[i];
         const ckpt_role *role = file ? role_for_optimizer(file, CKPT_ROLE_OPTIMIZER, all, i) : NULL;
         to->name = all->optimizers[i].name;
+        free(to->parameters);
         to->parameters = calloc(all->count + 1, sizeof *to->parameters);
         if (!to->parameters)
             return fail_memory(err);
         list_parameters(bound, to, &all->optimizers[i], role ? role->optimizer : NULL);
+        free((void *)to->groups);
         to->groups = (ckpt_value **)calloc(to->group_count + 1, sizeof(ckpt_value *));
         if (!to->groups)
             return fail_memory(err);

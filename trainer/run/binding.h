@@ -12,11 +12,16 @@ typedef struct {
     const machine *on;
     ckpt_array *values, *averages, *slots; /* for each entry: one, at most one, and MAX_SLOTS */
     int64_t *counts;                       /* of the entries that are floats only on the device */
+    size_t *order;                         /* of the entries, for what a file lists without names */
 } binding;
 
 /* Binds the state dict alone. `out` must be closed even after a failure. */
 ckpt_status binding_open(binding *out, const weights *all, const machine *on, ckpt_error *err);
 void binding_close(binding *bound);
+
+/* Takes the order of a file's state dict, which is that of the module that wrote it, and need not
+ * be the order in which its layers run. Without a file, takes the model's. */
+void binding_follow(binding *bound, const ckpt_roles *file);
 
 /* Adds the averages. `whole` fills in what has none, making a state dict that loads strictly. */
 void binding_add_averages(binding *bound, bool whole);

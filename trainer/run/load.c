@@ -65,11 +65,21 @@ static ckpt_status advise_mismatch(const loading *from, ckpt_error *err)
                        grouped ? "optimizer.groups must list its groups in its order; " : "");
 }
 
-static ckpt_status read_run(trainer *run, binding *bound, loading *from, ckpt_error *err)
+static ckpt_status restore_in_order(binding *bound, loading *from, const ckpt_roles *order,
+                                    ckpt_error *err)
 {
+    binding_follow(bound, order);
     binding_add_averages(bound, false);
     TRY(binding_add_optimizers(bound, from->roles, err));
-    ckpt_status status = restore(bound, from, err);
+    return restore(bound, from, err);
+}
+
+static ckpt_status read_run(trainer *run, binding *bound, loading *from, ckpt_error *err)
+{
+    ckpt_status status = restore_in_order(bound, from, from->roles, err);
+    ckpt_error second; /* a state dict that was sorted no longer has its optimizer's order */
+    if (status == CKPT_MISMATCH && restore_in_order(bound, from, NULL, &second) == CKPT_OK)
+        status = CKPT_OK;
     if (status != CKPT_OK)
         return status == CKPT_MISMATCH ? advise_mismatch(from, err) : status;
     from->foreign = strcmp(from->roles->layout, "ckpt") != 0 ||
@@ -95,9 +105,10 @@ static ckpt_status read_averages(trainer *run, binding *bound, loading *from, ck
 {
     const weights *all = &run->weights;
     bound->state.ema = bound->averages;
-    for (size_t i = 0; i < all->count; i++)
-        if (all->entries[i].owner && (!all->averaged || all->entries[i].average.type))
-            bound->averages[bound->state.ema_count++] = bound->values[i];
+    binding_follow(bound, from->roles);
+    for (const size_t *at = bound->order; at < bound->order + all->count; at++)
+        if (all->entries[*at].owner && (!all->averaged || all->entries[*at].average.type))
+            bound->averages[bound->state.ema_count++] = bound->values[*at];
     TRY(read_weights(run, bound, from, err));
     if (!(from->found & (1U << CKPT_ROLE_EMA)))
         return ckpt_fail(err, CKPT_MISMATCH, "%s: holds no EMA of this model; use its raw weights",
