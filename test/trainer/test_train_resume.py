@@ -181,3 +181,10 @@ def test_a_save_that_cannot_work_fails_before_the_first_step(train):
     result = train.ckpt(*train.words([], None), preexec_fn=limit_files)
     assert result.returncode == 2 and "trial save" in result.stderr
     assert contents(train.out) == {"log.jsonl": b""}
+
+
+def test_a_save_under_another_steps_name_is_refused(train):
+    train("--stop-at", 4)
+    misnamed = (train.out / "step_4.pth").rename(train.out / "step_20.pth")
+    for resume in (["--resume"], ["--resume", misnamed]):
+        assert "rename it to step_4.pth" in train.refuse(*resume, "--set", "checkpoint.keep=1")

@@ -64,6 +64,18 @@ static ckpt_status start_afresh(trainer *run, ckpt_error *err)
     return CKPT_OK;
 }
 
+/* Saves are ordered by name, so one with too high a number would outlive those that follow it. */
+static ckpt_status continue_from_save(trainer *run, int64_t named_step, ckpt_error *err)
+{
+    if (run->step != named_step)
+        return ckpt_fail(err, CKPT_MISMATCH,
+                         "%s: is at step %" PRId64 ", unlike its name; rename it to step_%" PRId64
+                         ".pth, or resume it into another --out",
+                         run->resumed_from.text, run->step, run->step);
+    run->saved_step = named_step;
+    return CKPT_OK;
+}
+
 static ckpt_status resume_own_folder(trainer *run, ckpt_error *err)
 {
     folder *own = &run->folder;
@@ -80,12 +92,12 @@ static ckpt_status resume_own_folder(trainer *run, ckpt_error *err)
     }
     size_t damaged;
     TRY(load_newest(&damaged, run, own, checkpoint_load, err));
+    TRY(continue_from_save(run, own->saves[damaged], err));
     for (size_t i = 0; i < damaged; i++) {
         TRY(folder_set_aside(own, own->saves[i], err));
         trainer_note(run, "kept the damaged %s as a .bak file",
                      folder_save_path(own, own->saves[i]).text);
     }
-    run->saved_step = own->saves[damaged];
     return CKPT_OK;
 }
 
@@ -117,8 +129,7 @@ static ckpt_status resume_path(trainer *run, const char *path, ckpt_error *err)
                          "%s: already holds a run, saved at step %" PRId64
                          "; continue that with a bare --resume, or choose another --out for %s",
                          own->path, own->saves[0], path);
-    run->saved_step = own->saves[0];
-    return CKPT_OK;
+    return continue_from_save(run, own->saves[0], err);
 }
 
 /* A change is logged under the first step that it affects, so it is cut off with that step. */
