@@ -24,6 +24,14 @@ def test_keeps_the_newest_saves_and_the_best(train):
     assert os.readlink(train.out / "best.pth") == "step_4.pth"
 
 
+@pytest.mark.parametrize("best", ["null", "accuracy"])
+def test_the_best_save_outlives_a_change_of_the_setting(train, best):
+    options = (*WORSENING, "--resume", "--set", "checkpoint.keep=1")
+    train(*options, "--set", "checkpoint.best=loss", "--stop-at", 9)
+    train(*options, "--set", f"checkpoint.best={best}", "--stop-at", 10)
+    assert saves(train) == [4, 10] and (train.out / "best.pth").exists()
+
+
 def test_the_best_follows_a_score_that_rises(train):
     train("--set", "validation.every=1", "--set", 'checkpoint={"keep": 1, "best": "accuracy"}')
     scores = {

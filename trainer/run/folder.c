@@ -152,15 +152,24 @@ static void link_best(const folder *run, int64_t step)
         unlink(path.text);
 }
 
+static int64_t linked_best(const folder *run)
+{
+    char name[LONGEST_NAME] = "";
+    ssize_t length = readlink(folder_file(run, BEST_NAME).text, name, sizeof name - 1);
+    return length > 0 ? step_of(name) : NO_STEP;
+}
+
 ckpt_status folder_tidy(const folder *run, const retention *keep, ckpt_error *err)
 {
     sweep(run, ".@(" SAVE_PREFIX "+([0-9]).pth.*|" TRIAL_NAME ".*|" BEST_NAME ").tmp", true);
     link_best(run, keep->best);
+    int64_t linked = linked_best(run); /* an earlier best, if this run has none */
     folder now = {.path = run->path};
     ckpt_status status = keep->newest ? folder_list(&now, err) : CKPT_OK;
     for (size_t i = keep->newest; i < now.save_count && status == CKPT_OK; i++) {
         file_path old = folder_save_path(run, now.saves[i]);
-        if (now.saves[i] != keep->best && unlink(old.text) != 0 && errno != ENOENT)
+        if (now.saves[i] != keep->best && now.saves[i] != linked && unlink(old.text) != 0 &&
+            errno != ENOENT)
             status = fail_system(err, old.text, "delete it, as checkpoint.keep asks");
     }
     folder_close(&now);
