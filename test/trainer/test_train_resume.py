@@ -188,3 +188,21 @@ def test_a_save_under_another_steps_name_is_refused(train):
     misnamed = (train.out / "step_4.pth").rename(train.out / "step_20.pth")
     for resume in (["--resume"], ["--resume", misnamed]):
         assert "rename it to step_4.pth" in train.refuse(*resume, "--set", "checkpoint.keep=1")
+
+
+@pytest.mark.parametrize(
+    "name", ["last.ckpt", "checkpoint.pth.tar", "ckpt.pt", "step_0100.pth", "step_9.pth.bak"]
+)
+def test_checkpoints_under_other_names_are_not_a_fresh_start(train, name):
+    train.out.mkdir()
+    (train.out / name).write_bytes((EXPECTED / "start.pth").read_bytes())
+    assert "holds checkpoints" in train.refuse("--resume")
+
+
+@pytest.mark.parametrize("path", [[], [EXPECTED / "start.pth"]], ids=["bare", "named"])
+def test_another_programs_log_is_never_cut(train, path):
+    train.out.mkdir()
+    (train.out / "log.jsonl").write_text('{"step": 100, "loss": 0.5}\n')
+    result = train.ckpt(*train.words(["--resume", *path], None))
+    assert result.returncode == 2 and "log.jsonl" in result.stderr
+    assert history(train.out) == [{"step": 100, "loss": 0.5}]

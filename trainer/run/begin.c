@@ -167,6 +167,10 @@ ckpt_status trainer_begin(trainer *run, ckpt_error *err)
         TRY(resume_own_folder(run, err));
     else
         TRY(resume_path(run, path, err));
+    if (!run->folder.save_count && log_is_foreign(&run->folder))
+        return ckpt_fail(err, CKPT_EXISTS,
+                         "%s: holds another program's log.jsonl; move it or choose another --out",
+                         run->folder.path);
     if (*run->resumed_from.text)
         trainer_note(run, "resumed %s at step %" PRId64, run->resumed_from.text, run->step);
     TRY(log_open(&run->folder, run->step, err));

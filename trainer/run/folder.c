@@ -134,7 +134,10 @@ static size_t sweep(const folder *run, const char *pattern, bool remove)
 
 bool folder_has_foreign_saves(const folder *run)
 {
-    return sweep(run, "@(*.ckpt|iter_*.pth|epoch_*.pth)", false) > 0;
+    static const char usual_names[] =
+        "@(*.ckpt|checkpoint-+([0-9])|"
+        "@(iter|epoch|step|last|latest|*checkpoint|ckpt)*.@(pt|pth|pth.tar)?(.bak*))";
+    return sweep(run, usual_names, false) > 0;
 }
 
 /* A file of that name is the user's, and stays. Where links cannot be made, the step is still in

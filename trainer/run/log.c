@@ -1,6 +1,7 @@
 /* log.jsonl: a JSON object on each line, each beginning with its step, in order. */
 #include "run/folder.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +27,22 @@ bool log_has_lines(const folder *run)
 {
     struct stat info;
     return stat(log_path(run).text, &info) == 0 && info.st_size > 0;
+}
+
+bool log_is_foreign(const folder *run)
+{
+    FILE *log = fopen(log_path(run).text, "re");
+    if (!log)
+        return false;
+    char *line = NULL;
+    size_t capacity = 0;
+    ssize_t length = getline(&line, &capacity, log);
+    bool foreign = length > 0 && line[length - 1] == '\n' &&
+                   fnmatch(LINE_START "+([0-9]),\"@(loss*step_ms|init|config_change)\":*", line,
+                           FNM_EXTMATCH) != 0;
+    free(line);
+    fclose(log);
+    return foreign;
 }
 
 /* The length of the whole lines up to and including those of `step`. */
