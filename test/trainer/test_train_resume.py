@@ -1,9 +1,11 @@
 """Stopping and resuming: the same bits as an unbroken run, and no work lost or overwritten."""
 
 import json
+import os
 import resource
 import signal
 import struct
+import subprocess
 
 import pytest
 
@@ -206,3 +208,13 @@ def test_another_programs_log_is_never_cut(train, path):
     result = train.ckpt(*train.words(["--resume", *path], None))
     assert result.returncode == 2 and "log.jsonl" in result.stderr
     assert history(train.out) == [{"step": 100, "loss": 0.5}]
+
+
+def test_a_signal_before_the_data_is_read_ends_the_command_at_once(train):
+    train.config.unlink()
+    os.mkfifo(train.config)
+    command = [train.ckpt.path, *train.words([], None)]
+    with subprocess.Popen(command) as process, train.config.open("w"):
+        process.terminate()
+        assert process.wait(timeout=60) == -signal.SIGTERM
+    assert not train.out.exists()

@@ -33,8 +33,9 @@ static ckpt_status execute(trainer *run, arguments *given, display *screen, ckpt
         return CKPT_OK;
     }
     given->run.interrupted = &interrupted;
-    handle_signals();
+    /* Reading the data may take minutes, and until it ends a signal has nothing to save. */
     TRY(trainer_open(run, &given->run, err));
+    handle_signals();
     TRY(trainer_begin(run, err));
     TRY(trainer_train(run, err));
     display_clear(screen);
