@@ -80,6 +80,16 @@ def test_stops_early_and_stays_stopped_until_given_more_patience(train):
     assert json.loads(train(*options, "--set", "early_stopping.patience=4").stdout)["step"] == 20
 
 
+def test_other_validation_data_is_recorded_and_resets_the_mark_to_beat(train):
+    options = (*WORSENING, "--resume", "--json", "--set", "early_stopping.patience=2")
+    train(*options, "--stop-at", 9)
+    labels = train.folder / "test-labels"
+    labels.write_bytes(labels.read_bytes()[:8] + b"\1" + labels.read_bytes()[9:])
+    assert json.loads(train(*options).stdout)["step"] == 20
+    changes = [line["config_change"] for line in history(train.out) if "config_change" in line]
+    assert [change["key"] for change in changes] == ["validation.data_checksum"]
+
+
 def test_an_improvement_below_min_delta_does_not_count(train):
     result = train("--json", "--set", 'early_stopping={"patience": 1, "min_delta": 5}')
     assert json.loads(result.stdout)["step"] == 20

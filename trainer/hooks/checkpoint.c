@@ -57,7 +57,7 @@ static ckpt_status load(void *state, trainer *run, const ckpt_value *map, ckpt_e
     (void)err;
     saver *self = state;
     if (self->score.name)
-        monitor_load(&self->score, map);
+        monitor_load(&self->score, run, map);
     run->keep.best = self->score.best_step;
     return CKPT_OK;
 }

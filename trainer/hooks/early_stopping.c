@@ -60,10 +60,10 @@ static ckpt_status save(ckpt_value *map, ckpt_doc *doc, void *state, const train
 
 static ckpt_status load(void *state, trainer *run, const ckpt_value *map, ckpt_error *err)
 {
-    (void)run, (void)err;
+    (void)err;
     stopper *self = state;
     self->waited = 0;
-    if (monitor_load(&self->score, map) || !ckpt_value_get(map, "monitor"))
+    if (monitor_load(&self->score, run, map) || !ckpt_value_get(map, "monitor"))
         ckpt_value_int(&self->waited, ckpt_value_get(map, "waited"));
     return CKPT_OK;
 }

@@ -53,6 +53,6 @@ ckpt_status monitor_configure(monitor *out, const trainer *run, const section *i
 bool monitor_improves(monitor *self, const trainer *run, double margin);
 void monitor_save(ckpt_value *map, ckpt_doc *doc, const monitor *self);
 /* Returns false, and starts over, unless `map` holds the best of the same score. */
-bool monitor_load(monitor *self, const ckpt_value *map);
+bool monitor_load(monitor *self, const trainer *run, const ckpt_value *map);
 
 #endif

@@ -1,5 +1,6 @@
 /* Follows one validation score, for the hooks that act on its best value. */
 #include "hooks/hook.h"
+#include "run/checkpoint.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -58,10 +59,12 @@ void monitor_save(ckpt_value *map, ckpt_doc *doc, const monitor *self)
     ckpt_value_set(doc, map, "best_step", ckpt_int_new(doc, self->best_step));
 }
 
-bool monitor_load(monitor *self, const ckpt_value *map)
+/* A score on other data is no mark to beat. */
+bool monitor_load(monitor *self, const trainer *run, const ckpt_value *map)
 {
     const char *saved = ckpt_value_text(ckpt_value_get(map, "monitor"), NULL);
-    bool same = saved && strcmp(saved, purpose(self).text) == 0 &&
+    bool same = saved && !config_changed(run, VALIDATION_DATA_CHANGE) &&
+                strcmp(saved, purpose(self).text) == 0 &&
                 ckpt_value_float(&self->best, ckpt_value_get(map, "best")) &&
                 ckpt_value_int(&self->best_step, ckpt_value_get(map, "best_step"));
     if (!same)

@@ -2,6 +2,11 @@
  * validation, so its log and state stay those of an unbroken one. */
 #include "hooks/hook.h"
 #include "metrics/scorer.h"
+#include "run/checkpoint.h"
+
+#include <inttypes.h>
+
+#define DATA_KEY "data_checksum"
 
 static ckpt_status create(void *self, trainer *run, const section *config, ckpt_error *err)
 {
@@ -36,13 +41,24 @@ static ckpt_status after_step(void *state, trainer *run, ckpt_error *err)
     return status;
 }
 
+/* One number for all the arrays, so that the hook's state stays flat. */
+static int64_t data_checksum(const scorer *self)
+{
+    const dataset *set = &self->source.data;
+    uint32_t sum = 0;
+    for (size_t i = 0; i < set->array_count; i++)
+        sum += set->arrays[i].used ? set->arrays[i].checksum : 0;
+    return sum;
+}
+
 static ckpt_status save(ckpt_value *map, ckpt_doc *doc, void *self, const trainer *run,
                         ckpt_error *err)
 {
-    (void)self, (void)err;
+    (void)err;
     const scores *results = &run->validation;
     if (results->step == NO_STEP)
         return CKPT_OK;
+    ckpt_value_set(doc, map, DATA_KEY, ckpt_int_new(doc, data_checksum(self)));
     ckpt_value_set(doc, map, "step", ckpt_int_new(doc, results->step));
     for (size_t i = 0; i < results->count; i++)
         ckpt_value_set(doc, map, results->names[i], ckpt_float_new(doc, results->values[i]));
@@ -51,8 +67,14 @@ static ckpt_status save(ckpt_value *map, ckpt_doc *doc, void *self, const traine
 
 static ckpt_status load(void *self, trainer *run, const ckpt_value *map, ckpt_error *err)
 {
-    (void)self, (void)err;
     scores *results = &run->validation;
+    int64_t before, now = data_checksum(self);
+    if (ckpt_value_int(&before, ckpt_value_get(map, DATA_KEY)) && before != now) {
+        results->step = NO_STEP;
+        return config_record_change(run, VALIDATION_DATA_CHANGE,
+                                    phrase_of("%08" PRIx64, before).text,
+                                    phrase_of("%08" PRIx64, now).text, err);
+    }
     bool whole = ckpt_value_int(&results->step, ckpt_value_get(map, "step"));
     for (size_t i = 0; i < results->count; i++)
         whole &= ckpt_value_float(&results->values[i], ckpt_value_get(map, results->names[i]));

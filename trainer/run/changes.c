@@ -49,6 +49,18 @@ bool config_changed(const trainer *run, const char *pattern)
     return false;
 }
 
+ckpt_status config_record_change(trainer *run, const char *key, const char *before,
+                                 const char *after, ckpt_error *err)
+{
+    cJSON *change = cJSON_CreateObject();
+    if (!cJSON_AddItemToArray(run->changes, change) ||
+        !cJSON_AddStringToObject(change, "key", key) ||
+        !cJSON_AddStringToObject(change, "from", before) ||
+        !cJSON_AddStringToObject(change, "to", after))
+        return fail_memory(err);
+    return CKPT_OK;
+}
+
 static ckpt_status record(trainer *run, const char *key, const ckpt_value *saved,
                           const ckpt_value *given, ckpt_error *err)
 {
@@ -58,13 +70,7 @@ static ckpt_status record(trainer *run, const char *key, const ckpt_value *saved
                          "%s was %s and is now %s, but cannot change during a run; put it back or "
                          "start a new run",
                          key, before.text, after.text);
-    cJSON *change = cJSON_CreateObject();
-    if (!cJSON_AddItemToArray(run->changes, change) ||
-        !cJSON_AddStringToObject(change, "key", key) ||
-        !cJSON_AddStringToObject(change, "from", before.text) ||
-        !cJSON_AddStringToObject(change, "to", after.text))
-        return fail_memory(err);
-    return CKPT_OK;
+    return config_record_change(run, key, before.text, after.text, err);
 }
 
 static ckpt_status compare(trainer *run, ckpt_doc *doc, const char *key, const ckpt_value *saved,

@@ -51,6 +51,11 @@ extern const component *const all_components[];
 
 /* Whether the last load found a change to a key that matches a shell pattern. */
 bool config_changed(const trainer *run, const char *pattern);
+/* Adds a change for the resume to print and log. */
+ckpt_status config_record_change(trainer *run, const char *key, const char *before,
+                                 const char *after, ckpt_error *err);
+/* The key under which other validation samples are recorded. */
+#define VALIDATION_DATA_CHANGE "validation.data_checksum"
 /* Compares numbers, flags and text by value, and sequences of those item by item. */
 bool values_match(const ckpt_value *a, const ckpt_value *b);
 phrase value_phrase(const ckpt_value *value);
