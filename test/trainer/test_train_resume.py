@@ -1,11 +1,11 @@
 """Stopping and resuming: the same bits as an unbroken run, and no work lost or overwritten."""
 
 import json
-import os
 import resource
 import signal
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -211,10 +211,16 @@ def test_another_programs_log_is_never_cut(train, path):
 
 
 def test_a_signal_before_the_data_is_read_ends_the_command_at_once(train):
-    train.config.unlink()
-    os.mkfifo(train.config)
-    command = [train.ckpt.path, *train.words([], None)]
-    with subprocess.Popen(command) as process, train.config.open("w"):
+    slow = {"synthetic": {"type": "images", "count": 200000}, "batch_size": 8}
+    layers = [
+        {"op": "batch_norm", "inputs": ["image"], "num_features": 3},
+        {"op": "mse_loss", "target": 1},
+    ]
+    config = {"model": {"layers": layers}, "data": slow, "optimizer": {"type": "SGD"}, "steps": 1}
+    train.config.write_text(json.dumps(config))
+    with subprocess.Popen([train.ckpt.path, *train.words([], None)]) as process:
+        memory = Path(f"/proc/{process.pid}/statm")
+        while int(memory.read_text().split()[1]) * resource.getpagesize() < 50 << 20:
+            assert process.poll() is None
         process.terminate()
-        assert process.wait(timeout=60) == -signal.SIGTERM
-    assert not train.out.exists()
+    assert process.returncode == -signal.SIGTERM and not train.out.exists()
