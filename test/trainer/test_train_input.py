@@ -179,3 +179,16 @@ def test_progress_is_redrawn_only_on_a_terminal(train):
         while piece := terminal.read(4096):
             shown += piece
     assert b"\r\x1b[Kstep 1/30" in shown and b"\x1b[Kckpt train: validation" in shown
+
+
+@pytest.mark.parametrize("name, magic", [("a.txt.gz", b"\x1f\x8b\x08"), ("a.npy", b"\x93NUMPY")])
+def test_a_wrapped_file_is_not_taken_for_text(train, name, magic):
+    (train.folder / name).write_bytes(magic + bytes(100))
+    layers = [
+        {"op": "embedding", "inputs": ["input"], "num_embeddings": 256, "embedding_dim": 2},
+        {"op": "mean"},
+    ]
+    data = {"text": {"path": name, "length": 8}, "batch_size": 2}
+    config = {"model": {"layers": layers}, "data": data, "optimizer": {"type": "SGD"}, "steps": 1}
+    train.config.write_text(json.dumps(config))
+    assert f"{name}: does not hold bare" in train.refuse()

@@ -47,6 +47,31 @@ static bool append_bytes(dataset *set, size_t before, char *bytes, size_t size)
     return longer != NULL;
 }
 
+/* Raw data may begin with any bytes, so the name must agree. */
+static const char *advice_if_wrapped(const char *path, const char *bytes, size_t size)
+{
+    static const struct {
+        const char *extension, *magic, *advice;
+    } wrappers[] = {
+        {".gz", "\x1f\x8b", "unpack it first"},
+        {".bz2", "BZh", "unpack it first"},
+        {".xz", "\xfd\x37zXZ", "unpack it first"},
+        {".zst", "\x28\xb5\x2f\xfd", "unpack it first"},
+        {".zip", "PK", "unpack it first"},
+        {".npy", "\x93NUMPY", "write the array with its tofile method"},
+        {".npz", "PK", "write the array with its tofile method"},
+        {".pt", "PK", "write the tensor with numpy().tofile"},
+    };
+    const char *dot = strrchr(path, '.');
+    for (size_t i = 0; dot && i < COUNT_OF(wrappers); i++) {
+        size_t length = strlen(wrappers[i].magic);
+        if (strcmp(dot, wrappers[i].extension) == 0 && size >= length &&
+            memcmp(bytes, wrappers[i].magic, length) == 0)
+            return wrappers[i].advice;
+    }
+    return NULL;
+}
+
 static ckpt_status join_file(size_t *total, dataset *set, const char *name, size_t unit,
                              const char *unit_name, ckpt_error *err)
 {
@@ -62,8 +87,12 @@ static ckpt_status join_file(size_t *total, dataset *set, const char *name, size
     size_t size;
     if (file_read(&bytes, &size, part->path, err) != CKPT_OK)
         return source_fail_missing(set, err);
+    const char *advice = advice_if_wrapped(part->path, bytes, size);
     if (!append_bytes(set, *total, bytes, size))
         return fail_memory(err);
+    if (advice)
+        return ckpt_fail(err, CKPT_INVALID, "%s: does not hold bare %s; %s", part->path, unit_name,
+                         advice);
     part->end = *total += size;
     if (size == 0)
         return ckpt_fail(err, CKPT_INVALID, "%s: holds no data; use another file", part->path);
