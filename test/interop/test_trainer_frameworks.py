@@ -62,6 +62,7 @@ def test_each_side_continues_the_others_run(ckpt, train, in_torch, tmp_path, fra
     notes = train("continued", "--resume", "theirs.pth")
     assert_same_end(tmp_path / "continued", theirs["fresh"])
     assert "no data order" in notes and "no EMA" not in notes and "--set" not in notes
+    assert "goes on with" not in notes
 
     notes = train("bare", "--resume", "theirs.pth", "--set", "schedule=null", "--set", "ema=null")
     assert "CosineAnnealingLR" in notes and "state_dict" in notes

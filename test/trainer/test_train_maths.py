@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import zipfile
 
 import pytest
 
@@ -118,3 +119,15 @@ def test_unnamed_moments_follow_the_files_order_not_the_configs(train):
     model = ("--set", f"model.layers={json.dumps(layers)}", "--set", "validation=null")
     train("--resume", EXPECTED / "start.pth", *options("AdamW"), *model)
     assert [line["loss"] for line in read_log(train.out)] == near(PYTORCH["resumed"]["losses"])
+
+
+def test_a_scheduler_of_an_unknown_kind_is_not_replaced_in_silence(train):
+    train("--stop-at", 4, out=train.folder / "first")
+    theirs = train.folder / "theirs.pth"
+    with zipfile.ZipFile(train.folder / "first/step_4.pth") as old:
+        records = {name: old.read(name) for name in old.namelist()}
+    with zipfile.ZipFile(theirs, "w") as new:
+        for name, content in records.items():
+            renamed = content.replace(b"T_max", b"T_cur").replace(b"checksums", b"otherwise")
+            new.writestr(name, renamed)
+    assert "of a kind that this trainer lacks" in train("--resume", theirs).stderr

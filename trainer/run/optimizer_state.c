@@ -145,6 +145,11 @@ static void compare_schedule(const trainer *run, const loading *from, const sche
                      "the checkpoint's scheduler is %s, but the run goes on with the config's %s",
                      kind, plan->type->name);
     } else {
+        if (!kind)
+            trainer_note(run,
+                         "the checkpoint's scheduler is of a kind that this trainer lacks, so the "
+                         "run goes on with the config's %s",
+                         plan->type->name);
         for (size_t i = 0; plan->type->settings[i].key; i++) {
             const setting *entry = &plan->type->settings[i];
             const ckpt_value *theirs = ckpt_value_get(state, entry->key),
