@@ -184,6 +184,15 @@ def test_a_mistake_in_a_model_is_named(train, layers, message):
     assert message in train.refuse(*model(*layers, blocks=blocks, variables={"width": 16}))
 
 
+def test_a_deep_model_resumes_with_the_same_bits(train):
+    deep = model({"block": "stage", "name": "body", "repeat": 300}, blocks={"stage": STAGE})
+    deep = (*deep, "--set", 'model.blocks.stage.layers.0.init={"weight": 0, "bias": 0.001}')
+    whole = weights(train, *deep, out=train.folder / "whole")
+    train(*deep, "--stop-at", 1)
+    assert weights(train, *deep, "--resume") == whole
+    assert len(whole) == 602
+
+
 def test_a_precision_that_the_cpu_lacks_is_refused_before_anything_is_written(train, monkeypatch):
     assert "--precision fp16 is not available on cpu" in train.refuse("--precision", "fp16")
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")

@@ -219,7 +219,7 @@ static ckpt_status add_repeatedly(const scope *within, const section *in, const 
     /* A later part of the same sequence takes over its name. */
     int earlier = graph_find(within->model, whole->name.text);
     if (earlier != NO_NODE && range[0] > 0 && within->model->nodes[earlier].op == &op_identity)
-        within->model->nodes[earlier].name[0] = '\0';
+        graph_release_name(within->model, earlier);
     return name_result(within->model, in, whole, first_input(&each), err);
 }
 

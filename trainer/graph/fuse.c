@@ -1,16 +1,9 @@
-/* The fusion pass: folds activations and conversions into the kernels that feed them, and moves
- * updates up to their gradients. */
+/* The fusion pass: folds activations and conversions into the kernels that feed them. */
 #include "graph/program.h"
 
-#include <string.h>
-
-static size_t count_uses(program *code, int number)
+static size_t count_uses(const program *code, const tensor *x)
 {
-    size_t uses = code->buffers[number - 1].exposed;
-    for (size_t k = 0; k < code->kernel_count; k++)
-        for (int i = 0; i < KERNEL_OPERANDS; i++)
-            uses += kernel_operand(&code->kernels[k], i)->buffer == number;
-    return uses;
+    return code->buffers[x->buffer - 1].exposed + program_usage(code, x)->count;
 }
 
 /* The earlier kernel whose first output goes, element for element, through the kernel at
@@ -21,16 +14,12 @@ static kernel *sole_source(program *code, size_t position)
     const tensor *from = &next->inputs[0], *to = &next->outputs[0];
     if ((next->kind != KERNEL_COPY && next->kind != KERNEL_POINTWISE) || next->inputs[1].type ||
         !program_fills_buffer(code, from) || !program_fills_buffer(code, to) ||
-        !tensor_same_strides(from, to) || count_uses(code, from->buffer) != 2)
+        !tensor_same_strides(from, to) || count_uses(code, from) != 2)
         return NULL;
-    for (size_t k = position; k-- > 0;) {
-        kernel *earlier = &code->kernels[k];
-        if (earlier->outputs[0].buffer == from->buffer)
-            return earlier;
-        if (kernel_reads(earlier, to) || kernel_writes(earlier, to))
-            break;
-    }
-    return NULL;
+    size_t first = program_usage(code, from)->first;
+    bool alone = first < position && code->kernels[first].outputs[0].buffer == from->buffer &&
+                 program_next_use(code, to, first + 1) == position;
+    return alone ? &code->kernels[first] : NULL;
 }
 
 static bool writes_any_type(kernel_kind kind)
@@ -60,51 +49,19 @@ static bool merge(kernel *out, const kernel *source, const kernel *next)
 
 static void fold_into_sources(program *code, const backend *target, const device *on)
 {
-    for (size_t i = 0; i < code->kernel_count;) {
+    for (size_t i = 0; i < code->kernel_count; i++) {
         kernel merged, *next = &code->kernels[i], *source = sole_source(code, i);
         if (source && merge(&merged, source, next) && target->supports_kernel(on, &merged)) {
-            *source = merged;
-            memmove(next, next + 1, (--code->kernel_count - i) * sizeof *next);
-        } else {
-            i++;
+            program_drop(code, i);
+            program_replace(code, (size_t)(source - code->kernels), &merged);
         }
     }
-}
-
-static bool changes_only_state(const kernel *job)
-{
-    for (int i = 0; i < MAX_KERNEL_OUTPUTS; i++)
-        if (job->outputs[i].buffer)
-            return false;
-    return true;
-}
-
-static bool must_follow(const kernel *job, const kernel *earlier)
-{
-    for (int i = 0; i < MAX_KERNEL_OUTPUTS; i++)
-        if (kernel_reads(job, &earlier->outputs[i]) || kernel_reads(earlier, &job->outputs[i]) ||
-            kernel_writes(earlier, &job->outputs[i]))
-            return true;
-    return false;
-}
-
-/* A gradient is then used while it is in cache, and its memory serves the next one. */
-static void hoist_updates(program *code)
-{
-    for (size_t i = 0; i < code->kernel_count; i++) {
-        const kernel job = code->kernels[i];
-        size_t place = i;
-        while (place > 0 && changes_only_state(&job) &&
-               !must_follow(&job, &code->kernels[place - 1]))
-            place--;
-        memmove(&code->kernels[place + 1], &code->kernels[place], (i - place) * sizeof job);
-        code->kernels[place] = job;
-    }
+    program_trace(code);
 }
 
 void program_fuse(program *code, const backend *target, const device *on)
 {
     program_fuse_images(code, target, on);
     fold_into_sources(code, target, on);
-    hoist_updates(code);
+    program_hoist_updates(code);
 }

@@ -2,8 +2,6 @@
  * their input; their gradients move into the kernel that reads their output. */
 #include "graph/program.h"
 
-#include <string.h>
-
 typedef struct {
     program *code;
     const backend *target;
@@ -27,27 +25,10 @@ static bool same_tensor(const tensor *a, const tensor *b)
     return a->buffer == b->buffer && a->offset == b->offset && tensors_same_form(a, b);
 }
 
-/* The first kernel from `from` on that reads or writes `memory`, or the number of kernels. */
-static size_t next_use(const program *code, const tensor *memory, size_t from)
-{
-    while (from < code->kernel_count && !kernel_reads(&code->kernels[from], memory) &&
-           !kernel_writes(&code->kernels[from], memory))
-        from++;
-    return from;
-}
-
 static bool is_needed_after(const program *code, const tensor *memory, size_t position)
 {
     return !memory->buffer || code->buffers[memory->buffer - 1].exposed ||
-           next_use(code, memory, position + 1) < code->kernel_count;
-}
-
-static bool is_written_between(const program *code, const tensor *memory, size_t from, size_t end)
-{
-    for (; from < end; from++)
-        if (kernel_writes(&code->kernels[from], memory))
-            return true;
-    return false;
+           program_uses_after(code, memory, position);
 }
 
 /* Whether the kernel at `position` is pointwise over operands of one form, into fresh memory. */
@@ -57,7 +38,7 @@ static bool is_plain_pointwise(const program *code, size_t position)
     const tensor *out = job->outputs;
     return job->kind == KERNEL_POINTWISE && out->buffer && tensors_same_form(out, job->inputs) &&
            (!job->inputs[1].type || tensors_same_form(out, &job->inputs[1])) &&
-           !kernel_reads(job, out) && next_use(code, out, 0) == position;
+           !kernel_reads(job, out) && program_next_use(code, out, 0) == position;
 }
 
 static bool take_slope(kernel *into, const kernel *from, pointwise plain, pointwise leaky)
@@ -73,10 +54,8 @@ static bool replace(const fuser *f, size_t position, const kernel *merged, size_
     program *code = f->code;
     if (!f->target->supports_kernel(f->on, merged))
         return false;
-    code->kernels[position] = *merged;
-    code->kernel_count--;
-    memmove(&code->kernels[absorbed], &code->kernels[absorbed + 1],
-            (code->kernel_count - absorbed) * sizeof *code->kernels);
+    program_drop(code, absorbed);
+    program_replace(code, position, merged);
     return true;
 }
 
@@ -86,14 +65,15 @@ static bool merge_into_maker(const fuser *f, size_t position, int side)
     const program *code = f->code;
     const kernel *job = &code->kernels[position];
     const tensor *between = &job->inputs[side], *other = &job->inputs[!side];
-    size_t maker = next_use(code, between, 0);
-    if (maker >= position || next_use(code, between, maker + 1) != position ||
-        is_needed_after(code, between, position))
+    size_t maker = between->buffer ? program_next_use(code, between, 0) : position;
+    if (maker >= position)
         return false;
     kernel merged = code->kernels[maker];
     bool gates = abilities[merged.kind].gates_after;
     if (!(gates || abilities[merged.kind].rectifies) || merged.as.image.rectifies ||
-        !same_tensor(merged.outputs, between) || is_written_between(code, other, maker, position))
+        !same_tensor(merged.outputs, between) || is_needed_after(code, between, position) ||
+        program_next_use(code, between, maker + 1) != position ||
+        program_writes_between(code, other, maker, position))
         return false;
     if (job->function == POINTWISE_ADD) {
         if (!abilities[merged.kind].adds_after || merged.inputs[IMAGE_ADDEND].type)
@@ -116,9 +96,10 @@ static bool merge_into_reader(const fuser *f, size_t position)
     const program *code = f->code;
     const kernel *job = &code->kernels[position];
     const tensor *between = job->outputs;
-    size_t reader = next_use(code, between, position + 1);
-    if (reader == code->kernel_count || is_written_between(code, job->inputs, position, reader) ||
-        is_written_between(code, &job->inputs[1], position, reader))
+    size_t reader = program_next_use(code, between, position + 1);
+    if (reader == code->kernel_count ||
+        program_writes_between(code, job->inputs, position, reader) ||
+        program_writes_between(code, &job->inputs[1], position, reader))
         return false;
     kernel merged = code->kernels[reader];
     if (!abilities[merged.kind].gates || merged.inputs[IMAGE_ADDEND].type ||
@@ -147,10 +128,10 @@ void program_fuse_images(program *code, const backend *target, const device *on)
     for (size_t i = code->kernel_count; i-- > 0;)
         if (is_plain_pointwise(code, i))
             merge_into_reader(&f, i);
-    for (size_t i = 0; i < code->kernel_count;) {
+    for (size_t i = 0; i < code->kernel_count; i++) {
         bool adds = code->kernels[i].function == POINTWISE_ADD;
-        if (!is_plain_pointwise(code, i) ||
-            !(merge_into_maker(&f, i, 0) || (adds && merge_into_maker(&f, i, 1))))
-            i++;
+        if (is_plain_pointwise(code, i) && !merge_into_maker(&f, i, 0) && adds)
+            merge_into_maker(&f, i, 1);
     }
+    program_trace(code);
 }

@@ -4,15 +4,39 @@
 #include "maths/random.h"
 #include "ops/op.h"
 
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* An entry of the tree of names. The node owns the text. */
+typedef struct {
+    const char *name;
+    int index;
+} named;
+
+static int by_name(const void *left, const void *right)
+{
+    return strcmp(((const named *)left)->name, ((const named *)right)->name);
+}
+
+static named *find_entry(const graph *model, const char *name)
+{
+    named **found = (named **)tfind(&(named){name}, &model->names, by_name);
+    return found ? *found : NULL;
+}
+
 int graph_find(const graph *model, const char *name)
 {
-    for (int i = 0; i < model->count; i++)
-        if (strcmp(model->nodes[i].name, name) == 0)
-            return i;
-    return NO_NODE;
+    const named *entry = find_entry(model, name);
+    return entry ? entry->index : NO_NODE;
+}
+
+void graph_release_name(graph *model, int index)
+{
+    named *entry = find_entry(model, model->nodes[index].name);
+    tdelete(entry, &model->names, by_name);
+    free(entry);
+    model->nodes[index].name[0] = '\0';
 }
 
 int graph_resolve(const graph *model, int index)
@@ -30,8 +54,14 @@ static ckpt_status append(graph *model, node added, const char *name, ckpt_error
         return fail_memory(err);
     model->nodes = nodes;
     added.name = strdup(name);
-    if (!added.name)
+    named *entry = added.name ? malloc(sizeof *entry) : NULL;
+    if (entry)
+        *entry = (named){added.name, model->count};
+    if (!entry || !tsearch(entry, &model->names, by_name)) {
+        free(entry);
+        free(added.name);
         return fail_memory(err);
+    }
     added.start.values = NULL;
     nodes[model->count++] = added;
     return CKPT_OK;
@@ -202,6 +232,7 @@ ckpt_status graph_add_loss(graph *model, int loss, ckpt_error *err)
 
 void graph_free(graph *model)
 {
+    tdestroy(model->names, free);
     for (int i = 0; i < model->count; i++) {
         free(model->nodes[i].name);
         free((void *)model->nodes[i].start.values);

@@ -53,6 +53,7 @@ typedef struct {
 typedef struct {
     node *nodes;
     int count;
+    void *names;            /* a search tree of the nodes */
     int parameter_count;    /* of NODE_PARAMETER, frozen or not */
     int losses[MAX_LOSSES]; /* nodes of one number each, known by their names */
     int loss_count;
@@ -85,6 +86,8 @@ ckpt_status graph_add_layer(graph *model, const node *layer, const layer_options
 ckpt_status graph_add_loss(graph *model, int loss, ckpt_error *err);
 
 int graph_find(const graph *model, const char *name);
+/* Frees a node's name for a later node, and leaves it an empty one. */
+void graph_release_name(graph *model, int index);
 /* The node that an alias stands for; any other node itself. */
 int graph_resolve(const graph *model, int index);
 void graph_free(graph *model);

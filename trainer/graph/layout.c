@@ -147,20 +147,35 @@ bool program_fills_buffer(const program *code, const tensor *x)
     return x->buffer && code->buffers[x->buffer - 1].size == tensor_size(x) && !is_broadcast(x);
 }
 
+/* The newest copy of `x` in that form, from a chain of buffers that each begin with their copy. */
+static const kernel *find_conversion(const program *code, int chain, const tensor *x,
+                                     const tensor *form)
+{
+    for (; chain && !code->exhausted; chain = code->buffers[chain - 1].earlier_conversion) {
+        size_t position = code->buffers[chain - 1].used.first;
+        const kernel *job = &code->kernels[position];
+        const tensor *from = job->inputs;
+        if (from->buffer == x->buffer && from->offset == x->offset && tensors_same_form(from, x) &&
+            tensors_same_form(job->outputs, form))
+            return program_writes_between(code, x, position, code->kernel_count) ? NULL : job;
+    }
+    return NULL;
+}
+
 static tensor convert(program *code, const tensor *x, tensor form)
 {
     if (x->type == ELEMENT_NONE || tensors_same_form(x, &form))
         return *x;
-    for (size_t k = code->kernel_count; k-- > 0 && !kernel_writes(&code->kernels[k], x);) {
-        const kernel *job = &code->kernels[k];
-        const tensor *from = &job->inputs[0], *to = &job->outputs[0];
-        if (job->kind == KERNEL_COPY && from->buffer == x->buffer && from->offset == x->offset &&
-            tensors_same_form(from, x) && tensors_same_form(to, &form) &&
-            program_fills_buffer(code, to))
-            return *to;
-    }
+    int *chain = &code->conversions[((size_t)x->buffer + x->offset) % CONVERSION_CHAINS];
+    const kernel *earlier = find_conversion(code, *chain, x, &form);
+    if (earlier)
+        return earlier->outputs[0];
     tensor copy = allocate(code, form);
     program_copy(code, &copy, x);
+    if (copy.buffer) {
+        code->buffers[copy.buffer - 1].earlier_conversion = *chain;
+        *chain = copy.buffer;
+    }
     return copy;
 }
 

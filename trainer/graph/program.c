@@ -56,7 +56,8 @@ void program_emit(program *code, const kernel *job)
         return;
     }
     code->kernels = kernels;
-    kernels[code->kernel_count++] = *job;
+    kernels[code->kernel_count] = (kernel){0};
+    program_replace(code, code->kernel_count++, job);
 }
 
 tensor program_compute_as(program *code, kernel job, element type, shape of)
@@ -84,7 +85,7 @@ tensor *kernel_operand(kernel *job, int index)
     return index < MAX_KERNEL_OUTPUTS ? &job->outputs[index] : &job->workspace;
 }
 
-static size_t extent_of(const tensor *of)
+size_t tensor_extent(const tensor *of)
 {
     int64_t last = 0;
     for (int i = 0; i < of->shape.rank; i++)
@@ -94,8 +95,8 @@ static size_t extent_of(const tensor *of)
 
 bool tensors_overlap(const tensor *a, const tensor *b)
 {
-    return a->type && b->type && a->buffer == b->buffer && a->offset < b->offset + extent_of(b) &&
-           b->offset < a->offset + extent_of(a);
+    return a->type && b->type && a->buffer == b->buffer &&
+           a->offset < b->offset + tensor_extent(b) && b->offset < a->offset + tensor_extent(a);
 }
 
 bool kernel_reads(const kernel *job, const tensor *memory)

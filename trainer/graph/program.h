@@ -5,12 +5,22 @@
 
 #include "graph/graph.h"
 
-enum { MAX_SAVED = 4 };
+enum { MAX_SAVED = 4, CONVERSION_CHAINS = 1021 };
+
+/* Where in the list of kernels some memory is used, so that no search need go through them all.
+ * Exact after `program_trace`; fusion may leave it wider than need be. */
+typedef struct {
+    size_t first, end;  /* no kernel outside these uses it, and none at all if `end` is 0 */
+    size_t written_end; /* no kernel from here on writes it */
+    size_t count;       /* of operands */
+} usage;
 
 /* Memory that the planner places. Views of a tensor share its buffer. */
 typedef struct {
     size_t size, offset;
     bool exposed; /* the host writes it before a run or reads it afterwards */
+    usage used;
+    int earlier_conversion; /* the next buffer in its chain of conversions, or 0 */
 } buffer;
 
 /* What a program knows about one node. */
@@ -33,6 +43,8 @@ typedef struct {
     size_t kernel_count;
     buffer *buffers; /* number n is at n - 1 */
     size_t buffer_count;
+    usage state_used;                   /* of all tensors without a buffer, taken together */
+    int conversions[CONVERSION_CHAINS]; /* the newest converted copy for each hash of a source */
     bool exhausted; /* an allocation failed; planning reports it, so ops need not check */
     executable *executable;
 } program;
@@ -89,6 +101,19 @@ tensor tensor_expanded(const tensor *x, shape to);
 /* A view where the strides allow one, else a copy. */
 tensor program_reshape(program *code, const tensor *x, shape to);
 
+/* ---- Finding and changing kernels ------------------------------------------------------------ */
+
+/* Works out every usage afresh, once the kernels that were dropped are taken out. */
+void program_trace(program *code);
+const usage *program_usage(const program *code, const tensor *memory);
+void program_replace(program *code, size_t position, const kernel *job);
+/* Leaves a kernel without operands, so that the others keep their positions until a trace. */
+void program_drop(program *code, size_t position);
+/* The first kernel from `from` on that reads or writes `memory`, or the number of kernels. */
+size_t program_next_use(const program *code, const tensor *memory, size_t from);
+bool program_uses_after(const program *code, const tensor *memory, size_t position);
+bool program_writes_between(const program *code, const tensor *memory, size_t from, size_t end);
+
 /* ---- Passes ---------------------------------------------------------------------------------- */
 
 /* Emits every op, and exposes each loss as one fp32 number. The caller has set the values of
@@ -113,14 +138,17 @@ ckpt_status program_backward(program *code, ckpt_error *err);
 /* Merges neighbouring kernels where the device has one that does both, and moves each kernel that
  * only changes state, such as an update, up to where its inputs are fresh. */
 void program_fuse(program *code, const backend *target, const device *on);
-/* The part of that which concerns image kernels. */
+/* Two parts of that: for image kernels, and for those that only change state. */
 void program_fuse_images(program *code, const backend *target, const device *on);
+void program_hoist_updates(program *code);
 /* Places buffers from offset `start` on, reusing those that are dead, and gives the `end`. */
 ckpt_status program_plan(size_t *end, program *code, size_t start, ckpt_error *err);
 
 enum { KERNEL_OPERANDS = MAX_KERNEL_INPUTS + MAX_KERNEL_OUTPUTS + 1 };
 /* Inputs, outputs and the workspace as one sequence. */
 tensor *kernel_operand(kernel *job, int index);
+/* The bytes from its first element to the end of its last. */
+size_t tensor_extent(const tensor *of);
 /* These three hold before planning. */
 bool tensors_overlap(const tensor *a, const tensor *b);
 bool kernel_reads(const kernel *job, const tensor *memory);

@@ -24,8 +24,9 @@ ckpt_status binding_open(binding *out, const weights *all, const machine *on, ck
         .values = calloc((all->count + 1) * (2 + MAX_SLOTS), sizeof *out->values),
         .counts = calloc(all->count + 1, sizeof *out->counts),
         .order = calloc(all->count + 1, sizeof *out->order),
+        .places = calloc(all->count + 1, sizeof *out->places),
     };
-    if (!out->values || !out->counts || !out->order)
+    if (!out->values || !out->counts || !out->order || !out->places)
         return fail_memory(err);
     out->averages = out->values + all->count;
     out->slots = out->averages + all->count;
@@ -50,6 +51,7 @@ void binding_close(binding *bound)
     free(bound->values);
     free(bound->counts);
     free(bound->order);
+    free(bound->places);
 }
 
 static const weight *entry_at(const binding *bound, size_t place)
@@ -164,6 +166,18 @@ static const weight *find_unwrapped(const weights *all, const char *name)
     return found;
 }
 
+/* Gives each of our entries the position at which the file first names it, or else their count. */
+static void find_places(size_t *places, const weights *all, const ckpt_optimizer *theirs)
+{
+    for (size_t i = 0; i < all->count; i++)
+        places[i] = theirs->entry_count;
+    for (size_t at = theirs->entry_count; at-- > 0;) {
+        const weight *found = find_unwrapped(all, theirs->entries[at].name);
+        if (found)
+            places[found - all->entries] = at;
+    }
+}
+
 static bool may_be_listed(const weights *all, const weight *each, const optimizer *owner, bool idle)
 {
     return each->owner == owner ||
@@ -182,10 +196,8 @@ static bool list_by_file(binding *bound, ckpt_optimizer_state *to, const optimiz
         const weight *each = entry_at(bound, i);
         if (!may_be_listed(all, each, owner, idle))
             continue;
-        size_t at = theirs->entries[0].name ? 0 : to->parameter_count;
-        while (at < theirs->entry_count && theirs->entries[at].name &&
-               find_unwrapped(all, theirs->entries[at].name) != each)
-            at++;
+        size_t at =
+            theirs->entries[0].name ? bound->places[each - all->entries] : to->parameter_count;
         if (at >= theirs->entry_count)
             return false;
         add_parameter(bound, to, each, theirs->entries[at].group);
@@ -200,6 +212,7 @@ static void list_parameters(binding *bound, ckpt_optimizer_state *to, const opti
     list_by_config(bound, to, owner);
     if (!theirs || !theirs->entry_count || (!theirs->entries[0].name && groups_agree(to, theirs)))
         return;
+    find_places(bound->places, bound->all, theirs);
     if (!list_by_file(bound, to, owner, theirs, false) &&
         !list_by_file(bound, to, owner, theirs, true))
         list_by_config(bound, to, owner);

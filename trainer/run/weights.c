@@ -18,12 +18,15 @@ const node *weight_node(const weights *all, const weight *entry)
     return &all->graph->nodes[entry->node];
 }
 
+static int by_node(const void *left, const void *right)
+{
+    return ((const weight *)left)->node - ((const weight *)right)->node;
+}
+
 const weight *weights_find(const weights *all, const char *name)
 {
-    for (size_t i = 0; i < all->count; i++)
-        if (strcmp(all->entries[i].name, name) == 0)
-            return &all->entries[i];
-    return NULL;
+    const weight wanted = {.node = graph_find(all->graph, name)};
+    return bsearch(&wanted, all->entries, all->count, sizeof wanted, by_node);
 }
 
 /* The entry that an alias stands for; any other entry itself. */
