@@ -93,6 +93,7 @@ trainer_lib = static_library(
   'ops/losses.c',
   'ops/matmul.c',
   'ops/op.c',
+  'ops/padding.c',
   'ops/pixel_shuffle.c',
   'ops/random.c',
   'ops/reductions.c',

@@ -24,7 +24,7 @@ typedef enum {
 } setting_kind;
 
 typedef struct {
-    double value, second;
+    double value, second; /* for a list given as a word, `second` is its position plus one */
     int64_t items[MAX_SETTING_ITEMS];
 } setting_value;
 
@@ -34,7 +34,7 @@ typedef struct {
     setting_kind kind;
     setting_value fallback;
     double min, max;
-    const char *const *choices; /* ends with NULL */
+    const char *const *choices; /* ends with NULL; for a list, the words that may replace it */
 } setting;
 
 /* Values in the order of their table. */

@@ -33,6 +33,9 @@ static ckpt_status evaluate(cJSON *item, const setting *entry, const section *in
         TRY(evaluate(each, entry, in, known, err));
     if (!cJSON_IsString(item) || entry->kind == SETTING_CHOICE)
         return CKPT_OK;
+    for (const char *const *word = entry->choices; word && *word; word++)
+        if (strcmp(*word, item->valuestring) == 0)
+            return CKPT_OK;
     double value;
     TRY(expression_value(&value, item, known, in, entry->key, err));
     item->type = entry->kind != SETTING_BOOL ? cJSON_Number : value != 0 ? cJSON_True : cJSON_False;

@@ -95,6 +95,17 @@ static bool parse_choice(setting_value *out, const char *text, const setting *en
     return false;
 }
 
+/* A word leaves the list at its default. */
+static bool parse_word(setting_value *out, const char *text, const setting *entry)
+{
+    setting_value word = {0};
+    if (!entry->choices || !parse_choice(&word, text, entry))
+        return false;
+    *out = entry->fallback;
+    out->second = word.value + 1;
+    return true;
+}
+
 static bool parse_setting(setting_value *out, const cJSON *item, const setting *entry)
 {
     switch (entry->kind) {
@@ -103,7 +114,7 @@ static bool parse_setting(setting_value *out, const cJSON *item, const setting *
     case SETTING_FLOAT:
         return in_range(&out->value, item, entry);
     case SETTING_LIST:
-        return parse_list(out, item, entry);
+        return parse_word(out, cJSON_GetStringValue(item), entry) || parse_list(out, item, entry);
     case SETTING_CHOICE:
         return parse_choice(out, cJSON_GetStringValue(item), entry);
     case SETTING_PAIR:

@@ -1,18 +1,26 @@
 /* torch.nn.Conv2d and ConvTranspose2d. Each is the other's gradient, with the same weight. */
 #include "ops/image.h"
+#include "ops/padding.h"
 
 enum { IN_CHANNELS, OUT_CHANNELS, SIZE, STRIDE, PADDING, DILATION, GROUPS, HAS_BIAS, PADDING_MODE };
 enum { OUTPUT_PADDING = PADDING_MODE + 1 };
 enum { INPUT, WEIGHT, BIAS };
 
-static const char *const padding_modes[] = {"zeros", NULL};
+enum { SAME = 1 }; /* counted from 1 among the words */
+
+static const char *const padding_words[] = {"same", "valid", NULL};
+static const char *const padding_modes[] = {[PAD_ZEROS] = "zeros",
+                                            [PAD_REFLECT] = "reflect",
+                                            [PAD_REPLICATE] = "replicate",
+                                            [PAD_CIRCULAR] = "circular",
+                                            NULL};
 
 #define SHARED_SETTINGS                                                                            \
     [IN_CHANNELS] = {"in_channels", SETTING_INT, {SETTING_REQUIRED}, 1, MAX_CHANNELS},             \
     [OUT_CHANNELS] = {"out_channels", SETTING_INT, {SETTING_REQUIRED}, 1, MAX_CHANNELS},           \
     [SIZE] = REQUIRED_AXES_SETTING("kernel_size", MAX_WINDOW),                                     \
     [STRIDE] = AXES_SETTING("stride", 1, 1, MAX_WINDOW),                                           \
-    [PADDING] = AXES_SETTING("padding", 0, 0, MAX_WINDOW),                                         \
+    [PADDING] = {"padding", SETTING_LIST, {.value = 1}, 0, MAX_WINDOW, padding_words},             \
     [DILATION] = AXES_SETTING("dilation", 1, 1, MAX_WINDOW),                                       \
     [GROUPS] = {"groups", SETTING_INT, {1}, 1, MAX_CHANNELS},                                      \
     [HAS_BIAS] = {"bias", SETTING_BOOL, {true}, 0, 1}, [PADDING_MODE] = {"padding_mode",           \
@@ -52,14 +60,35 @@ static int transposed_parameters(op_parameter *out, const settings *values)
     return list_parameters(out, values, IN_CHANNELS, OUT_CHANNELS);
 }
 
+static bool keeps_size(const settings *values)
+{
+    return values->at[PADDING].second == SAME;
+}
+
+/* An odd total for "same" puts the extra pixel at the far end. */
+static padding padding_of(const settings *values)
+{
+    padding pad = {(padding_mode)values->at[PADDING_MODE].value};
+    for (int axis = 0; axis < IMAGE_AXES; axis++) {
+        int total = keeps_size(values) ? (image_setting(values, SIZE, axis) - 1) *
+                                             image_setting(values, DILATION, axis)
+                                       : 2 * image_setting(values, PADDING, axis);
+        pad.before[axis] = total / 2;
+        pad.after[axis] = total - total / 2;
+    }
+    return pad;
+}
+
+/* Kernels pad with zeros themselves. Any other padding is already in their input. */
 static kernel job_of(const op_call *call, kernel_kind kind, const tensor *input)
 {
     const settings *values = call->settings;
+    const padding pad = padding_of(values);
     kernel job = {.kind = kind, .as.image.groups = (int)values->at[GROUPS].value};
     for (int axis = 0; axis < IMAGE_AXES; axis++)
         job.as.image.window[axis] = (window_axis){
             image_setting(values, SIZE, axis), image_setting(values, STRIDE, axis),
-            image_setting(values, PADDING, axis), image_setting(values, DILATION, axis)};
+            pad.mode == PAD_ZEROS ? pad.before[axis] : 0, image_setting(values, DILATION, axis)};
     job.inputs[IMAGE_INPUT] = image_convert(call->program, input, call->program->compute);
     if (kind != KERNEL_FILTER_GRADIENT)
         job.inputs[IMAGE_WEIGHT] =
@@ -86,8 +115,19 @@ static ckpt_status plain_forward(op_call *call, ckpt_error *err)
 {
     shape result;
     TRY(check(&result, call, err));
-    kernel job = job_of(call, KERNEL_CONVOLUTION, &call->inputs[INPUT]);
-    TRY(image_slide(&result, job.as.image.window, false, err));
+    const settings *values = call->settings;
+    const padding pad = padding_of(values);
+    for (int axis = 0; axis < IMAGE_AXES && keeps_size(values); axis++)
+        if (image_setting(values, STRIDE, axis) != 1)
+            return ckpt_fail(err, CKPT_INVALID, "padding \"same\" needs stride 1; give a number");
+    tensor *padded = call->result->saved;
+    TRY(padding_add(padded, call->program, &call->inputs[INPUT], &pad, err));
+    kernel job = job_of(call, KERNEL_CONVOLUTION, padded);
+    if (!keeps_size(values)) {
+        for (int i = IMAGE_HEIGHT; i < IMAGE_RANK; i++)
+            result.sizes[i] = padded->shape.sizes[i];
+        TRY(image_slide(&result, job.as.image.window, false, err));
+    }
     job.inputs[IMAGE_BIAS] =
         program_convert(call->program, &call->inputs[BIAS], ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
     call->result->value = image_compute(call->program, job, result);
@@ -98,6 +138,11 @@ static ckpt_status transposed_forward(op_call *call, ckpt_error *err)
 {
     shape result;
     TRY(check(&result, call, err));
+    const setting_value *at = call->settings->at;
+    if (at[PADDING].second != 0 || at[PADDING_MODE].value != PAD_ZEROS)
+        return ckpt_fail(
+            err, CKPT_INVALID,
+            "pads only with a number of zeros; give padding as a number, without padding_mode");
     kernel job = job_of(call, KERNEL_TRANSPOSED_CONVOLUTION, &call->inputs[INPUT]);
     for (int axis = 0; axis < IMAGE_AXES; axis++) {
         window_axis w = job.as.image.window[axis];
@@ -129,10 +174,10 @@ static void backward(tensor *gradients, const op_call *call)
     program *code = call->program;
     const bool transposed = call->op->settings == transposed_table;
     const tensor *in = call->inputs, upstream = image_upstream(call);
+    const tensor *x = transposed ? &in[INPUT] : call->result->saved;
     if (call->needs_gradient[WEIGHT]) {
-        kernel job = job_of(call, KERNEL_FILTER_GRADIENT, transposed ? &in[INPUT] : &upstream);
-        job.inputs[GRADIENT_SOURCE] =
-            transposed ? upstream : image_convert(code, &in[INPUT], code->compute);
+        kernel job = job_of(call, KERNEL_FILTER_GRADIENT, transposed ? x : &upstream);
+        job.inputs[GRADIENT_SOURCE] = transposed ? upstream : image_convert(code, x, code->compute);
         if (call->needs_gradient[BIAS] && !transposed)
             job.outputs[1] = gradients[BIAS] = program_tensor(code, ELEMENT_FLOAT, in[BIAS].shape);
         gradients[WEIGHT] = program_compute(code, job, in[WEIGHT].shape);
@@ -142,7 +187,9 @@ static void backward(tensor *gradients, const op_call *call)
     /* Last, so that it is still in the cache for the layer below. */
     if (call->needs_gradient[INPUT]) {
         kernel_kind kind = transposed ? KERNEL_CONVOLUTION : KERNEL_TRANSPOSED_CONVOLUTION;
-        gradients[INPUT] = image_compute(code, job_of(call, kind, &upstream), in[INPUT].shape);
+        const tensor whole = image_compute(code, job_of(call, kind, &upstream), x->shape);
+        const padding pad = padding_of(call->settings);
+        gradients[INPUT] = padding_fold(code, &whole, &pad);
     }
 }
 

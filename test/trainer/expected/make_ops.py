@@ -289,6 +289,16 @@ CASES = {
     "conv2d of one pixel": case(conv(3, 17, 1, stride=2), conv(17, 2, [4, 3]), x=IMAGE),
     "conv2d, uneven": case(conv(3, 4, [3, 2], **UNEVEN), x=(2, 3, 8, 9)),
     "conv2d with more padding than kernel": case(conv(3, 2, 2, padding=3), x=(1, 3, 2, 3)),
+    "conv2d, valid": case(conv(3, 2, stride=2, padding="valid"), x=IMAGE),
+    **{
+        f"conv2d, same, {mode}": case(
+            conv(3, 3, [4, 2], padding="same", dilation=[1, 3], padding_mode=mode),
+            BEND,
+            conv(3, 2, padding=[2, 1], stride=2, padding_mode=mode),
+            x=IMAGE,
+        )
+        for mode in ("zeros", "reflect", "replicate", "circular")
+    },
     "conv2d in groups": case(conv(4, 6, groups=2, **UNEVEN), BEND, x=(2, 4, 7, 6)),
     "conv2d, depthwise": case(
         conv(17, 17, groups=17, padding=1), op("add", "0", "x"), x=(1, 17, 4, 3)

@@ -1,0 +1,20 @@
+/* Pads an image with its own pixels, as torch.nn.functional.pad does. */
+#ifndef TRAINER_OPS_PADDING_H
+#define TRAINER_OPS_PADDING_H
+
+#include "graph/program.h"
+
+typedef enum { PAD_ZEROS, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR } padding_mode;
+
+typedef struct {
+    padding_mode mode;
+    int before[IMAGE_AXES], after[IMAGE_AXES];
+} padding;
+
+/* Both pass their image on for PAD_ZEROS, which is left to the kernel that reads it. */
+ckpt_status padding_add(tensor *out, program *code, const tensor *x, const padding *pad,
+                        ckpt_error *err);
+/* Adds the border of a padded image's gradient to its inside, in place, and gives the inside. */
+tensor padding_fold(program *code, const tensor *gradient, const padding *pad);
+
+#endif
