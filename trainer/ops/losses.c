@@ -4,6 +4,7 @@
 #include <float.h>
 
 enum { REDUCTION, TARGET, CONSTANT };
+enum { POSITIVE_WEIGHTS = 2 }; /* an input */
 
 const char *const op_loss_reductions[] = {
     [LOSS_MEAN] = "mean", [LOSS_SUM] = "sum", [LOSS_EACH] = "none", NULL};
@@ -28,8 +29,17 @@ static tensor compare(const op_call *call, pointwise function)
     const tensor *x = &call->inputs[0];
     float constant = call->op->settings[CONSTANT].key ? (float)op_setting(call, CONSTANT) : 0;
     tensor exact = program_convert_like(call->program, x, ELEMENT_FLOAT, x);
-    return program_pointwise_with(call->program, function, &exact, &call->result->saved[0],
-                                  constant, 0);
+    program *code = call->program;
+    const tensor *target = call->result->saved, *weights = &call->inputs[POSITIVE_WEIGHTS];
+    if (!weights->type)
+        return program_pointwise_with(code, function, &exact, target, constant, 0);
+    /* A weight of 0 leaves only the negative term, and a target of 1 only the positive one. */
+    const tensor one = op_number(code, 1);
+    tensor negative = program_pointwise_with(code, function, &exact, target, 0, 0);
+    tensor positive = program_pointwise_with(code, function, &exact, &one, constant, 0);
+    positive = program_pointwise(code, POINTWISE_MUL, &positive, target);
+    positive = program_pointwise(code, POINTWISE_MUL, &positive, weights);
+    return program_pointwise(code, POINTWISE_ADD, &negative, &positive);
 }
 
 static float share_of(const op_call *call)
@@ -48,6 +58,12 @@ static ckpt_status forward(op_call *call, ckpt_error *err)
         return ckpt_fail(err, CKPT_INVALID,
                          "the input has shape %s but the target %s; they must be equal",
                          shape_phrase(&in[0].shape).text, shape_phrase(&in[1].shape).text);
+    const shape *weights = &in[POSITIVE_WEIGHTS].shape;
+    shape both;
+    if (!shape_broadcast(&both, &in[0].shape, weights) || !shape_equal(&both, &in[0].shape))
+        return ckpt_fail(err, CKPT_INVALID,
+                         "pos_weight of shape %s does not broadcast to the input's %s; reshape it",
+                         shape_phrase(weights).text, shape_phrase(&in[0].shape).text);
     tensor each = compare(call, loss->function);
     call->result->value = op_setting(call, REDUCTION) == LOSS_EACH
                               ? each
@@ -66,11 +82,11 @@ static void backward(tensor *gradients, const op_call *call)
         gradients[1] = op_scaled(code, &gradients[0], -1);
 }
 
-#define LOSS(label, table, ...)                                                                    \
+#define LOSS(label, table, optional, ...)                                                          \
     const op op_##label = {                                                                        \
         .name = #label,                                                                            \
         .input_count = 1,                                                                          \
-        .optional_inputs = 1,                                                                      \
+        .optional_inputs = (optional),                                                             \
         .any_layout = true,                                                                        \
         .settings = (table),                                                                       \
         .variant = &(const element_loss){__VA_ARGS__},                                             \
@@ -78,9 +94,9 @@ static void backward(tensor *gradients, const op_call *call)
         .backward = backward,                                                                      \
     }
 
-LOSS(mse_loss, plain_table, POINTWISE_SQUARED_ERROR, POINTWISE_SQUARED_ERROR_SLOPE, true);
-LOSS(l1_loss, plain_table, POINTWISE_SMOOTH_L1, POINTWISE_SMOOTH_L1_SLOPE, true); /* beta is 0 */
-LOSS(smooth_l1_loss, smooth_table, POINTWISE_SMOOTH_L1, POINTWISE_SMOOTH_L1_SLOPE, true);
-LOSS(binary_cross_entropy, plain_table, POINTWISE_CHANCE_LOSS, POINTWISE_CHANCE_LOSS_SLOPE);
-LOSS(binary_cross_entropy_with_logits, logit_table, POINTWISE_LOGIT_LOSS,
+LOSS(mse_loss, plain_table, 1, POINTWISE_SQUARED_ERROR, POINTWISE_SQUARED_ERROR_SLOPE, true);
+LOSS(l1_loss, plain_table, 1, POINTWISE_SMOOTH_L1, POINTWISE_SMOOTH_L1_SLOPE, true); /* beta is 0 */
+LOSS(smooth_l1_loss, smooth_table, 1, POINTWISE_SMOOTH_L1, POINTWISE_SMOOTH_L1_SLOPE, true);
+LOSS(binary_cross_entropy, plain_table, 1, POINTWISE_CHANCE_LOSS, POINTWISE_CHANCE_LOSS_SLOPE);
+LOSS(binary_cross_entropy_with_logits, logit_table, 2, POINTWISE_LOGIT_LOSS,
      POINTWISE_LOGIT_LOSS_SLOPE);

@@ -42,9 +42,11 @@ def attention(*inputs, num_heads=None, **settings):
 def against(loss):
     """The loss, with a target that may be a number."""
 
-    def function(x, given=None, target=None, **settings):
+    def function(x, given=None, weights=None, target=None, **settings):
         if "pos_weight" in settings:
             settings["pos_weight"] = torch.tensor(settings["pos_weight"])
+        if weights is not None:
+            settings["pos_weight"] = weights
         return loss(x, torch.full_like(x, target) if given is None else given, **settings)
 
     return function
@@ -282,6 +284,12 @@ CASES = {
     "binary_cross_entropy": case(op("binary_cross_entropy"), x=positive(9), data=positive(9)),
     "binary_cross_entropy_with_logits": case(
         op("binary_cross_entropy_with_logits", pos_weight=2.0), x=wide(19), data=positive(19)
+    ),
+    "binary_cross_entropy_with_logits by class": case(
+        op("binary_cross_entropy_with_logits"),
+        x=wide(4, 19),
+        data=positive(4, 19),
+        data_weights=positive(19),
     ),
     "a loss against a number": case(op("binary_cross_entropy_with_logits", target=1), x=(5, 1)),
     "conv2d": case(conv(3, 5), x=IMAGE),
