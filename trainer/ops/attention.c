@@ -1,11 +1,12 @@
 /* torch.nn.functional.scaled_dot_product_attention, of q, k, v [batch, heads, length, width] and an
  * optional mask that is added to the scores. With `num_heads`, the inputs and the result are
- * [batch, length, heads * width] instead, and q, k and v may be the thirds of one input. */
+ * [batch, length, heads * width] instead, and q, k and v may lie side by side in one input.
+ * Where groups of queries share a head of k or v, the kernel is given it repeated. */
 #include "ops/op.h"
 
 #include <float.h>
 
-enum { HEADS, CAUSAL, DROPOUT, SCALE };
+enum { HEADS, CAUSAL, DROPOUT, SCALE, KEY_HEADS, GROUPED };
 enum { QUERIES, KEYS, VALUES, MASK, RANDOM_KEY, MIXED, LOG_SUMS, UPSTREAM };
 
 static const setting table[] = {
@@ -13,6 +14,8 @@ static const setting table[] = {
     [CAUSAL] = {"is_causal", SETTING_BOOL},
     [DROPOUT] = {"dropout_p", SETTING_FLOAT, {0}, 0, 1},
     [SCALE] = {"scale", SETTING_FLOAT, {SETTING_ABSENT}, -FLT_MAX, FLT_MAX},
+    [KEY_HEADS] = {"num_kv_heads", SETTING_INT, {SETTING_ABSENT}, 1, INT32_MAX},
+    [GROUPED] = {"enable_gqa", SETTING_BOOL},
     {0},
 };
 
@@ -21,15 +24,26 @@ static int64_t heads_of(const op_call *call)
     return op_setting(call, HEADS) == SETTING_ABSENT ? 0 : (int64_t)op_setting(call, HEADS);
 }
 
+static int64_t heads_in(const op_call *call, int which)
+{
+    double fewer = op_setting(call, KEY_HEADS);
+    return which == QUERIES || fewer == SETTING_ABSENT ? heads_of(call) : (int64_t)fewer;
+}
+
+static int64_t packed_heads(const op_call *call)
+{
+    return heads_of(call) + 2 * heads_in(call, KEYS);
+}
+
 static bool is_packed(const op_call *call)
 {
     return call->inputs[VALUES].type == ELEMENT_NONE;
 }
 
 /* A view of `x`, which is shaped like an input or the result, as [batch, heads, length, width]. */
-static tensor by_head(const op_call *call, const tensor *x)
+static tensor by_head(const op_call *call, const tensor *x, int which)
 {
-    int64_t heads = heads_of(call);
+    int64_t heads = heads_in(call, which);
     if (!heads)
         return *x;
     int64_t width = tensor_columns(x) / heads, step = tensor_stride(x, 2);
@@ -41,9 +55,40 @@ static tensor by_head(const op_call *call, const tensor *x)
 /* q, k or v, or its gradient, from tensors that stand as the inputs do. */
 static tensor part_of(const op_call *call, const tensor *given, int which)
 {
-    int64_t third = tensor_columns(given) / 3;
-    tensor part = is_packed(call) ? tensor_narrowed(given, 2, which * third, third) : given[which];
-    return by_head(call, &part);
+    if (!is_packed(call))
+        return by_head(call, &given[which], which);
+    int64_t width = tensor_columns(given) / packed_heads(call), first = 0;
+    for (int i = QUERIES; i < which; i++)
+        first += heads_in(call, i);
+    tensor part = tensor_narrowed(given, 2, first * width, heads_in(call, which) * width);
+    return by_head(call, &part, which);
+}
+
+/* [batch, heads, length, width] as [batch, heads, `size`, length, width]. */
+static shape in_groups(shape of, int64_t size)
+{
+    return (shape){5, {of.sizes[0], of.sizes[1], size, of.sizes[2], of.sizes[3]}};
+}
+
+/* torch.repeat_interleave, up to a number of heads. */
+static tensor repeated(program *code, const tensor *x, int64_t heads)
+{
+    shape all = x->shape;
+    if (all.sizes[1] == heads)
+        return *x;
+    all.sizes[1] = heads;
+    tensor groups = program_reshape(code, x, in_groups(x->shape, 1));
+    groups = tensor_expanded(&groups, in_groups(x->shape, heads / x->shape.sizes[1]));
+    return program_reshape(code, &groups, all);
+}
+
+static void sum_groups(program *code, const tensor *to, const tensor *all)
+{
+    tensor groups =
+        program_reshape(code, all, in_groups(to->shape, all->shape.sizes[1] / to->shape.sizes[1]));
+    tensor sums = op_sum_to(code, &groups, in_groups(to->shape, 1), 1);
+    sums = program_reshape(code, &sums, to->shape);
+    program_copy(code, to, &sums);
 }
 
 static tensor with_whole_rows(program *code, const tensor *x)
@@ -54,13 +99,21 @@ static tensor with_whole_rows(program *code, const tensor *x)
 static bool inputs_fit(const op_call *call)
 {
     int64_t heads = heads_of(call), parts = is_packed(call) ? 3 : 1;
+    if (!heads && op_setting(call, KEY_HEADS) != SETTING_ABSENT)
+        return false;
     for (int i = 0; i < 3 / parts; i++)
         if (call->inputs[i].shape.rank != (heads ? 3 : 4) ||
-            (heads ? tensor_columns(&call->inputs[i]) % (heads * parts) != 0 : parts > 1))
+            (heads ? tensor_columns(&call->inputs[i]) %
+                             (parts > 1 ? packed_heads(call) : heads_in(call, i)) !=
+                         0
+                   : parts > 1))
             return false;
     shape q = part_of(call, call->inputs, QUERIES).shape;
     shape k = part_of(call, call->inputs, KEYS).shape;
     shape v = part_of(call, call->inputs, VALUES).shape;
+    bool may_share = heads || op_setting(call, GROUPED) != 0 || k.sizes[1] == 1;
+    if (may_share && q.sizes[1] % k.sizes[1] == 0)
+        q.sizes[1] = k.sizes[1];
     q.sizes[2] = k.sizes[2];
     v.sizes[3] = k.sizes[3];
     return shape_equal(&q, &k) && shape_equal(&v, &k);
@@ -84,6 +137,7 @@ static kernel kernel_of(const op_call *call, kernel_kind kind)
     kernel job = {.kind = kind, .inputs = {[RANDOM_KEY] = code->random_key}};
     for (int i = QUERIES; i <= VALUES; i++) {
         tensor part = part_of(call, call->inputs, i);
+        part = repeated(code, &part, scores_shape(call).sizes[1]);
         job.inputs[i] = with_whole_rows(code, &part);
     }
     if (mask_of(call)->type) {
@@ -104,11 +158,12 @@ static ckpt_status check_shapes(const op_call *call, ckpt_error *err)
         phrase shapes = {""};
         for (int i = 0; i < (is_packed(call) ? 1 : 3); i++)
             phrase_list(&shapes, shape_phrase(&call->inputs[i].shape).text);
-        return ckpt_fail(err, CKPT_INVALID, "needs %s, not %s",
+        return ckpt_fail(err, CKPT_INVALID,
+                         "needs %s, not %s; to give k and v a divisor of q's heads, set %s",
                          heads_of(call) ? "q, k and v, or all three in one, as [batch, length, a "
                                           "multiple of num_heads]"
                                         : "num_heads, or q, k, v as [batch, heads, length, width]",
-                         shapes.text);
+                         shapes.text, heads_of(call) ? "num_kv_heads" : "enable_gqa");
     }
     const tensor *mask = mask_of(call);
     shape scores = scores_shape(call), both;
@@ -143,12 +198,20 @@ static void backward(tensor *gradients, const op_call *call)
     tensor upstream = with_whole_rows(code, &call->result->gradient);
     job.inputs[MIXED] = call->result->saved[0];
     job.inputs[LOG_SUMS] = call->result->saved[1];
-    job.inputs[UPSTREAM] = by_head(call, &upstream);
+    job.inputs[UPSTREAM] = by_head(call, &upstream, QUERIES);
     for (int i = 0; i < (is_packed(call) ? 1 : 3); i++)
         gradients[i] = program_tensor(code, call->inputs[i].type, call->inputs[i].shape);
+    const tensor keys = part_of(call, call->inputs, KEYS);
+    const bool shared = !shape_equal(&job.inputs[KEYS].shape, &keys.shape);
     for (int i = QUERIES; i <= VALUES; i++)
-        job.outputs[i] = part_of(call, gradients, i);
+        job.outputs[i] = shared && i != QUERIES
+                             ? program_tensor(code, ELEMENT_FLOAT, job.inputs[i].shape)
+                             : part_of(call, gradients, i);
     program_emit(code, &job);
+    for (int i = KEYS; shared && i <= VALUES; i++) {
+        const tensor part = part_of(call, gradients, i);
+        sum_groups(code, &part, &job.outputs[i]);
+    }
 }
 
 const op op_attention = {

@@ -1,4 +1,4 @@
-"""Writes ops.pth with real PyTorch: run `python make_ops.py` in an environment of 2.4 or later.
+"""Writes ops.pth with real PyTorch: run `python make_ops.py` in an environment of 2.5 or later.
 
 Each case is a small JSON model, which is also run here by the torch function or module that each op
 is named after. The file holds its inputs and state, and then PyTorch's outputs, gradients and
@@ -30,12 +30,15 @@ class BatchNorm(nn.BatchNorm2d):
         """Takes any rank, as BatchNorm1d, 2d and 3d do between them."""
 
 
-def attention(*inputs, num_heads=None, **settings):
-    if len(inputs) < 3:
-        inputs = (*inputs[0].chunk(3, -1), *inputs[1:])
+def attention(*inputs, num_heads=None, num_kv_heads=None, **settings):
     if not num_heads:
         return F.scaled_dot_product_attention(*inputs, **settings)
-    heads = [x.unflatten(-1, (num_heads, -1)).transpose(1, 2) for x in inputs[:3]]
+    counts = [num_heads, *[num_kv_heads or num_heads] * 2]
+    if len(inputs) < 3:
+        width = inputs[0].size(-1) // sum(counts)
+        inputs = (*inputs[0].split([count * width for count in counts], -1), *inputs[1:])
+    heads = [x.unflatten(-1, (n, -1)).transpose(1, 2) for x, n in zip(inputs, counts)]
+    settings["enable_gqa"] = bool(num_kv_heads)
     return attention(*heads, *inputs[3:], **settings).transpose(1, 2).flatten(2)
 
 
@@ -217,6 +220,15 @@ CASES = {
     ),
     "attention, causal with more queries than keys": case(
         op("attention", is_causal=True, scale=0.3), q=(1, 1, 40, 2), k=(1, 1, 3, 2), v=(1, 1, 3, 2)
+    ),
+    "attention in groups": case(
+        op("attention", enable_gqa=True), q=(2, 6, 5, 4), k=(2, 2, 7, 4), v=(2, 2, 7, 3)
+    ),
+    "attention in groups of one input": case(
+        op("attention", num_heads=4, num_kv_heads=2, is_causal=True), x=(2, 5, 24)
+    ),
+    "attention with one head of keys": case(
+        op("attention", num_heads=3, num_kv_heads=1), q=(2, 5, 12), k=(2, 3, 4), v=(2, 3, 2)
     ),
     "attention with wide heads": case(
         op("attention", num_heads=1), q=(1, 3, 112), k=(1, 4, 112), v=(1, 4, 112)
