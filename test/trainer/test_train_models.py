@@ -1,10 +1,12 @@
 """JSON models as people write them: blocks, ties, first values, precisions and mistakes."""
 
 import json
+import math
 import statistics
 
 import pytest
 
+import data_files
 from tiny_run import history, read_checkpoint
 
 FLATTEN = {"op": "flatten", "name": "pixels", "inputs": ["image"]}
@@ -191,6 +193,18 @@ def test_a_deep_model_resumes_with_the_same_bits(train):
     train(*deep, "--stop-at", 1)
     assert weights(train, *deep, "--resume") == whole
     assert len(whole) == 602
+
+
+@pytest.mark.parametrize(
+    ("shape", "target", "rare"), [([1, 2, 2], [0.25, 1, 0.75, 0], 1.25), ([1, 2], [0, 1], 1)]
+)
+def test_a_target_of_floats_is_told_apart_by_its_shape(train, shape, target, rare):
+    logits = ("F32", [1, 2, 2], [0, 0, math.log(3), math.log(3)])
+    data_files.safetensors(train.folder / "d.safetensors", x=logits, y=("F32", shape, target))
+    layers = [data_files.passed("x"), {"op": "cross_entropy", "inputs": ["out", "y"]}]
+    data_files.configure(train, layers, {"file": "d.safetensors"})
+    expected = -(rare * math.log(0.25) + (2 - rare) * math.log(0.75)) / 2
+    assert data_files.losses(train) == [pytest.approx(expected, rel=1e-5)]
 
 
 def test_a_precision_that_the_cpu_lacks_is_refused_before_anything_is_written(train, monkeypatch):

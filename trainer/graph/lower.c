@@ -57,16 +57,37 @@ static ckpt_status limit_indices(program *code, int index, const op_call *call, 
     return CKPT_OK;
 }
 
+static bool reads_chances(const op_call *call, int input)
+{
+    const shape *first = &call->inputs[0].shape;
+    return call->op->takes_chances && call->op->reads_indices[input] && first->rank > 1 &&
+           shape_equal(first, &call->inputs[input].shape) &&
+           (call->inputs[input].type != ELEMENT_INDEX || call->program->rehearsal);
+}
+
+static void mark_chances(program *code, int index)
+{
+    const node *at = &code->graph->nodes[index];
+    code->nodes[index].holds_chances = true;
+    for (int i = 0; at->kind == NODE_OP && at->op->rearranges && i < at->input_count; i++)
+        if (node_reads_values(at, i))
+            mark_chances(code, at->inputs[i]);
+}
+
 static ckpt_status forward_op(program *code, int index, ckpt_error *err)
 {
     const node *at = &code->graph->nodes[index];
     op_call call = call_of(code, index);
     for (int i = 0; i < at->input_count && !at->op->rearranges; i++) {
         bool indices = at->op->reads_indices[i];
-        if (call.inputs[i].type && !at->op->reads_shape[i] &&
-            (call.inputs[i].type == ELEMENT_INDEX) != indices)
+        if (reads_chances(&call, i)) {
+            mark_chances(code, at->inputs[i]);
+            call.inputs[i].type = code->rehearsal ? ELEMENT_FLOAT : call.inputs[i].type;
+        } else if (call.inputs[i].type && !at->op->reads_shape[i] &&
+                   (call.inputs[i].type == ELEMENT_INDEX) != indices) {
             return ckpt_fail(err, CKPT_INVALID, "input %d must be %s; check the order of inputs",
                              i + 1, indices ? "labels from the data" : "values, not labels");
+        }
     }
     TRY(at->op->forward(&call, err));
     if (!shape_is_usable(&call.result->value.shape))
@@ -74,7 +95,7 @@ static ckpt_status forward_op(program *code, int index, ckpt_error *err)
                          "gives shape %s, which is empty or too large; resize it",
                          shape_phrase(&call.result->value.shape).text);
     for (int i = 0; i < at->input_count; i++)
-        if (at->op->reads_indices[i] && at->inputs[i] != NO_NODE)
+        if (at->op->reads_indices[i] && call.inputs[i].type == ELEMENT_INDEX)
             TRY(limit_indices(code, at->inputs[i], &call, err));
     return CKPT_OK;
 }

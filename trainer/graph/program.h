@@ -30,12 +30,14 @@ typedef struct {
     int64_t index_limit;     /* what an input's indices must stay below; 0 if nothing */
     bool ignores_index;      /* whether they may also be `ignored_index` */
     int64_t ignored_index;
-    bool wanted; /* a mark of the pass in progress */
+    bool holds_chances; /* some op reads it as values where it could read indices */
+    bool wanted;        /* a mark of the pass in progress */
 } lowered;
 
 typedef struct {
     const graph *graph;
     bool training;   /* nn.Module.training; set it before the forward pass */
+    bool rehearsal;  /* never runs, and only finds out which inputs hold chances */
     element compute; /* what products and convolutions work in; stored tensors are always fp32 */
     tensor random_key;
     lowered *nodes;

@@ -36,6 +36,7 @@ struct op {
     int input_count, optional_inputs; /* without its own tensors */
     bool reads_indices[MAX_NODE_INPUTS];
     bool reads_shape[MAX_NODE_INPUTS]; /* and nothing else of that input */
+    bool takes_chances;      /* values shaped like its first input may stand in for its indices */
     bool any_layout;         /* otherwise its inputs and its result's gradient are made row-major */
     bool rearranges;         /* only moves elements, so indices may pass through it */
     const setting *settings; /* optional */

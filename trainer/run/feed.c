@@ -29,6 +29,33 @@ static shape batch_shape(const data_array *array, int64_t rows)
     return batch;
 }
 
+/* A loss tells probabilities from class numbers by their shapes, which only a forward pass knows.
+ * Gives such a pass, or NULL if no array of floats is in doubt. */
+static ckpt_status rehearse(program **out, const feed *source, const graph *model, ckpt_error *err)
+{
+    const data_array *first = source->data.arrays, *end = first + source->data.array_count;
+    bool doubt = false;
+    for (const data_array *array = first; array < end; array++)
+        doubt |=
+            array->used && array->type == CELL_FLOAT && element_for(array, model) == ELEMENT_INDEX;
+    program *code = *out = doubt ? program_new(model) : NULL;
+    if (!code)
+        return doubt ? fail_memory(err) : CKPT_OK;
+    code->rehearsal = true;
+    for (int i = 0; i < model->count; i++)
+        if (model->nodes[i].kind != NODE_OP && model->nodes[i].kind != NODE_INPUT)
+            code->nodes[i].value = program_tensor(code, ELEMENT_FLOAT, model->nodes[i].shape);
+    for (const data_array *array = first; array < end; array++) {
+        if (!array->used)
+            continue;
+        element type = element_for(array, model) == ELEMENT_INDEX ? ELEMENT_INDEX : ELEMENT_FLOAT;
+        code->nodes[graph_find(model, array->name)].value =
+            program_tensor(code, type, batch_shape(array, source->rows[0]));
+    }
+    program_forward(code, &(ckpt_error){0}); /* the real pass reports any mistake */
+    return CKPT_OK;
+}
+
 ckpt_status feed_open(feed *source, const graph *model, ckpt_error *err)
 {
     dataset *data = &source->data;
@@ -45,14 +72,21 @@ ckpt_status feed_open(feed *source, const graph *model, ckpt_error *err)
     plan->columns = calloc(data->array_count, sizeof *plan->columns);
     if (!plan->columns)
         return fail_memory(err);
+    program *trial;
+    TRY(rehearse(&trial, source, model, err));
     for (size_t i = 0; i < data->array_count; i++) {
         const data_array *array = &data->arrays[i];
         if (!array->used)
             continue;
         tensor sent = {.type = element_for(array, model), .shape = batch_shape(array, plan->rows)};
+        if (trial && array->type == CELL_FLOAT &&
+            trial->nodes[graph_find(model, array->name)].holds_chances)
+            sent.type = ELEMENT_FLOAT;
         plan->columns[plan->column_count++] = (batch_column){array, sent.type, plan->size};
         plan->size += align_up(tensor_size(&sent), TENSOR_ALIGNMENT);
     }
+    if (trial)
+        program_free(trial);
     return CKPT_OK;
 }
 

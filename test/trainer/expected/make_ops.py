@@ -287,6 +287,16 @@ CASES = {
         )
         for reduction in ("mean", "sum", "none")
     },
+    "cross_entropy of probabilities": case(op("cross_entropy"), x=(9, 21), data=positive(9, 21)),
+    **{
+        f"cross_entropy of trained probabilities, {reduction}": case(
+            op("cross_entropy", label_smoothing=0.2, reduction=reduction),
+            x=(3, 4, 5),
+            y=positive(3, 4, 5),
+            data=positive(4),
+        )
+        for reduction in ("mean", "sum", "none")
+    },
     "mse_loss": case(op("mse_loss"), x=(3, 7), y=(3, 7)),
     "l1_loss": case(op("l1_loss", reduction="sum"), x=rounded(3, 17), y=rounded(3, 17)),
     "l1_loss of images": case(
