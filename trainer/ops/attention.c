@@ -55,9 +55,10 @@ static tensor by_head(const op_call *call, const tensor *x, int which)
 /* q, k or v, or its gradient, from tensors that stand as the inputs do. */
 static tensor part_of(const op_call *call, const tensor *given, int which)
 {
-    if (!is_packed(call))
+    const int64_t heads = is_packed(call) ? packed_heads(call) : 0;
+    if (!heads)
         return by_head(call, &given[which], which);
-    int64_t width = tensor_columns(given) / packed_heads(call), first = 0;
+    int64_t width = tensor_columns(given) / heads, first = 0;
     for (int i = QUERIES; i < which; i++)
         first += heads_in(call, i);
     tensor part = tensor_narrowed(given, 2, first * width, heads_in(call, which) * width);
@@ -101,13 +102,12 @@ static bool inputs_fit(const op_call *call)
     int64_t heads = heads_of(call), parts = is_packed(call) ? 3 : 1;
     if (!heads && op_setting(call, KEY_HEADS) != SETTING_ABSENT)
         return false;
-    for (int i = 0; i < 3 / parts; i++)
+    for (int i = 0; i < 3 / parts; i++) {
+        int64_t divisor = parts > 1 ? packed_heads(call) : heads_in(call, i);
         if (call->inputs[i].shape.rank != (heads ? 3 : 4) ||
-            (heads ? tensor_columns(&call->inputs[i]) %
-                             (parts > 1 ? packed_heads(call) : heads_in(call, i)) !=
-                         0
-                   : parts > 1))
+            (divisor ? tensor_columns(&call->inputs[i]) % divisor != 0 : parts > 1))
             return false;
+    }
     shape q = part_of(call, call->inputs, QUERIES).shape;
     shape k = part_of(call, call->inputs, KEYS).shape;
     shape v = part_of(call, call->inputs, VALUES).shape;
