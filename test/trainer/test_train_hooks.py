@@ -24,6 +24,14 @@ def test_keeps_the_newest_saves_and_the_best(train):
     assert os.readlink(train.out / "best.pth") == "step_4.pth"
 
 
+@pytest.mark.parametrize("best", ["null", "accuracy"])
+def test_the_best_save_outlives_a_change_of_the_setting(train, best):
+    options = (*WORSENING, "--resume", "--set", "checkpoint.keep=1")
+    train(*options, "--set", "checkpoint.best=loss", "--stop-at", 9)
+    train(*options, "--set", f"checkpoint.best={best}", "--stop-at", 10)
+    assert saves(train) == [4, 10] and (train.out / "best.pth").exists()
+
+
 def test_the_best_follows_a_score_that_rises(train):
     train("--set", "validation.every=1", "--set", 'checkpoint={"keep": 1, "best": "accuracy"}')
     scores = {
@@ -70,6 +78,16 @@ def test_stops_early_and_stays_stopped_until_given_more_patience(train):
         result = json.loads(train(*options).stdout)
         assert (result["status"], result["step"], result["stopped_early"]) == ("finished", 12, True)
     assert json.loads(train(*options, "--set", "early_stopping.patience=4").stdout)["step"] == 20
+
+
+def test_other_validation_data_is_recorded_and_resets_the_mark_to_beat(train):
+    options = (*WORSENING, "--resume", "--json", "--set", "early_stopping.patience=2")
+    train(*options, "--stop-at", 9)
+    labels = train.folder / "test-labels"
+    labels.write_bytes(labels.read_bytes()[:8] + b"\1" + labels.read_bytes()[9:])
+    assert json.loads(train(*options).stdout)["step"] == 20
+    changes = [line["config_change"] for line in history(train.out) if "config_change" in line]
+    assert [change["key"] for change in changes] == ["validation.data_checksum"]
 
 
 def test_an_improvement_below_min_delta_does_not_count(train):

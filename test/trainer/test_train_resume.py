@@ -4,6 +4,8 @@ import json
 import resource
 import signal
 import struct
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -181,3 +183,44 @@ def test_a_save_that_cannot_work_fails_before_the_first_step(train):
     result = train.ckpt(*train.words([], None), preexec_fn=limit_files)
     assert result.returncode == 2 and "trial save" in result.stderr
     assert contents(train.out) == {"log.jsonl": b""}
+
+
+def test_a_save_under_another_steps_name_is_refused(train):
+    train("--stop-at", 4)
+    misnamed = (train.out / "step_4.pth").rename(train.out / "step_20.pth")
+    for resume in (["--resume"], ["--resume", misnamed]):
+        assert "rename it to step_4.pth" in train.refuse(*resume, "--set", "checkpoint.keep=1")
+
+
+@pytest.mark.parametrize(
+    "name", ["last.ckpt", "checkpoint.pth.tar", "ckpt.pt", "step_0100.pth", "step_9.pth.bak"]
+)
+def test_checkpoints_under_other_names_are_not_a_fresh_start(train, name):
+    train.out.mkdir()
+    (train.out / name).write_bytes((EXPECTED / "start.pth").read_bytes())
+    assert "holds checkpoints" in train.refuse("--resume")
+
+
+@pytest.mark.parametrize("path", [[], [EXPECTED / "start.pth"]], ids=["bare", "named"])
+def test_another_programs_log_is_never_cut(train, path):
+    train.out.mkdir()
+    (train.out / "log.jsonl").write_text('{"step": 100, "loss": 0.5}\n')
+    result = train.ckpt(*train.words(["--resume", *path], None))
+    assert result.returncode == 2 and "log.jsonl" in result.stderr
+    assert history(train.out) == [{"step": 100, "loss": 0.5}]
+
+
+def test_a_signal_before_the_data_is_read_ends_the_command_at_once(train):
+    slow = {"synthetic": {"type": "images", "count": 200000}, "batch_size": 8}
+    layers = [
+        {"op": "batch_norm", "inputs": ["image"], "num_features": 3},
+        {"op": "mse_loss", "target": 1},
+    ]
+    config = {"model": {"layers": layers}, "data": slow, "optimizer": {"type": "SGD"}, "steps": 1}
+    train.config.write_text(json.dumps(config))
+    with subprocess.Popen([train.ckpt.path, *train.words([], None)]) as process:
+        memory = Path(f"/proc/{process.pid}/statm")
+        while int(memory.read_text().split()[1]) * resource.getpagesize() < 50 << 20:
+            assert process.poll() is None
+        process.terminate()
+    assert process.returncode == -signal.SIGTERM and not train.out.exists()

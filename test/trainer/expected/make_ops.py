@@ -1,4 +1,4 @@
-"""Writes ops.pth with real PyTorch: run `python make_ops.py` in an environment of 2.4 or later.
+"""Writes ops.pth with real PyTorch: run `python make_ops.py` in an environment of 2.5 or later.
 
 Each case is a small JSON model, which is also run here by the torch function or module that each op
 is named after. The file holds its inputs and state, and then PyTorch's outputs, gradients and
@@ -30,21 +30,26 @@ class BatchNorm(nn.BatchNorm2d):
         """Takes any rank, as BatchNorm1d, 2d and 3d do between them."""
 
 
-def attention(*inputs, num_heads=None, **settings):
-    if len(inputs) < 3:
-        inputs = (*inputs[0].chunk(3, -1), *inputs[1:])
+def attention(*inputs, num_heads=None, num_kv_heads=None, **settings):
     if not num_heads:
         return F.scaled_dot_product_attention(*inputs, **settings)
-    heads = [x.unflatten(-1, (num_heads, -1)).transpose(1, 2) for x in inputs[:3]]
+    counts = [num_heads, *[num_kv_heads or num_heads] * 2]
+    if len(inputs) < 3:
+        width = inputs[0].size(-1) // sum(counts)
+        inputs = (*inputs[0].split([count * width for count in counts], -1), *inputs[1:])
+    heads = [x.unflatten(-1, (n, -1)).transpose(1, 2) for x, n in zip(inputs, counts)]
+    settings["enable_gqa"] = bool(num_kv_heads)
     return attention(*heads, *inputs[3:], **settings).transpose(1, 2).flatten(2)
 
 
 def against(loss):
     """The loss, with a target that may be a number."""
 
-    def function(x, given=None, target=None, **settings):
+    def function(x, given=None, weights=None, target=None, **settings):
         if "pos_weight" in settings:
             settings["pos_weight"] = torch.tensor(settings["pos_weight"])
+        if weights is not None:
+            settings["pos_weight"] = weights
         return loss(x, torch.full_like(x, target) if given is None else given, **settings)
 
     return function
@@ -216,6 +221,15 @@ CASES = {
     "attention, causal with more queries than keys": case(
         op("attention", is_causal=True, scale=0.3), q=(1, 1, 40, 2), k=(1, 1, 3, 2), v=(1, 1, 3, 2)
     ),
+    "attention in groups": case(
+        op("attention", enable_gqa=True), q=(2, 6, 5, 4), k=(2, 2, 7, 4), v=(2, 2, 7, 3)
+    ),
+    "attention in groups of one input": case(
+        op("attention", num_heads=4, num_kv_heads=2, is_causal=True), x=(2, 5, 24)
+    ),
+    "attention with one head of keys": case(
+        op("attention", num_heads=3, num_kv_heads=1), q=(2, 5, 12), k=(2, 3, 4), v=(2, 3, 2)
+    ),
     "attention with wide heads": case(
         op("attention", num_heads=1), q=(1, 3, 112), k=(1, 4, 112), v=(1, 4, 112)
     ),
@@ -273,6 +287,16 @@ CASES = {
         )
         for reduction in ("mean", "sum", "none")
     },
+    "cross_entropy of probabilities": case(op("cross_entropy"), x=(9, 21), data=positive(9, 21)),
+    **{
+        f"cross_entropy of trained probabilities, {reduction}": case(
+            op("cross_entropy", label_smoothing=0.2, reduction=reduction),
+            x=(3, 4, 5),
+            y=positive(3, 4, 5),
+            data=positive(4),
+        )
+        for reduction in ("mean", "sum", "none")
+    },
     "mse_loss": case(op("mse_loss"), x=(3, 7), y=(3, 7)),
     "l1_loss": case(op("l1_loss", reduction="sum"), x=rounded(3, 17), y=rounded(3, 17)),
     "l1_loss of images": case(
@@ -283,12 +307,28 @@ CASES = {
     "binary_cross_entropy_with_logits": case(
         op("binary_cross_entropy_with_logits", pos_weight=2.0), x=wide(19), data=positive(19)
     ),
+    "binary_cross_entropy_with_logits by class": case(
+        op("binary_cross_entropy_with_logits"),
+        x=wide(4, 19),
+        data=positive(4, 19),
+        data_weights=positive(19),
+    ),
     "a loss against a number": case(op("binary_cross_entropy_with_logits", target=1), x=(5, 1)),
     "conv2d": case(conv(3, 5), x=IMAGE),
     "conv2d of one channel": case(conv(1, 4, padding=1, bias=False), conv(4, 1), x=(2, 1, 5, 4)),
     "conv2d of one pixel": case(conv(3, 17, 1, stride=2), conv(17, 2, [4, 3]), x=IMAGE),
     "conv2d, uneven": case(conv(3, 4, [3, 2], **UNEVEN), x=(2, 3, 8, 9)),
     "conv2d with more padding than kernel": case(conv(3, 2, 2, padding=3), x=(1, 3, 2, 3)),
+    "conv2d, valid": case(conv(3, 2, stride=2, padding="valid"), x=IMAGE),
+    **{
+        f"conv2d, same, {mode}": case(
+            conv(3, 3, [4, 2], padding="same", dilation=[1, 3], padding_mode=mode),
+            BEND,
+            conv(3, 2, padding=[2, 1], stride=2, padding_mode=mode),
+            x=IMAGE,
+        )
+        for mode in ("zeros", "reflect", "replicate", "circular")
+    },
     "conv2d in groups": case(conv(4, 6, groups=2, **UNEVEN), BEND, x=(2, 4, 7, 6)),
     "conv2d, depthwise": case(
         conv(17, 17, groups=17, padding=1), op("add", "0", "x"), x=(1, 17, 4, 3)
