@@ -109,13 +109,15 @@ static ckpt_status check_entry(const ckpt_extent *record, const uint8_t *entry, 
 {
     const char *path = record->source->path;
     uint64_t method = ckpt_load_le(entry + 10, 2);
-    if ((ckpt_load_le(entry + 8, 2) & FLAG_ENCRYPTED) ||
-        (method != 0 && method != CKPT_ZIP_DEFLATE))
+    bool encoded = (ckpt_load_le(entry + 8, 2) & FLAG_ENCRYPTED) ||
+                   (method != 0 && method != CKPT_ZIP_DEFLATE);
+    /* Encoding changes a record's size, so equal sizes mean that the claim itself is damage. */
+    if (encoded && record->stored_size != record->size)
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, path,
                          "record %s is encrypted, or compressed in a way that PyTorch cannot read; "
                          "unpack the archive, and pack it again with `zip -0 -r`",
                          record->record);
-    if ((ckpt_load_le(entry + 8, 2) & FLAGS_NEVER_SET) ||
+    if (encoded || (ckpt_load_le(entry + 8, 2) & FLAGS_NEVER_SET) ||
         ckpt_load_le(entry + 34, 2) > 1 /* its disk */)
         return CKPT_FAIL(err, CKPT_DAMAGED, path, "the directory's entry for %s is garbled",
                          record->record);

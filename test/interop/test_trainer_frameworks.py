@@ -118,3 +118,15 @@ def test_the_gan_resumes_and_follows_pytorchs(ckpt, in_torch, tmp_path):
     lines = tiny_run.read_log(tmp_path / "out")
     ours = [line[f"loss/{net}_loss"] for line in lines for net in ("discriminator", "generator")]
     assert ours == near(theirs)
+
+
+def test_state_that_only_resembles_the_configs_is_told_apart(ckpt, train, in_torch, tmp_path):
+    in_torch("2.13", SCRIPTS / "near_misses.py", cwd=tmp_path)
+    adam = "--set", 'optimizer={"type": "Adam"}'
+    result = ckpt("train", "tiny.json", *adam, "--resume", "radam.pth", cwd=tmp_path)
+    assert result.returncode == 2 and "RAdam" in result.stderr
+
+    for number, milestones in enumerate(([9, 5], [5, 7], [5], [5, 9, 9])):
+        schedule = json.dumps({"type": "MultiStepLR", "milestones": milestones})
+        words = "--set", f"schedule={schedule}", "--resume", "milestones.pth"
+        assert ("the milestones 5, 9" in train(f"run{number}", *adam, *words)) == (number > 0)

@@ -248,6 +248,7 @@ def test_classes_are_sorted_folders_and_stray_files_are_passed_over(train):
     [
         ("set/b/x.png", b"", "is empty"),
         ("set/b/x.jpg", b"<html>404</html>", "is neither PNG nor JPEG"),
+        ("set/b/x.WEBP", b"RIFF\0\0\0\0WEBP", "is neither PNG nor JPEG"),
         ("set/b/x.png", flat(9)[:45], "cut short"),
         ("set/b/x.png", flat(9)[:43] + b"\xff" + flat(9)[44:], "cannot be decoded"),
         ("set/b/x.png", png(10**5, 10**5, b""), "too many pixels"),
@@ -270,7 +271,7 @@ def test_a_bad_image_is_named_before_training(train, name, content, named):
 def test_a_missing_or_empty_folder_is_named(train):
     configure(train, mean_of("image"), {"folder": "set"})
     assert "set: cannot list it: No such file" in train.refuse()
-    write(train.folder, {"set/a.bmp": b"BM"})
+    write(train.folder, {"set/a.txt": b"notes"})
     assert "set: holds no .png" in train.refuse()
 
 

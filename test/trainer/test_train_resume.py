@@ -87,8 +87,15 @@ def flip_a_weight(data, path):
     return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
 
+def flip_the_encrypted_flag(data, _):
+    at = data.rindex(b"PK\1\2") + 8
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
 @pytest.mark.parametrize(
-    "damage", [lambda data, _: data[:2000], lambda *_: b"", flip_a_weight], ids=["cut", "0", "bit"]
+    "damage",
+    [lambda data, _: data[:2000], lambda *_: b"", flip_a_weight, flip_the_encrypted_flag],
+    ids=["cut", "0", "bit", "flag"],
 )
 def test_falls_back_loudly_past_a_damaged_save_and_keeps_it(train, damage):
     train("--stop-at", 20, "--save-every", 10)
@@ -224,3 +231,16 @@ def test_a_signal_before_the_data_is_read_ends_the_command_at_once(train):
             assert process.poll() is None
         process.terminate()
     assert process.returncode == -signal.SIGTERM and not train.out.exists()
+
+
+def test_a_run_whose_saves_are_gone_is_not_a_fresh_start(train):
+    often = "--set", "checkpoint.every=5"
+    train("--stop-at", 11, *often)
+    for save in train.out.glob("*.pth"):
+        save.unlink()
+    assert "holds no save" in train.refuse("--resume", *often)
+
+
+def test_a_run_past_its_end_is_refused(train):
+    train("--stop-at", 10)
+    assert "past the config's last, 5" in train.refuse("--resume", "--set", "steps=5")

@@ -4,6 +4,7 @@
 #include "data/source.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <fts.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,11 +14,12 @@ enum { CHANNELS };
 static const setting decode_table[] = {[CHANNELS] = {"channels", SETTING_INT, {3, 0}, 1, 3}, {0}};
 static const double default_memory_mb = 2048;
 
+/* All that torchvision's ImageFolder takes. Those that cannot be decoded are then refused by name,
+ * where passing over them would lose samples and renumber classes. */
 static bool is_image_name(const char *name)
 {
-    const char *dot = strrchr(name, '.');
-    return dot && (strcasecmp(dot, ".png") == 0 || strcasecmp(dot, ".jpg") == 0 ||
-                   strcasecmp(dot, ".jpeg") == 0);
+    return fnmatch("*.@(png|jpg|jpeg|bmp|ppm|pgm|tif|tiff|webp)", name,
+                   FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
 /* What file managers, archivers and notebooks leave behind. */

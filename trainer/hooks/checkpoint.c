@@ -21,6 +21,7 @@ static ckpt_status create(void *state, trainer *run, const section *config, ckpt
     TRY(section_read(&values, config, table, KEYS("best", "mode"), err));
     self->every =
         run->options.save_every ? run->options.save_every : (int64_t)values.at[EVERY].value;
+    run->longest_save_gap = (int64_t)fmax((double)self->every, values.at[EVERY].value);
     self->score.best_step = NO_STEP;
     run->keep = (retention){(size_t)values.at[KEEP].value, NO_STEP};
     if (!section_get(config, "best"))

@@ -86,6 +86,13 @@ static ckpt_status resume_own_folder(trainer *run, ckpt_error *err)
             "%s: holds checkpoints, but none named step_N.pth; name one after --resume, "
             "or choose another --out",
             own->path);
+    /* The first save is written in the background, and the second waits for it. */
+    if (!own->save_count && !log_is_foreign(own) && log_passes(own, 2 * run->longest_save_gap))
+        return ckpt_fail(
+            err, CKPT_EXISTS,
+            "%s: holds no save, though its log is long enough for several; put one back, "
+            "or remove log.jsonl to start over",
+            own->path);
     if (!own->save_count) {
         trainer_note(run, "%s has no save yet; starting from step 0", own->path);
         return take_initial_weights(run, err);
@@ -171,6 +178,11 @@ ckpt_status trainer_begin(trainer *run, ckpt_error *err)
         return ckpt_fail(err, CKPT_EXISTS,
                          "%s: holds another program's log.jsonl; move it or choose another --out",
                          run->folder.path);
+    if (run->step > run->steps)
+        return ckpt_fail(err, CKPT_MISMATCH,
+                         "%s: is at step %" PRId64 ", past the config's last, %" PRId64
+                         "; raise steps or epochs, or take its weights with --init",
+                         run->resumed_from.text, run->step, run->steps);
     if (*run->resumed_from.text)
         trainer_note(run, "resumed %s at step %" PRId64, run->resumed_from.text, run->step);
     TRY(log_open(&run->folder, run->step, err));

@@ -48,6 +48,8 @@ bool folder_has_foreign_saves(const folder *run);
 ckpt_status folder_tidy(const folder *run, const retention *keep, ckpt_error *err);
 
 bool log_has_lines(const folder *run);
+/* Whether it has a whole line of a later step. */
+bool log_passes(const folder *run, int64_t step);
 /* Whether the log begins with a line that this trainer would not write. */
 bool log_is_foreign(const folder *run);
 /* Opens the log for appending, after cutting off what a killed run wrote beyond `step`. */

@@ -61,6 +61,17 @@ static off_t length_through(FILE *log, int64_t step)
     return total;
 }
 
+bool log_passes(const folder *run, int64_t step)
+{
+    FILE *log = fopen(log_path(run).text, "re");
+    if (!log)
+        return false;
+    off_t through = length_through(log, step);
+    bool passes = fseek(log, 0, SEEK_SET) == 0 && length_through(log, INT64_MAX) > through;
+    fclose(log);
+    return passes;
+}
+
 ckpt_status log_open(folder *run, int64_t step, ckpt_error *err)
 {
     run->log = fopen(log_path(run).text, "a+e");

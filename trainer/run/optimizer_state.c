@@ -92,6 +92,24 @@ static void note_unknown_settings(const trainer *run, const optimizer *owner,
     }
 }
 
+/* Adam's relatives keep the same moments, but no `amsgrad`. PyTorch's only such is RAdam. */
+static ckpt_status check_is_adam(const trainer *run, const optimizer *owner,
+                                 const ckpt_value *group, ckpt_error *err)
+{
+    if (!find_setting(owner->type->settings, "amsgrad") || ckpt_value_get(group, "amsgrad"))
+        return CKPT_OK;
+    if (ckpt_value_get(group, "differentiable"))
+        return ckpt_fail(err, CKPT_MISMATCH,
+                         "its optimizer is a relative of Adam, such as RAdam, and not the config's "
+                         "%s; --init takes the weights alone",
+                         owner->type->name);
+    trainer_note(run,
+                 "warning: the checkpoint's optimizer is not PyTorch's own %s, which goes on from "
+                 "its moments",
+                 owner->type->name);
+    return CKPT_OK;
+}
+
 static ckpt_status load_optimizers(trainer *run, const loading *from, ckpt_error *err)
 {
     weights *all = &run->weights;
@@ -100,6 +118,8 @@ static ckpt_status load_optimizers(trainer *run, const loading *from, ckpt_error
     for (size_t i = 0; i < all->optimizer_count; i++) {
         const ckpt_optimizer_state *saved = &from->state->optimizers[i];
         unsigned told = 0;
+        if (from->foreign)
+            TRY(check_is_adam(run, &all->optimizers[i], saved->groups[0], err));
         for (size_t p = 0; p < saved->parameter_count; p++) {
             const ckpt_parameter_state *kept = &saved->parameters[p];
             weight *member = &all->entries[weights_find(all, kept->name) - all->entries];
@@ -127,6 +147,32 @@ static ckpt_status save_schedules(ckpt_state *state, ckpt_doc *doc, trainer *run
     return CKPT_OK;
 }
 
+/* MultiStepLR keeps a Counter from each milestone to how often it is listed. */
+static void compare_milestones(const trainer *run, const schedule *plan, const ckpt_value *counter)
+{
+    if (!ckpt_value_key(counter, 0) || !cJSON_IsArray(plan->numbers))
+        return;
+    int64_t unmatched = cJSON_GetArraySize(plan->numbers);
+    bool same = true;
+    phrase theirs = {""};
+    for (size_t i = 0; i < ckpt_value_count(counter); i++) {
+        double milestone = -1;
+        int64_t times = 0, listed = 0;
+        ckpt_value_float(&milestone, ckpt_value_key(counter, i));
+        ckpt_value_int(&times, ckpt_value_item(counter, i));
+        for (const cJSON *ours = plan->numbers->child; ours; ours = ours->next)
+            listed += ours->valuedouble == milestone;
+        same &= listed == times;
+        unmatched -= listed;
+        phrase_list(&theirs, value_phrase(ckpt_value_key(counter, i)).text);
+    }
+    if (!same || unmatched != 0)
+        trainer_note(run,
+                     "the checkpoint has the milestones %s, but the run goes on with the config's "
+                     "(--set %s.milestones=... changes that)",
+                     theirs.text, plan->path.text);
+}
+
 /* Of SequentialLR's parts, the last is the schedule proper. */
 static void compare_schedule(const trainer *run, const loading *from, const schedule *plan,
                              const ckpt_value *state)
@@ -150,6 +196,7 @@ static void compare_schedule(const trainer *run, const loading *from, const sche
                          "the checkpoint's scheduler is of a kind that this trainer lacks, so the "
                          "run goes on with the config's %s",
                          plan->type->name);
+        compare_milestones(run, plan, ckpt_value_get(state, "milestones"));
         for (size_t i = 0; plan->type->settings[i].key; i++) {
             const setting *entry = &plan->type->settings[i];
             const ckpt_value *theirs = ckpt_value_get(state, entry->key),

@@ -76,10 +76,11 @@ struct trainer {
     bool converged; /* early stopping has ended the run */
 
     retention keep;
-    save_job *saving;       /* in the background, or NULL */
-    int64_t saved_step;     /* of the folder's newest save, or NO_STEP */
-    file_path resumed_from; /* or "" */
-    cJSON *changes;         /* of the config since the checkpoint, for the log */
+    int64_t longest_save_gap; /* in steps, by the config or the options */
+    save_job *saving;         /* in the background, or NULL */
+    int64_t saved_step;       /* of the folder's newest save, or NO_STEP */
+    file_path resumed_from;   /* or "" */
+    cJSON *changes;           /* of the config since the checkpoint, for the log */
 };
 
 /* Reads the config and the data and compiles the model, writing nothing. `run` starts zeroed, and
