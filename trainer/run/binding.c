@@ -84,7 +84,9 @@ static bool follow_names(binding *bound, const ckpt_value *tensors, const char *
         if (!each)
             continue;
         const node *original = &all->graph->nodes[graph_resolve(all->graph, each->node)];
-        place_next(bound, &placed, weights_find(all, original->name));
+        const weight *first = weights_find(all, original->name);
+        if (first != each)
+            place_next(bound, &placed, first);
         place_next(bound, &placed, each);
     }
     return placed == all->count;
