@@ -33,10 +33,7 @@ static void json_side(const char *key, const ckpt_leaf *leaf)
     json_path_text(leaf->path);
     if (ckpt_tensor_describe(&info, leaf->value)) {
         json_string("dtype", ckpt_dtype_name(info.dtype));
-        json_open("shape", '[');
-        for (int i = 0; i < info.rank; i++)
-            json_integer(NULL, info.shape[i]);
-        json_close(']');
+        json_integers("shape", info.shape, info.rank);
         json_string("device", info.device);
         if (ckpt_value_int(&integer, leaf->value))
             json_integer("value", integer);

@@ -9,7 +9,7 @@
 #include "fold.h"
 #include "selection.h"
 
-enum { SHOWN_LAYERS = 8, SHOWN_LINES = 30, SHOWN_TENSORS = 10, WIDEST_NAME = 56, CONTEXT = 20 };
+enum { SHOWN_LAYERS = 8, SHOWN_LINES = 30, SHOWN_TENSORS = 10, CONTEXT = 20 };
 
 typedef struct {
     char text[3 * PATH_TEXT_SIZE];
@@ -51,12 +51,10 @@ static void add_line(section *s, const char *name, const char *remark)
 /* Prints at most `limit` lines. `unlisted` more were never added. */
 static void print_section(const char *heading, const section *s, size_t limit, size_t unlisted)
 {
-    size_t width = 0, end = 0;
-    for (size_t lines = 0; end < s->count && lines < limit; end++) {
-        size_t used = s->items[end].count ? display_width(s->items[end].name) : 0;
-        width = used > width && used <= WIDEST_NAME ? used : width;
+    size_t end = 0;
+    for (size_t lines = 0; end < s->count && lines < limit; end++)
         lines += s->items[end].count > 0;
-    }
+    size_t width = fold_width(s->items, end);
     if (s->count > 0 && heading)
         printf("\n%s%s%s\n", paint(STYLE_BOLD), heading, paint(STYLE_PLAIN));
     for (size_t i = 0; i < s->count; i++) {
@@ -66,9 +64,7 @@ static void print_section(const char *heading, const section *s, size_t limit, s
         printf("  %s", paint(STYLE_KEY));
         print_padded(s->items[i].name, *s->remarks[i] ? width : 0);
         printf("%s%s%s", paint(STYLE_PLAIN), *s->remarks[i] ? "  " : "", s->remarks[i]);
-        if (s->items[i].count > 1)
-            printf("  %sx%s%s", paint(STYLE_DIM), grouped(s->items[i].count).text,
-                   paint(STYLE_PLAIN));
+        print_group_size(&s->items[i]);
         printf("\n");
     }
     if (unlisted > 0)

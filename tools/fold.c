@@ -8,8 +8,9 @@
 #include <string.h>
 
 #include "command.h"
+#include "terminal.h"
 
-enum { MAX_DIGITS = 18, LISTED_RUNS = 4 };
+enum { MAX_DIGITS = 18, LISTED_RUNS = 4, WIDEST_NAME = 56 };
 
 typedef struct {
     uint64_t group;
@@ -130,4 +131,20 @@ void fold(fold_item *items, size_t count)
         if (leader->count > 1)
             leader->name = name_group(members + first, leader->count, numbers);
     }
+}
+
+size_t fold_width(const fold_item *items, size_t count)
+{
+    size_t width = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t used = items[i].count ? display_width(items[i].name) : 0;
+        width = used > width && used <= WIDEST_NAME ? used : width;
+    }
+    return width;
+}
+
+void print_group_size(const fold_item *item)
+{
+    if (item->count > 1)
+        printf("  %sx%s%s", paint(STYLE_DIM), grouped(item->count).text, paint(STYLE_PLAIN));
 }

@@ -13,6 +13,10 @@ typedef struct {
 } fold_item;
 
 void fold(fold_item *items, size_t count);
+/* The width of a column for the names that lead a group. A very long name sticks out of it. */
+size_t fold_width(const fold_item *items, size_t count);
+/* Prints "  x12" after a group of several. */
+void print_group_size(const fold_item *item);
 /* Mixes text into a signature. Start from 0. */
 uint64_t signature_add(uint64_t signature, const void *data, size_t size);
 

@@ -65,14 +65,6 @@ void json_value(const char *key, const ckpt_value *value)
     json_nested(key, value, NULL, &budget);
 }
 
-static void json_sizes(const char *key, const int64_t *sizes, int rank)
-{
-    json_open(key, '[');
-    for (int i = 0; i < rank; i++)
-        json_integer(NULL, sizes[i]);
-    json_close(']');
-}
-
 static void json_stats(const ckpt_stats *stats)
 {
     json_open("stats", '{');
@@ -85,7 +77,7 @@ static void json_stats(const ckpt_stats *stats)
     json_integer("zeros", (int64_t)stats->zeros);
     json_integer("nan", (int64_t)stats->nan);
     json_integer("inf", (int64_t)stats->inf);
-    json_sizes("histogram", (const int64_t *)stats->histogram, CKPT_HISTOGRAM_BINS);
+    json_integers("histogram", (const int64_t *)stats->histogram, CKPT_HISTOGRAM_BINS);
     json_close('}');
 }
 
@@ -94,12 +86,12 @@ void json_tensor_members(const inspection *in, const ckpt_scan *scan)
     ckpt_tensor_info info;
     ckpt_tensor_describe(&info, scan->tensor);
     json_string("dtype", ckpt_dtype_name(info.dtype));
-    json_sizes("shape", info.shape, info.rank);
+    json_integers("shape", info.shape, info.rank);
     json_string("device", info.device);
     if (info.form != CKPT_TENSOR_DENSE)
         json_string("form", form_name(info.form));
     if (info.storage >= 0 && info.form != CKPT_TENSOR_NUMPY) {
-        json_sizes("stride", info.strides, info.rank);
+        json_integers("stride", info.strides, info.rank);
         json_integer("offset", info.offset);
         json_integer("storage", info.storage);
     }

@@ -7,7 +7,7 @@
 #include "selection.h"
 #include "terminal.h"
 
-enum { WIDEST_NAME = 56, LONGEST_LIST = 12 };
+enum { LONGEST_LIST = 12 };
 
 typedef struct node {
     struct node *parent, *first, *last, *next;
@@ -144,16 +144,13 @@ static void sign(node *n)
 static void print_children(const node *parent, int indent, bool all)
 {
     fold_item *items = allocate(parent->children, sizeof *items);
-    size_t count = 0, width = 0;
+    size_t count = 0;
     for (const node *child = parent->first; child; child = child->next)
         if (child->shown)
             items[count++] = (fold_item){child->name, child->signature, 1};
     if (!all)
         fold(items, count);
-    for (size_t i = 0; i < count; i++) {
-        size_t used = items[i].count ? display_width(items[i].name) : 0;
-        width = used > width && used <= WIDEST_NAME ? used : width;
-    }
+    size_t width = fold_width(items, count);
     const fold_item *item = items;
     for (const node *child = parent->first; child; child = child->next) {
         if (!child->shown || item++->count == 0)
@@ -162,8 +159,7 @@ static void print_children(const node *parent, int indent, bool all)
         printf("%*s%s", indent, "", paint(child->first ? STYLE_BOLD : STYLE_KEY));
         print_padded(item[-1].name, more ? width : 0);
         printf("%s%s%s", paint(STYLE_PLAIN), *child->description ? "  " : "", child->description);
-        if (item[-1].count > 1)
-            printf("  %sx%s%s", paint(STYLE_DIM), grouped(item[-1].count).text, paint(STYLE_PLAIN));
+        print_group_size(&item[-1]);
         printf("\n");
         if (child->first)
             print_children(child, indent + 2, all);

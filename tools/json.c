@@ -149,3 +149,11 @@ void json_bool(const char *key, bool value)
 {
     json_raw(key, value ? "true" : "false");
 }
+
+void json_integers(const char *key, const int64_t *values, int count)
+{
+    json_open(key, '[');
+    for (int i = 0; i < count; i++)
+        json_integer(NULL, values[i]);
+    json_close(']');
+}

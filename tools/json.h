@@ -15,6 +15,7 @@ void json_text(const char *key, const char *text, size_t size);
 /* NULL gives null. */
 void json_string(const char *key, const char *text);
 void json_integer(const char *key, int64_t value);
+void json_integers(const char *key, const int64_t *values, int count);
 /* A negative count gives null. */
 void json_count(const char *key, int64_t value);
 /* What JSON lacks becomes the string "nan", "inf" or "-inf". */

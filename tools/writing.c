@@ -10,11 +10,11 @@
 #include "progress.h"
 #include "terminal.h"
 
-enum { SHOWN_LINES = 40, WIDEST_PATH = 56 };
+enum { SHOWN_LINES = 40 };
 
 static void print_changes(const ckpt_outcome *outcome, bool all)
 {
-    size_t count = outcome->change_count, width = 0, lines = 0, hidden = 0;
+    size_t count = outcome->change_count, lines = 0, hidden = 0;
     fold_item *items = allocate(count, sizeof *items);
     for (size_t i = 0; i < count; i++) {
         const ckpt_change *change = &outcome->changes[i];
@@ -24,10 +24,7 @@ static void print_changes(const ckpt_outcome *outcome, bool all)
     }
     if (!all)
         fold(items, count);
-    for (size_t i = 0; i < count; i++) {
-        size_t used = items[i].count ? display_width(items[i].name) : 0;
-        width = used > width && used <= WIDEST_PATH ? used : width;
-    }
+    size_t width = fold_width(items, count);
     for (size_t i = 0; i < count; i++) {
         const ckpt_change *change = &outcome->changes[i];
         if (items[i].count == 0)
@@ -39,8 +36,7 @@ static void print_changes(const ckpt_outcome *outcome, bool all)
         printf("%s", paint(STYLE_KEY));
         print_padded(items[i].name, width);
         printf("%s  %s -> %s", paint(STYLE_PLAIN), change->before, change->after);
-        if (items[i].count > 1)
-            printf("  %sx%s%s", paint(STYLE_DIM), grouped(items[i].count).text, paint(STYLE_PLAIN));
+        print_group_size(&items[i]);
         printf("%s%s%s\n", paint(STYLE_WARNING), change->lossy ? "  (lossy)" : "",
                paint(STYLE_PLAIN));
     }
