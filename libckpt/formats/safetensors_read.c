@@ -78,7 +78,7 @@ static ckpt_status read_tensor(header *h, const cJSON *entry)
     ckpt_value *tensor = ckpt_value_new(doc, CKPT_NONE);
     CKPT_TRY(ckpt_tensor_init(doc, tensor, &view, h->err));
     uint64_t size = (uint64_t)(range[1] - range[0]);
-    if (tensor->tensor->count * ckpt_dtype_size(dtype) != size)
+    if (ckpt_tensor_bytes(tensor->tensor) != size)
         return bad_entry(h, entry, "has a shape that does not fit its bytes");
     ckpt_extent *extent =
         ckpt_extent_new(&doc->arena, doc->source, h->data_offset + (uint64_t)range[0], size);

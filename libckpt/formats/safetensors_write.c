@@ -63,7 +63,7 @@ static bool add_entry(cJSON *json, const char *name, const ckpt_tensor *tensor, 
     for (int i = 0; i < tensor->rank; i++)
         shape[i] =
             bits < 8 && i == tensor->rank - 1 ? tensor->shape[i] * 8 / bits : tensor->shape[i];
-    *offset += tensor->count * ckpt_dtype_size(tensor->dtype);
+    *offset += ckpt_tensor_bytes(tensor);
     range[1] = (int64_t)*offset;
     cJSON *entry = cJSON_AddObjectToObject(json, name);
     return cJSON_AddStringToObject(entry, "dtype",

@@ -28,7 +28,7 @@ bool ckpt_index_matches(const ckpt_head *head)
 bool ckpt_sharded_matches(const char *folder)
 {
     return ckpt_folder_has_match(folder, "@(" CKPT_INDEX_NAMES "|" CKPT_SHARD_NAMES ")") &&
-           !ckpt_folder_has(folder, "model.safetensors") &&
+           !ckpt_folder_has(folder, CKPT_MODEL_FILE) &&
            !(ckpt_folder_has(folder, "pytorch_model.bin") &&
              !ckpt_folder_has_match(folder, CKPT_SHARD_NAMES));
 }
