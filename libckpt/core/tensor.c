@@ -39,6 +39,15 @@ ckpt_storage *ckpt_storage_provided(ckpt_doc *doc, const ckpt_provider *provider
     return storage;
 }
 
+ckpt_storage *ckpt_storage_provided_as(ckpt_doc *doc, const ckpt_provider *provider,
+                                       ckpt_dtype dtype, uint64_t count)
+{
+    ckpt_storage *storage = ckpt_storage_provided(doc, provider, count * ckpt_dtype_size(dtype));
+    if (storage)
+        storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(dtype));
+    return storage;
+}
+
 typedef struct {
     ckpt_provider provider;
     const char *path;

@@ -58,6 +58,9 @@ ckpt_storage *ckpt_storage_new(ckpt_doc *doc, ckpt_extent *extent, uint64_t size
 ckpt_storage *ckpt_storage_in_memory(ckpt_doc *doc, const void *data, uint64_t size);
 /* A host storage whose bytes are made on demand. */
 ckpt_storage *ckpt_storage_provided(ckpt_doc *doc, const ckpt_provider *provider, uint64_t size);
+/* The same, for `count` elements of one type. */
+ckpt_storage *ckpt_storage_provided_as(ckpt_doc *doc, const ckpt_provider *provider,
+                                       ckpt_dtype dtype, uint64_t count);
 /* From now on, reading it fails. */
 void ckpt_storage_lose(ckpt_storage *storage);
 /* The storage as a value, such as a pickle's persistent id stands for. */

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "core/bytes.h"
-#include "core/dtype.h"
 #include "core/error.h"
 #include "scan/elements.h"
 
@@ -17,12 +16,8 @@ static ckpt_status provide(ckpt_value *tensor, ckpt_doc *doc, const ckpt_provide
                            ckpt_error *err)
 {
     ckpt_tensor *whole = tensor->tensor;
-    whole->storage =
-        ckpt_storage_provided(doc, provider, whole->count * ckpt_dtype_size(whole->dtype));
-    if (!whole->storage)
-        return ckpt_doc_exhausted(doc, err);
-    whole->storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(whole->dtype));
-    return CKPT_OK;
+    whole->storage = ckpt_storage_provided_as(doc, provider, whole->dtype, whole->count);
+    return whole->storage ? CKPT_OK : ckpt_doc_exhausted(doc, err);
 }
 
 static ckpt_status take_lane(ckpt_reader **out, ckpt_reader *reader, size_t lane,

@@ -65,12 +65,10 @@ static ckpt_value *derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_tensor 
     *d = (derivation){{read_derived, verify_derived}, *source, view.dtype, doc->info.path, name};
     ckpt_value *value = ckpt_value_new(doc, CKPT_NONE);
     ckpt_error ignored;
-    view.storage =
-        ckpt_storage_provided(doc, &d->provider, source->count * ckpt_dtype_size(view.dtype));
+    view.storage = ckpt_storage_provided_as(doc, &d->provider, view.dtype, source->count);
     if (!view.storage || ckpt_tensor_init(doc, value, &view, &ignored) != CKPT_OK)
         return NULL;
     view.storage->device = ckpt_tensor_device(source);
-    view.storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(view.dtype));
     /* So that it, too, is read in order. */
     view.storage->extent->deflated = source->storage && source->storage->extent->deflated;
     return value;

@@ -137,11 +137,9 @@ ckpt_value *ckpt_tensor_mean(ckpt_doc *doc, const ckpt_term *terms, size_t count
     }
     const ckpt_tensor *first = terms[0].tensor;
     ckpt_tensor view = {.dtype = m->dtype, .rank = first->rank, .shape = first->shape};
-    if (!(view.storage =
-              ckpt_storage_provided(doc, &m->provider, first->count * ckpt_dtype_size(m->dtype))))
+    if (!(view.storage = ckpt_storage_provided_as(doc, &m->provider, m->dtype, first->count)))
         return NULL;
     view.storage->device = ckpt_tensor_device(first);
-    view.storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(m->dtype));
     ckpt_value *value = ckpt_value_new(doc, CKPT_NONE);
     ckpt_error ignored;
     return ckpt_tensor_init(doc, value, &view, &ignored) == CKPT_OK ? value : NULL;
