@@ -220,11 +220,8 @@ static ckpt_status expand(expansion *e, uint64_t first, uint64_t count, const ck
 ckpt_status ckpt_sparse_stream(const ckpt_tensor *tensor, uint64_t first, uint64_t count,
                                ckpt_reader *reader, const ckpt_sink *sink, ckpt_error *err)
 {
-    const ckpt_value *parts = tensor->extras->parts;
-    expansion e = {.tensor = tensor,
-                   .values = ckpt_value_item(parts, ckpt_value_count(parts) - 1)->tensor,
-                   .reader = reader,
-                   .err = err};
+    expansion e = {
+        .tensor = tensor, .values = ckpt_sparse_values(tensor), .reader = reader, .err = err};
     ckpt_status status = expand(&e, first, count, sink);
     ckpt_arena_free(&e.arena);
     return status;
