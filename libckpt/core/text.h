@@ -16,7 +16,6 @@ ckpt_line ckpt_line_start(char *buffer, size_t capacity);
 void ckpt_line_add(ckpt_line *line, const char *text, size_t size);
 void ckpt_line_print(ckpt_line *line, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-void ckpt_line_add_value(ckpt_line *line, const ckpt_value *value);
 
 /* Whether `word`, in lower case, is one of the name's words. Words end at anything that is not a
  * letter and where the case changes, so "netG_ema" and "ModelEMA" have "ema" and "schema" has not.

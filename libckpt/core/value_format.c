@@ -126,15 +126,10 @@ static void add_value(ckpt_line *line, const ckpt_value *value, int depth)
     }
 }
 
-void ckpt_line_add_value(ckpt_line *line, const ckpt_value *value)
-{
-    add_value(line, value, 0);
-}
-
 size_t ckpt_value_format(char *out, size_t capacity, const ckpt_value *value)
 {
     ckpt_line line = ckpt_line_start(out, capacity);
-    ckpt_line_add_value(&line, value);
+    add_value(&line, value, 0);
     return line.size;
 }
 
@@ -154,7 +149,7 @@ static void add_step(ckpt_line *line, const ckpt_path *path)
     else if (kind == CKPT_TENSOR || kind == CKPT_OBJECT)
         ckpt_line_print(line, "#%zu", path->index); /* their text would not tell keys apart */
     else
-        ckpt_line_add_value(line, path->key);
+        add_value(line, path->key, 0);
 }
 
 size_t ckpt_path_format(char *out, size_t capacity, const ckpt_path *path)

@@ -29,10 +29,6 @@ ckpt_status ckpt_elements_stream(const ckpt_tensor *tensor, uint64_t first, uint
                                  ckpt_reader *reader, const ckpt_sink *sink, ckpt_error *err);
 ckpt_status ckpt_elements_copy(void *out, const ckpt_tensor *tensor, uint64_t first, uint64_t count,
                                ckpt_reader *reader, ckpt_error *err);
-/* To any type that ckpt_tensor_derive accepts. */
-ckpt_status ckpt_elements_convert(void *out, ckpt_dtype dtype, const ckpt_tensor *tensor,
-                                  uint64_t first, uint64_t count, ckpt_reader *reader,
-                                  ckpt_error *err);
 ckpt_status ckpt_sparse_stream(const ckpt_tensor *tensor, uint64_t first, uint64_t count,
                                ckpt_reader *reader, const ckpt_sink *sink, ckpt_error *err);
 

@@ -21,9 +21,8 @@ static ckpt_status convert(void *context, const void *elements, size_t size, ckp
     return CKPT_OK;
 }
 
-ckpt_status ckpt_elements_convert(void *out, ckpt_dtype dtype, const ckpt_tensor *tensor,
-                                  uint64_t first, uint64_t count, ckpt_reader *reader,
-                                  ckpt_error *err)
+static ckpt_status read_as(void *out, ckpt_dtype dtype, const ckpt_tensor *tensor, uint64_t first,
+                           uint64_t count, ckpt_reader *reader, ckpt_error *err)
 {
     if (dtype == tensor->dtype)
         return ckpt_elements_copy(out, tensor, first, count, reader, err);
@@ -54,7 +53,7 @@ ckpt_status ckpt_tensor_read(void *out, ckpt_dtype dtype, const ckpt_value *valu
     if (first > available || count > available - first)
         return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
                          "a tensor has only %" PRIu64 " elements; ask for no more", available);
-    CKPT_TRY(ckpt_elements_convert(out, dtype, tensor, first, count, &doc->reader, err));
+    CKPT_TRY(read_as(out, dtype, tensor, first, count, &doc->reader, err));
     return ckpt_tensor_verify(tensor, &doc->reader, err);
 }
 
