@@ -16,12 +16,17 @@ class Train:
         tiny_run.write_data(folder)
         self.config.write_text(json.dumps(tiny_run.config(), indent=2))
 
-    def words(self, args, out):
-        return ["train", self.config, "--out", out or self.out, *args]
+    def command(self, *args, out=None):
+        words = self.ckpt.path, "train", self.config, "--out", out or self.out, *args
+        return [str(word) for word in words]
+
+    def attempt(self, *args, out=None, **options):
+        """A run with any exit status."""
+        return self.ckpt(*self.command(*args, out=out)[1:], **options)
 
     def __call__(self, *args, out=None, **options):
         """A run that must succeed."""
-        result = self.ckpt(*self.words(args, out), **options)
+        result = self.attempt(*args, out=out, **options)
         assert result.returncode == 0, result.stderr
         return result
 
@@ -29,7 +34,7 @@ class Train:
         """The one line of a run that must exit 2 and leave its folder as it was."""
         out = out or self.out
         before = out.is_dir() and tiny_run.contents(out)
-        result = self.ckpt(*self.words(args, out))
+        result = self.attempt(*args, out=out)
         assert (result.returncode, result.stdout) == (2, ""), result.stderr
         assert result.stderr.startswith("ckpt train: ") and result.stderr.count("\n") == 1
         assert (out.is_dir() and tiny_run.contents(out)) == before
@@ -45,7 +50,7 @@ class Train:
 
     def start(self, *args, until_step):
         """A running process whose log has reached a step."""
-        command = [str(word) for word in (self.ckpt.path, *self.words(args, None))]
+        command = self.command(*args)
         process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         log = self.out / "log.jsonl"
         while not (log.exists() and f'"step":{until_step},' in log.read_text()):

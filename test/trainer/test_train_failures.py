@@ -65,6 +65,6 @@ def test_validation_with_mixed_precision_off_works_on_a_cpu_without_bf16(train):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_mixed_precision_on_a_cpu_without_it_fails_at_start_up(train, precision):
-    result = train.ckpt(*train.words(["--precision", precision], None), env=WITHOUT_BF16)
+    result = train.attempt("--precision", precision, env=WITHOUT_BF16)
     assert result.returncode == 2 and f"{precision} is not available" in result.stderr
     assert "fp32" in result.stderr and not train.out.exists()

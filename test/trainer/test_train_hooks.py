@@ -57,7 +57,7 @@ def test_state_that_is_not_finite_never_evicts_a_good_save(train):
     keep = ("--set", 'checkpoint={"every": 1, "keep": 1}')
     train("--stop-at", 4, *keep)
     good = contents(train.out)["step_4.pth"]
-    result = train.ckpt(*train.words(["--resume", "--set", "optimizer.lr=1e39", *keep], None))
+    result = train.attempt("--resume", "--set", "optimizer.lr=1e39", *keep)
     assert result.returncode == 2 and "not saved" in result.stderr
     assert saves(train) == [4] and contents(train.out)["step_4.pth"] == good
 
@@ -124,7 +124,7 @@ def poisoned(train):
 
 
 def test_the_guard_stops_at_a_nan_unless_it_may_skip_it(poisoned):
-    result = poisoned.ckpt(*poisoned.words([], None))
+    result = poisoned.attempt()
     assert result.returncode == 2 and "not finite at step 2" in result.stderr
     poisoned("--resume", "--set", "nan_guard.patience=1")
     skipped = [line for line in read_log(poisoned.out) if "skipped" in line]

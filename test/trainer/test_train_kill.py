@@ -98,7 +98,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(train, example, precision, accumul
     chance = random.Random(f"{SEED} {example.name} {precision} {accumulate}")
     train.config = shrunk(example, train.folder)
     options = ["--resume", "--precision", precision, "--set", f"accumulate={accumulate}"]
-    command = [str(word) for word in (train.ckpt.path, *train.words(options, None))]
+    command = train.command(*options)
     furthest = 0
     for number in range(KILLS):
         kill_once(command, train.out.resolve(), chance, mid_save=number % 2)

@@ -112,7 +112,7 @@ def test_a_folder_of_bad_saves_is_not_a_fresh_start(train):
     train("--stop-at", 5)
     (train.out / "step_5.pth").write_text("not a checkpoint")
     before = contents(train.out)
-    result = train.ckpt(*train.words(["--resume"], None))
+    result = train.attempt("--resume")
     assert result.returncode == 2 and "holds no good save" in result.stderr
     assert contents(train.out) == before
 
@@ -125,7 +125,7 @@ def test_never_overwrites_another_run(train):
 
 def test_two_runs_cannot_share_a_folder(train):
     with train.start(*ENDLESS, until_step=1) as process:
-        result = train.ckpt(*train.words(["--resume"], None))
+        result = train.attempt("--resume")
         process.kill()
     assert result.returncode == 2 and "another run" in result.stderr
 
@@ -176,7 +176,7 @@ def test_writing_out_a_default_is_no_change(train):
 def test_a_run_that_blows_up_saves_nothing(train, lr, every):
     train("--stop-at", 4)
     args = ["--resume", "--set", f"optimizer.lr={lr}", "--save-every", every]
-    result = train.ckpt(*train.words(args, None))
+    result = train.attempt(*args)
     assert result.returncode == 2 and "not finite" in result.stderr
     assert contents(train.out).keys() == {"step_4.pth", "log.jsonl"}
     train("--resume")
@@ -187,7 +187,7 @@ def test_a_save_that_cannot_work_fails_before_the_first_step(train):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
-    result = train.ckpt(*train.words([], None), preexec_fn=limit_files)
+    result = train.attempt(preexec_fn=limit_files)
     assert result.returncode == 2 and "trial save" in result.stderr
     assert contents(train.out) == {"log.jsonl": b""}
 
@@ -212,7 +212,7 @@ def test_checkpoints_under_other_names_are_not_a_fresh_start(train, name):
 def test_another_programs_log_is_never_cut(train, path):
     train.out.mkdir()
     (train.out / "log.jsonl").write_text('{"step": 100, "loss": 0.5}\n')
-    result = train.ckpt(*train.words(["--resume", *path], None))
+    result = train.attempt("--resume", *path)
     assert result.returncode == 2 and "log.jsonl" in result.stderr
     assert history(train.out) == [{"step": 100, "loss": 0.5}]
 
@@ -225,7 +225,7 @@ def test_a_signal_before_the_data_is_read_ends_the_command_at_once(train):
     ]
     config = {"model": {"layers": layers}, "data": slow, "optimizer": {"type": "SGD"}, "steps": 1}
     train.config.write_text(json.dumps(config))
-    with subprocess.Popen([train.ckpt.path, *train.words([], None)]) as process:
+    with subprocess.Popen(train.command()) as process:
         memory = Path(f"/proc/{process.pid}/statm")
         while int(memory.read_text().split()[1]) * resource.getpagesize() < 50 << 20:
             assert process.poll() is None
