@@ -17,7 +17,7 @@ INDEX = "model.safetensors.index.json"
 
 def listing(name):
     """The tensors that the framework read back. ZeRO's `moments` come from its live engine."""
-    return json.loads((FOLDERS / (name + catalog.LISTING_SUFFIX)).read_text())
+    return catalog.listing(name, FOLDERS)
 
 
 def copy_folder(name, parent, new_name=None):

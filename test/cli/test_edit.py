@@ -414,5 +414,5 @@ def test_a_pickled_layer_is_not_left_without_its_tensors(ckpt, assert_refuses, t
 
 
 def test_refuses_a_rate_for_an_optimizer_without_groups(ckpt, tmp_path):
-    state = catalog.FILES.with_name("arrays") / "train_state.msgpack"
+    state = catalog.ARRAYS / "train_state.msgpack"
     assert_refused(ckpt("edit", state, "--lr", "0.1", "-o", tmp_path / "out.msgpack"), "groups")
