@@ -1,4 +1,5 @@
 /* DeepSpeed as we consolidate it: the weights, beside "optimizer" and the engine's own state. */
+#include "core/error.h"
 #include "state/roles.h"
 
 bool ckpt_is_deepspeed(const ckpt_value *value)
@@ -29,7 +30,7 @@ void ckpt_claim_deepspeed(ckpt_finder *finder, ckpt_value *save, const char *pat
             ckpt_value_get(engine, "module")
                 ? "those that zero_to_fp32.py leaves out are in deepspeed/module"
                 : NULL;
-    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+    for (size_t i = 0; i < CKPT_COUNT_OF(parts); i++) {
         ckpt_value *part = ckpt_value_get(engine, parts[i].key);
         if (ckpt_value_kind(part) != CKPT_NONE)
             ckpt_role_add(finder, parts[i].kind, part,

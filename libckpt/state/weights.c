@@ -1,6 +1,7 @@
 /* Weights as a flat map of names, and the averages that frameworks keep among them. */
 #include <string.h>
 
+#include "core/error.h"
 #include "core/text.h"
 #include "state/roles.h"
 
@@ -104,9 +105,9 @@ bool ckpt_name_says_average(const char *name)
                                         "average", "averaged", "shadow"};
     static const char *const denials[] = {"no", "non", "without", "wo"};
     bool says = strstr(name, "EMA") && strpbrk(name, "abcdefghijklmnopqrstuvwxyz"); /* netGEMA */
-    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+    for (size_t i = 0; i < CKPT_COUNT_OF(words); i++)
         says = says || ckpt_name_has_word(name, words[i]);
-    for (size_t i = 0; i < sizeof denials / sizeof *denials; i++)
+    for (size_t i = 0; i < CKPT_COUNT_OF(denials); i++)
         says = says && !ckpt_name_has_word(name, denials[i]);
     return says;
 }
