@@ -66,7 +66,8 @@ static ckpt_value *variables_of(search *s, const ckpt_value *state, ckpt_value *
     ckpt_value *variables = ckpt_map_new(s->finder->doc);
     ckpt_value_set(s->finder->doc, variables, "params", params);
     ckpt_value_set(s->finder->doc, variables, "batch_stats", statistics);
-    s->finder->claimed[params->id] = s->finder->claimed[statistics->id] = true;
+    ckpt_mark_claimed(s->finder, params);
+    ckpt_mark_claimed(s->finder, statistics);
     return variables;
 }
 
