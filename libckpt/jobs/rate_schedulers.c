@@ -96,9 +96,10 @@ ckpt_status ckpt_scheduler_find_owner(ckpt_rescaling **out, const ckpt_plan *pla
                                       size_t count, ckpt_error *err)
 {
     int best = 0;
-    for (size_t i = 0; i < count; i++)
-        best =
-            kinship(scheduler, &optimizers[i]) > best ? kinship(scheduler, &optimizers[i]) : best;
+    for (size_t i = 0; i < count; i++) {
+        int score = kinship(scheduler, &optimizers[i]);
+        best = score > best ? score : best;
+    }
     *out = NULL;
     for (ckpt_rescaling *r = optimizers; r < optimizers + count; r++) {
         if (kinship(scheduler, r) < best)
