@@ -42,22 +42,28 @@ cJSON *section_get(const section *in, const char *key)
     return cJSON_GetObjectItemCaseSensitive(in->json, key);
 }
 
+static ckpt_status fail_unknown_key(const section *in, const char *given, const setting *table,
+                                    const char *const *other_keys, ckpt_error *err)
+{
+    name_hint hint = {.given = given};
+    for (const char *const *key = other_keys; key && *key; key++)
+        name_hint_offer(&hint, *key);
+    for (const setting *entry = table; entry && entry->key; entry++)
+        name_hint_offer(&hint, entry->key);
+    return section_fail(in, given, err, "unknown key; %s", name_hint_advice(&hint));
+}
+
 static ckpt_status check_keys(const section *in, const setting *table,
                               const char *const *other_keys, ckpt_error *err)
 {
     for (const cJSON *item = in->json->child; item; item = item->next) {
         bool known = false;
-        name_hint hint = {.given = item->string};
-        for (const char *const *key = other_keys; key && *key; key++) {
+        for (const char *const *key = other_keys; key && *key; key++)
             known |= strcmp(*key, item->string) == 0;
-            name_hint_offer(&hint, *key);
-        }
-        for (const setting *entry = table; entry && entry->key; entry++) {
+        for (const setting *entry = table; entry && entry->key; entry++)
             known |= strcmp(entry->key, item->string) == 0;
-            name_hint_offer(&hint, entry->key);
-        }
         if (!known)
-            return section_fail(in, item->string, err, "unknown key; %s", name_hint_advice(&hint));
+            return fail_unknown_key(in, item->string, table, other_keys, err);
         if (section_get(in, item->string) != item)
             return section_fail(in, item->string, err, "is given twice; remove one");
     }
