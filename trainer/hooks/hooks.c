@@ -38,14 +38,20 @@ static ckpt_status create(trainer *run, const hook_type *type, ckpt_error *err)
     return type->create ? type->create(self, run, &config, err) : CKPT_OK;
 }
 
+static bool has_hook(const trainer *run, const char *name)
+{
+    bool found = false;
+    EACH_HOOK(each, run)
+    found |= strcmp(each->type->name, name) == 0;
+    return found;
+}
+
 static ckpt_status add_callers(trainer *run, const hook *given, ckpt_error *err)
 {
     const char *name = given->type->name;
-    bool taken = false;
+    bool taken = has_hook(run, name);
     for (size_t i = 0; i < COUNT_OF(types); i++)
         taken |= strcmp(types[i]->name, name) == 0;
-    EACH_HOOK(each, run)
-    taken |= strcmp(each->type->name, name) == 0;
     if (taken)
         return ckpt_fail(err, CKPT_INVALID, "hook %s: its name is taken; choose another", name);
     if (!given->type->save != !given->type->load)
@@ -116,14 +122,6 @@ static ckpt_status save(ckpt_state *state, ckpt_doc *doc, trainer *run, ckpt_err
         ckpt_value_set(doc, state->hooks, each->type->name, map);
     }
     return CKPT_OK;
-}
-
-static bool has_hook(const trainer *run, const char *name)
-{
-    bool found = false;
-    EACH_HOOK(each, run)
-    found |= strcmp(each->type->name, name) == 0;
-    return found;
 }
 
 static ckpt_status load(trainer *run, const loading *from, ckpt_error *err)
