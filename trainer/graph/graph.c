@@ -83,7 +83,6 @@ ckpt_status graph_add_stored(graph *model, const node *stored, ckpt_error *err)
                          "%s has shape %s; list one first value for each element", stored->name,
                          shape_phrase(&stored->shape).text);
     TRY(append(model, *stored, stored->name, err));
-    model->parameter_count += stored->kind == NODE_PARAMETER;
     if (stored->start.kind != INIT_VALUES)
         return CKPT_OK;
     size_t size = (size_t)shape_count(&stored->shape) * sizeof(float);
@@ -226,7 +225,6 @@ ckpt_status graph_add_loss(graph *model, int loss, ckpt_error *err)
     if (model->loss_count == MAX_LOSSES)
         return ckpt_fail(err, CKPT_INVALID, "has over %d losses; add some together", MAX_LOSSES);
     model->losses[model->loss_count++] = loss;
-    model->loss = model->losses[0];
     return CKPT_OK;
 }
 

@@ -54,10 +54,8 @@ typedef struct {
     node *nodes;
     int count;
     void *names;            /* a search tree of the nodes */
-    int parameter_count;    /* of NODE_PARAMETER, frozen or not */
     int losses[MAX_LOSSES]; /* nodes of one number each, known by their names */
     int loss_count;
-    int loss; /* the first of them */
 } graph;
 
 /* How a layer's tensors depart from its op's defaults. Zeroed, they do not. */

@@ -252,5 +252,5 @@ ckpt_status program_backward(program *code, ckpt_error *err)
     const graph *model = code->graph;
     for (int i = 0; i < model->count; i++)
         code->nodes[i].wanted = model->nodes[i].kind == NODE_PARAMETER && !model->nodes[i].frozen;
-    return backward_marked(code, model->loss, NULL, err);
+    return backward_marked(code, model->losses[0], NULL, err);
 }
