@@ -13,8 +13,7 @@
 
 enum {
     HUGE_PAGE = 2 << 20,
-    ELEMENTS_PER_THREAD = 8192, /* below this, waking a thread costs more than it saves */
-    UNITS_PER_LINE = 16,        /* threads do not share the cache lines that they write */
+    UNITS_PER_LINE = 16, /* threads do not share the cache lines that they write */
 };
 
 static int64_t output_elements(const kernel *job)
@@ -266,13 +265,13 @@ static void run_loop(const device *cpu, const kernel *job)
     cpu_loop *loop = methods[job->kind].loop;
     int64_t units = methods[job->kind].units(job);
     int64_t elements = shape_count(&job->inputs[0].shape) + shape_count(&job->outputs[0].shape);
-    if (units == 1 || elements < 4 * ELEMENTS_PER_THREAD) {
+    if (units == 1 || !worth_threads(elements)) {
         loop(cpu, job, 0, units);
         return;
     }
 #pragma omp parallel num_threads(cpu->threads)
     {
-        int64_t threads = omp_get_num_threads(), share = (units + threads - 1) / threads;
+        int64_t threads = omp_get_num_threads(), share = divide_up(units, threads);
         if (methods[job->kind].units == output_elements)
             share = (int64_t)align_up((size_t)share, UNITS_PER_LINE);
         int64_t first = share * omp_get_thread_num();
