@@ -2,6 +2,7 @@
  * stay channels last. Only the weight changes form: it is packed into the workspace before a
  * convolution, in the images' type, and its gradient is unpacked from there afterwards. */
 #include "cpu/image.h"
+#include "cpu/onednn.h"
 
 #include <stdlib.h>
 
@@ -10,13 +11,11 @@
 #define LAYOUT_INIT dnnl_memory_desc_create_with_tag
 #define LAYOUT(of) (of)
 #define LAYOUT_DESTROY(of) ((of) ? dnnl_memory_desc_destroy(of) : dnnl_success)
-#define APPEND_RECTIFIER(to, slope) dnnl_post_ops_append_eltwise(to, dnnl_eltwise_relu, slope, 0)
 typedef const_dnnl_memory_desc_t layout;
 #else
 #define LAYOUT_INIT dnnl_memory_desc_init_by_tag
 #define LAYOUT(of) (&(of))
 #define LAYOUT_DESTROY(of) ((void)(of))
-#define APPEND_RECTIFIER(to, slope) dnnl_post_ops_append_eltwise(to, 1, dnnl_eltwise_relu, slope, 0)
 typedef const dnnl_memory_desc_t *layout;
 #endif
 
@@ -143,7 +142,7 @@ static dnnl_status_t describe(problem *p, const device *cpu, const kernel *job)
     if (!status && job->inputs[IMAGE_ADDEND].type)
         status = dnnl_post_ops_append_binary(epilogue, dnnl_binary_add, LAYOUT(p->layouts[RESULT]));
     if (!status && job->as.image.rectifies)
-        status = APPEND_RECTIFIER(epilogue, job->as.image.slope);
+        status = onednn_append_activation(epilogue, dnnl_eltwise_relu, job->as.image.slope);
     if (!status)
         status = dnnl_primitive_attr_set_post_ops(attributes, epilogue);
     if (!status)

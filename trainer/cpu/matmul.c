@@ -45,7 +45,7 @@ static dnnl_status_t describe(dnnl_primitive_desc_t *out, const device *cpu, con
     if (!status)
         status = dnnl_post_ops_create(&epilogue);
     if (!status && job->function != POINTWISE_NONE)
-        status = onednn_append_activation(epilogue, activation_of(job->function));
+        status = onednn_append_activation(epilogue, activation_of(job->function), 0);
     if (!status)
         status = dnnl_primitive_attr_set_post_ops(attributes, epilogue);
     if (!status)

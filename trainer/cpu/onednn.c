@@ -37,11 +37,12 @@ dnnl_status_t onednn_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t e
     return status;
 }
 
-dnnl_status_t onednn_append_activation(dnnl_post_ops_t epilogue, dnnl_alg_kind_t activation)
+dnnl_status_t onednn_append_activation(dnnl_post_ops_t epilogue, dnnl_alg_kind_t activation,
+                                       float slope)
 {
 #if DNNL_VERSION_MAJOR >= 3
-    return dnnl_post_ops_append_eltwise(epilogue, activation, 0, 0);
+    return dnnl_post_ops_append_eltwise(epilogue, activation, slope, 0);
 #else
-    return dnnl_post_ops_append_eltwise(epilogue, 1, activation, 0, 0);
+    return dnnl_post_ops_append_eltwise(epilogue, 1, activation, slope, 0);
 #endif
 }

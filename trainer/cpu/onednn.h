@@ -16,6 +16,7 @@ enum { PRODUCT_LEFT, PRODUCT_RIGHT, PRODUCT_BIAS, PRODUCT_RESULT, PRODUCT_OPERAN
 dnnl_status_t onednn_describe_matmul(dnnl_primitive_desc_t *out, dnnl_engine_t engine,
                                      const onednn_matrix operands[PRODUCT_OPERANDS],
                                      const_dnnl_primitive_attr_t attributes);
-dnnl_status_t onednn_append_activation(dnnl_post_ops_t epilogue, dnnl_alg_kind_t activation);
+dnnl_status_t onednn_append_activation(dnnl_post_ops_t epilogue, dnnl_alg_kind_t activation,
+                                       float slope);
 
 #endif
