@@ -100,11 +100,7 @@ static ckpt_status try_storage(bool *taken, ckpt_checker *c, ckpt_storage *lost,
 /* Frozen weights agree between any two saves of a run. A counter or a moment does not. */
 static bool identifies_save(const ckpt_checker *c)
 {
-    bool identified = c->roles->step >= 0 || c->roles->epoch >= 0;
-    CKPT_EACH_ROLE (role, c, CKPT_ROLE_OPTIMIZER) {
-        identified |= role->optimizer->max_step >= 0;
-    }
-    return identified;
+    return c->roles->epoch >= 0 || ckpt_steps_taken(c) >= 0;
 }
 
 ckpt_status ckpt_restore_from_donor(ckpt_checker *c)
