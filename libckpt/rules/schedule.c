@@ -189,35 +189,34 @@ static ckpt_status detect_mid_epoch(ckpt_checker *c)
     return CKPT_OK;
 }
 
-static void remove_setting(ckpt_checker *c, const ckpt_role *role, const char *key)
+static void remove_setting(ckpt_checker *c, ckpt_value *state, const char *key)
 {
-    ckpt_plan_remove_key(c->plan, role->value, key);
-    ckpt_plan_tell(c->plan, ckpt_at(role->value, key), "a pickled function",
+    ckpt_plan_remove_key(c->plan, state, key);
+    ckpt_plan_tell(c->plan, ckpt_at(state, key), "a pickled function",
                    "removed; the constructor makes it", false);
 }
 
-static void check_leftovers(ckpt_checker *c, const ckpt_role *role)
+static void check_leftovers(ckpt_checker *c, ckpt_value *state)
 {
     const ckpt_runtime *runtime = &c->runtime;
-    const ckpt_value *anneal = ckpt_value_get(role->value, "anneal_func"),
-                     *scale = ckpt_value_get(role->value, "scale_fn");
+    const ckpt_value *anneal = ckpt_value_get(state, "anneal_func"),
+                     *scale = ckpt_value_get(state, "scale_fn");
     bool refused = ckpt_runtime_has(runtime, CKPT_WEIGHTS_ONLY_DEFAULT);
     if (ckpt_value_kind(anneal) >= CKPT_GLOBAL) {
         /* From 2.1 OneCycleLR's is a static method, which older code calls as if it were bound. */
         bool is_static = anneal->kind == CKPT_GLOBAL ||
                          ckpt_value_is(ckpt_value_item(anneal->recipe->args, 0), CKPT_GLOBAL);
-        bool miscalled = is_static && ckpt_value_get(role->value, "_schedule_phases") &&
+        bool miscalled = is_static && ckpt_value_get(state, "_schedule_phases") &&
                          ckpt_runtime_lacks(runtime, CKPT_STATIC_ANNEAL);
         if (ckpt_found(
                 c,
                 CKPT_ISSUE(ckpt_if_it_stops(runtime->torch, refused || miscalled), CKPT_FIX_EXACT),
-                ckpt_at(role->value, "anneal_func"),
+                ckpt_at(state, "anneal_func"),
                 "the scheduler pickled one of its own methods, which other releases refuse or call "
                 "wrongly"))
-            remove_setting(c, role, "anneal_func");
+            remove_setting(c, state, "anneal_func");
     }
-    if (!ckpt_value_get(role->value, "step_ratio") ||
-        ckpt_value_get(role->value, "_scale_fn_custom"))
+    if (!ckpt_value_get(state, "step_ratio") || ckpt_value_get(state, "_scale_fn_custom"))
         return;
     /* A custom function cannot be told from a built-in mode once it is gone. */
     bool built_in = !scale || ckpt_value_is(scale, CKPT_OBJECT);
@@ -225,20 +224,20 @@ static void check_leftovers(ckpt_checker *c, const ckpt_role *role)
         ckpt_if_it_stops(runtime->torch, ckpt_runtime_has(runtime, CKPT_CUSTOM_SCALE_KEY)),
         built_in ? CKPT_FIX_EXACT : CKPT_FIX_NONE);
     if (!ckpt_found(
-            c, issue, ckpt_at(role->value, NULL),
+            c, issue, ckpt_at(state, NULL),
             "this CyclicLR state has no _scale_fn_custom, which torch 2.3 and later look for"))
         return;
     if (scale)
-        remove_setting(c, role, "scale_fn");
-    ckpt_plan_put(c->plan, role->value, "_scale_fn_custom", ckpt_none_new(c->doc));
-    ckpt_plan_tell(c->plan, ckpt_at(role->value, "_scale_fn_custom"), "absent", "None", false);
+        remove_setting(c, state, "scale_fn");
+    ckpt_plan_put(c->plan, state, "_scale_fn_custom", ckpt_none_new(c->doc));
+    ckpt_plan_tell(c->plan, ckpt_at(state, "_scale_fn_custom"), "absent", "None", false);
 }
 
 static void check_chain(ckpt_checker *c, ckpt_value *state, int depth)
 {
     const ckpt_value *members = ckpt_value_get(state, "_schedulers");
     if (ckpt_value_is(state, CKPT_MAP))
-        check_leftovers(c, &(ckpt_role){.value = state});
+        check_leftovers(c, state);
     for (size_t i = 0; i < ckpt_value_count(members) && depth < 3; i++)
         check_chain(c, ckpt_value_item(members, i), depth + 1);
 }
