@@ -87,14 +87,20 @@ static pairing pair(ckpt_checker *c, const ckpt_role *ema)
     return p;
 }
 
+static size_t entries_with_state(const ckpt_optimizer *optimizer)
+{
+    size_t count = 0;
+    CKPT_EACH_ENTRY (entry, optimizer) {
+        count += ckpt_value_count(entry->slots) > 0;
+    }
+    return count;
+}
+
 static size_t trained_count(const ckpt_checker *c)
 {
     size_t most = 0;
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_OPTIMIZER) {
-        size_t count = 0;
-        CKPT_EACH_ENTRY (entry, role->optimizer) {
-            count += ckpt_value_count(entry->slots) > 0;
-        }
+        size_t count = entries_with_state(role->optimizer);
         most = count > most ? count : most;
     }
     return most;
@@ -128,19 +134,25 @@ static void check_named(ckpt_checker *c, const ckpt_role *ema, const pairing *p)
                    ckpt_show(c, first_missing));
 }
 
+static void check_in_optimizer(ckpt_checker *c, const ckpt_role *ema)
+{
+    size_t with_state = entries_with_state(ema->optimizer);
+    if (with_state > ckpt_value_count(ema->tensors))
+        ckpt_found(c, CKPT_ISSUE(CKPT_WARNING), ckpt_at(ckpt_value_item(ema->tensors, 0), NULL),
+                   "only %zu of the optimizer's %zu entries have an average like this one",
+                   ckpt_value_count(ema->tensors), with_state);
+}
+
 static ckpt_status detect_partial(ckpt_checker *c)
 {
     CKPT_EACH_ROLE (ema, c, CKPT_ROLE_EMA) {
-        pairing p = c->doc->info.losses ? (pairing){0} : pair(c, ema);
-        size_t with_state = 0;
-        for (size_t i = 0; ema->optimizer && i < ema->optimizer->entry_count; i++)
-            with_state += ckpt_value_count(ema->optimizer->entries[i].slots) > 0;
-        if (ema->optimizer && with_state > ckpt_value_count(ema->tensors))
-            ckpt_found(c, CKPT_ISSUE(CKPT_WARNING), ckpt_at(ckpt_value_item(ema->tensors, 0), NULL),
-                       "only %zu of the optimizer's %zu entries have an average like this one",
-                       ckpt_value_count(ema->tensors), with_state);
-        else if (!ema->optimizer && p.weights)
-            check_named(c, ema, &p);
+        if (ema->optimizer) {
+            check_in_optimizer(c, ema);
+        } else if (!c->doc->info.losses) {
+            pairing p = pair(c, ema);
+            if (p.weights)
+                check_named(c, ema, &p);
+        }
     }
     return CKPT_OK;
 }
