@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "core/walk.h"
 #include "formats/meanings.h"
+#include "formats/writing.h"
 #include "rules/globals.h"
 #include "scan/derive.h"
 
@@ -341,8 +342,7 @@ ckpt_value *ckpt_plain_value(const char **description, ckpt_checker *c, ckpt_val
         *description = "its name";
         return ckpt_string_new(doc, value->global->name);
     case CKPT_STRING: {
-        bool text = utf8proc_decompose((const uint8_t *)value->text.data,
-                                       (utf8proc_ssize_t)value->text.size, NULL, 0, 0) >= 0;
+        bool text = ckpt_is_unicode_string(value);
         *description = text ? "a string" : "bytes";
         return ckpt_text_new(doc, text ? CKPT_STRING : CKPT_BYTES, value->text.data,
                              value->text.size);

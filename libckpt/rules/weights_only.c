@@ -1,13 +1,13 @@
 /* What a default torch.load refuses from 2.6 on, and making the file plain enough for it. */
 #include <stdio.h>
 #include <string.h>
-#include <utf8proc.h>
 
 #include "core/dtype.h"
 #include "core/text.h"
 #include "core/walk.h"
 #include "formats/meanings.h"
 #include "formats/pickle.h"
+#include "formats/writing.h"
 #include "rules/globals.h"
 #include "rules/plain.h"
 
@@ -175,10 +175,7 @@ static bool is_refused(const converter *v, const ckpt_value *value, int depth)
     case CKPT_BIGINT:
         return value->text.size > UINT8_MAX;
     case CKPT_STRING: /* Python 2's, which are decoded as UTF-8 if they are short */
-        return value->variant &&
-               (value->text.size > UINT8_MAX ||
-                utf8proc_decompose((const uint8_t *)value->text.data,
-                                   (utf8proc_ssize_t)value->text.size, NULL, 0, 0) < 0);
+        return value->variant && (value->text.size > UINT8_MAX || !ckpt_is_unicode_string(value));
     default:
         return false;
     }
