@@ -1,5 +1,5 @@
 libckpt_sources = []
-foreach part : ['core', 'io', 'formats', 'scan', 'state', 'rules', 'jobs']
+foreach part : ['util', 'io', 'core', 'scan', 'formats', 'state', 'plan', 'rules', 'jobs']
   subdir(part)
 endforeach
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/doc.h"
-#include "core/error.h"
+#include "util/error.h"
 
 typedef struct {
     ckpt_doc *doc;

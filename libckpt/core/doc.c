@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/error.h"
 #include "io/folder.h"
+#include "util/error.h"
 
 const char *ckpt_version(void)
 {

@@ -2,11 +2,11 @@
 #ifndef CKPT_DOC_H
 #define CKPT_DOC_H
 
-#include "core/arena.h"
-#include "core/table.h"
 #include "core/tensor.h"
 #include "io/output.h"
 #include "io/reader.h"
+#include "util/arena.h"
+#include "util/table.h"
 
 /* The bytes after the end of one of a document's files. */
 typedef struct ckpt_trailer {

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/bytes.h"
-#include "core/floats.h"
+#include "util/bytes.h"
+#include "util/floats.h"
 
 static const struct {
     size_t size;

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "core/doc.h"
-#include "core/error.h"
 #include "core/walk.h"
+#include "util/error.h"
 
 typedef struct {
     ckpt_doc *doc;

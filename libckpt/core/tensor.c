@@ -6,7 +6,7 @@
 
 #include "core/doc.h"
 #include "core/dtype.h"
-#include "core/error.h"
+#include "util/error.h"
 
 ckpt_storage *ckpt_storage_new(ckpt_doc *doc, ckpt_extent *extent, uint64_t size,
                                const char *device)

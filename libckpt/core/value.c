@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/doc.h"
-#include "core/error.h"
+#include "util/error.h"
 
 ckpt_value *ckpt_value_new(ckpt_doc *doc, ckpt_kind kind)
 {

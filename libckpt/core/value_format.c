@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "core/tensor.h"
-#include "core/text.h"
+#include "util/text.h"
 
 enum { SHOWN_DEPTH = 8, SHOWN_BIGINT_BYTES = 1024 };
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "core/doc.h"
-#include "core/error.h"
+#include "util/error.h"
 
 enum { SEEN = 1, OPEN = 2, SEEN_AS_STATE = 4, REPEATED_STEPS = 1 << 17 };
 enum { LOOK_AHEAD = 12, TENSOR_DISTANCE = 104 };

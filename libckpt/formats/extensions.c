@@ -2,8 +2,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "core/error.h"
 #include "formats/formats.h"
+#include "util/error.h"
 
 bool ckpt_format_of_name(ckpt_format *out, const char *path)
 {

@@ -2,12 +2,12 @@
 #include <string.h>
 #include <strings.h>
 
-#include "core/bytes.h"
-#include "core/error.h"
-#include "core/mishap.h"
-#include "core/text.h"
 #include "formats/formats.h"
 #include "io/folder.h"
+#include "util/bytes.h"
+#include "util/error.h"
+#include "util/mishap.h"
+#include "util/text.h"
 
 enum { MAX_DEPTH = 32 };
 

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "core/bytes.h"
-#include "core/error.h"
 #include "formats/formats.h"
+#include "util/bytes.h"
+#include "util/error.h"
 
 static const char lfs_pointer[] =
     "this is a Git LFS pointer, not the checkpoint; run `git lfs pull`";

@@ -3,13 +3,13 @@
 
 #include <errno.h>
 
-#include "core/bytes.h"
-#include "core/error.h"
-#include "core/mishap.h"
-#include "core/text.h"
-#include "formats/torch.h"
+#include "formats/torch/torch.h"
 #include "scan/verify.h"
 #include "scan/workload.h"
+#include "util/bytes.h"
+#include "util/error.h"
+#include "util/mishap.h"
+#include "util/text.h"
 
 /* Real structures take under 40 times their stored size. */
 enum { STRUCTURE_ALLOWANCE = 96 << 20, STRUCTURE_GROWTH = 256 };

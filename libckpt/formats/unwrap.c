@@ -7,11 +7,11 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "core/bytes.h"
-#include "core/error.h"
-#include "core/text.h"
 #include "formats/formats.h"
 #include "io/zip.h"
+#include "util/bytes.h"
+#include "util/error.h"
+#include "util/text.h"
 
 /* Tensors hardly compress, so more than this is not worth a disk's space. */
 enum { MAX_RATIO = 50, ALLOWANCE = 64 << 20 };

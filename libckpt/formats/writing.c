@@ -4,8 +4,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "core/error.h"
 #include "scan/elements.h"
+#include "util/error.h"
 
 void ckpt_write_bytes(ckpt_summed_output *to, const void *data, size_t size)
 {

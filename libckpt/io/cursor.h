@@ -2,9 +2,9 @@
 #ifndef CKPT_CURSOR_H
 #define CKPT_CURSOR_H
 
-#include "core/bytes.h"
-#include "core/error.h"
 #include "io/reader.h"
+#include "util/bytes.h"
+#include "util/error.h"
 
 enum { CKPT_CURSOR_BUFFER = 16 << 10 };
 

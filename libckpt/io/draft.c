@@ -12,8 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "core/error.h"
 #include "io/reader.h"
+#include "util/error.h"
 
 enum { LONGEST_STEM = 200 }; /* of a name, within that of its draft */
 

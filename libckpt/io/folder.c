@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "util/error.h"
+#include "util/text.h"
 
 /* The question gets "no", and whoever watches for mishaps learns why. */
 static bool cannot_tell(const char *path)

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "ckpt.h"
-#include "core/arena.h"
+#include "util/arena.h"
 
 typedef struct {
     const char *name, *path;

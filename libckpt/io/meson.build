@@ -2,7 +2,6 @@ libckpt_sources += files(
   'cursor.c',
   'draft.c',
   'folder.c',
-  'join.c',
   'output.c',
   'pool.c',
   'reader.c',

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/bytes.h"
+#include "util/bytes.h"
 
 enum { BUFFER_SIZE = 2 << 20, BUFFER_COUNT = 4 };
 

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include "core/bytes.h"
+#include "util/bytes.h"
 
 /* More would only wait for the disk, and each holds buffers. */
 enum { MAX_THREADS = 16 };

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <zlib.h>
 
-#include "core/bytes.h"
-#include "core/error.h"
 #include "io/zip.h"
+#include "util/bytes.h"
+#include "util/error.h"
 
 enum { WINDOW_SIZE = 32 << 10, SMALL_READ = 4 << 10, LAVISH_READERS = 4 };
 

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "util/error.h"
 
 ckpt_status ckpt_source_open(ckpt_source **out, ckpt_arena *arena, const char *path,
                              ckpt_error *err)

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 
 #include "ckpt.h"
-#include "core/arena.h"
+#include "util/arena.h"
 
 typedef struct ckpt_source {
     struct ckpt_source *next; /* among a document's open files */

@@ -1,7 +1,7 @@
 /* The numbers in a tar's headers. */
 #include "io/tar.h"
 
-#include "core/error.h"
+#include "util/error.h"
 
 enum { SIZE_AT = 124, SIZE_DIGITS = 12, SUM_AT = 148, SUM_DIGITS = 8, BINARY = 0x80 };
 

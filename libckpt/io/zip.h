@@ -3,9 +3,9 @@
 #ifndef CKPT_ZIP_H
 #define CKPT_ZIP_H
 
-#include "core/table.h"
 #include "io/output.h"
 #include "io/reader.h"
+#include "util/table.h"
 
 enum {
     CKPT_ZIP_LOCAL = 0x04034B50,

@@ -2,9 +2,9 @@
  */
 #include <stdlib.h>
 
-#include "core/text.h"
 #include "io/cursor.h"
 #include "io/zip.h"
+#include "util/text.h"
 
 enum {
     TAIL_SIZE = UINT16_MAX + CKPT_ZIP_END_SIZE, /* the end record and its longest comment */

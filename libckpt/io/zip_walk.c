@@ -2,9 +2,9 @@
  * headers, so a record ends where a descriptor stands that agrees with the bytes before it. */
 #include <stdlib.h>
 
-#include "core/bytes.h"
-#include "core/error.h"
 #include "io/zip.h"
+#include "util/bytes.h"
+#include "util/error.h"
 
 enum {
     SIGNATURE_SIZE = 4,

@@ -1,7 +1,7 @@
 /* Writing a ZIP front to back, without seeking. */
-#include "core/bytes.h"
-#include "core/error.h"
 #include "io/zip.h"
+#include "util/bytes.h"
+#include "util/error.h"
 
 enum {
     VERSION_PLAIN = 20,

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "util/error.h"
+#include "util/text.h"
 
 enum { NO_KEY = 0, LONGEST_PREFIX = 3 /* segments */ };
 

@@ -1,10 +1,10 @@
 /* Setting a value by its key. */
 #include <string.h>
 
-#include "core/error.h"
 #include "core/walk.h"
 #include "jobs/keys.h"
 #include "jobs/literal.h"
+#include "util/error.h"
 
 typedef struct {
     ckpt_plan *plan;

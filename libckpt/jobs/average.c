@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/dtype.h"
-#include "core/error.h"
 #include "core/walk.h"
 #include "jobs/align.h"
 #include "jobs/convert.h"
@@ -12,6 +11,7 @@
 #include "scan/elements.h"
 #include "scan/mean.h"
 #include "scan/workload.h"
+#include "util/error.h"
 
 /* One tensor of the result. */
 typedef struct {

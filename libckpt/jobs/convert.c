@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "core/dtype.h"
-#include "core/error.h"
-#include "core/text.h"
 #include "core/walk.h"
-#include "formats/torch.h"
+#include "formats/torch/torch.h"
 #include "formats/writing.h"
+#include "util/error.h"
+#include "util/text.h"
 
 /* What transformers 4 uses unless told. */
 #define DEFAULT_SHARD_SIZE 5000000000

@@ -2,7 +2,7 @@
 #ifndef CKPT_CONVERT_H
 #define CKPT_CONVERT_H
 
-#include "rules/plan.h"
+#include "plan/plan.h"
 
 typedef struct {
     ckpt_plan *plan;

@@ -1,10 +1,10 @@
 /* From an average of the weights, however it was saved, to a state dict that the model loads. */
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "jobs/convert.h"
 #include "state/roles.h"
+#include "util/error.h"
+#include "util/text.h"
 
 static const char wrapper_prefix[] = "module.";
 

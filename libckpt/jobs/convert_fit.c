@@ -3,12 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "core/walk.h"
-#include "formats/numpy.h"
+#include "formats/numpy/numpy.h"
 #include "jobs/convert.h"
 #include "state/roles.h"
+#include "util/error.h"
+#include "util/text.h"
 
 enum { MAX_NAME = 4000 };
 /* Shared values are written once for each place, and could multiply without end. */

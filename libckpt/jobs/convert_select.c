@@ -1,11 +1,11 @@
 /* Keeping only the weights, or only their average. */
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "core/walk.h"
 #include "jobs/convert.h"
 #include "state/roles.h"
+#include "util/error.h"
+#include "util/text.h"
 
 typedef enum { UNSEEN, UNWANTED, WANTED, HOLDS_WANTED } mark;
 

@@ -1,12 +1,12 @@
 /* The tensors of a conversion: casting them, and freeing them from storages larger than they are.
  */
 #include "core/dtype.h"
-#include "core/error.h"
 #include "core/walk.h"
 #include "formats/writing.h"
 #include "jobs/convert.h"
 #include "scan/derive.h"
 #include "scan/workload.h"
+#include "util/error.h"
 
 typedef enum { UNCLAIMED, TRAINING_STATE, MODEL } purpose;
 

@@ -4,8 +4,6 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "core/bytes.h"
-#include "core/error.h"
 #include "formats/formats.h"
 #include "formats/writing.h"
 #include "io/pool.h"
@@ -14,6 +12,8 @@
 #include "scan/elements.h"
 #include "scan/verify.h"
 #include "scan/workload.h"
+#include "util/bytes.h"
+#include "util/error.h"
 
 typedef struct {
     ckpt_diff_entry *entry;

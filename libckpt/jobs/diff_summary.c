@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "core/dtype.h"
-#include "core/error.h"
 #include "jobs/diff.h"
 #include "scan/compare.h"
+#include "util/error.h"
 
 typedef struct {
     ckpt_diff_layer layer;

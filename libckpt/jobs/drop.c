@@ -2,11 +2,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "core/walk.h"
 #include "jobs/keys.h"
 #include "state/wrappers.h"
+#include "util/error.h"
+#include "util/text.h"
 
 static void drop(ckpt_node *node)
 {

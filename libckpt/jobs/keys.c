@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/error.h"
 #include "core/walk.h"
+#include "util/error.h"
 
 static void restore_positions(const ckpt_outline *outline, const ckpt_plan *plan)
 {

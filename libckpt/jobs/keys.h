@@ -3,7 +3,7 @@
 #define CKPT_KEYS_H
 
 #include "jobs/outline.h"
-#include "rules/plan.h"
+#include "plan/plan.h"
 
 /* Commits what the plan holds, then outlines its document item by item. The items of a sequence
  * keep their paths when the plan has dropped others from it. */

@@ -4,11 +4,11 @@
 #include <isa-l/crc64.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "core/walk.h"
-#include "formats/torch.h"
+#include "formats/torch/torch.h"
 #include "scan/elements.h"
+#include "util/error.h"
+#include "util/text.h"
 
 /* A role that a value has at one of its places, which the walk has yet to reach. */
 typedef struct claim {

@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "jobs/keys.h"
 #include "jobs/literal.h"
 #include "state/roles.h"
+#include "util/error.h"
+#include "util/text.h"
 
 /* Below this fraction of its base, a rate is at the very start or end of its schedule. */
 #define NEGLIGIBLE 1e-6

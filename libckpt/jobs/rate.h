@@ -4,7 +4,7 @@
 #ifndef CKPT_RATE_H
 #define CKPT_RATE_H
 
-#include "rules/plan.h"
+#include "plan/plan.h"
 
 /* A ratio, kept in two parts so that `from` becomes exactly `to`. */
 typedef struct {

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "jobs/rate.h"
 #include "state/roles.h"
+#include "util/error.h"
+#include "util/text.h"
 
 enum { MAX_NESTING = 16, MAX_MEMBERS = 4096 };
 

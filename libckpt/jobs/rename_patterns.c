@@ -3,11 +3,11 @@
 #include <regex.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "jobs/outline.h"
-#include "rules/plan.h"
+#include "plan/plan.h"
 #include "state/roles.h"
+#include "util/error.h"
+#include "util/text.h"
 
 enum { GROUPS = 10 };
 

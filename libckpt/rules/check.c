@@ -1,9 +1,9 @@
 /* The public calls that run the rules: checking, repairing and migrating. */
 #include <string.h>
 
-#include "core/mishap.h"
 #include "formats/formats.h"
 #include "rules/checker.h"
+#include "util/mishap.h"
 
 typedef struct {
     ckpt_report report;

@@ -7,11 +7,11 @@
 #ifndef CKPT_CHECKER_H
 #define CKPT_CHECKER_H
 
-#include "core/error.h"
-#include "rules/plan.h"
+#include "plan/plan.h"
 #include "rules/runtime.h"
 #include "scan/workload.h"
 #include "state/roles.h"
+#include "util/error.h"
 
 typedef struct ckpt_checker ckpt_checker;
 

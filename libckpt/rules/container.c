@@ -2,11 +2,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/bytes.h"
-#include "core/text.h"
-#include "formats/torch.h"
-#include "io/join.h"
+#include "formats/torch/torch.h"
 #include "rules/checker.h"
+#include "scan/join.h"
+#include "util/bytes.h"
+#include "util/text.h"
 
 static void repack(ckpt_checker *c, int severity, const char *problem)
 {

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/walk.h"
-#include "formats/torch.h"
+#include "formats/torch/torch.h"
 #include "io/pool.h"
 #include "rules/checker.h"
 #include "rules/donor.h"

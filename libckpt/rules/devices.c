@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/text.h"
 #include "core/walk.h"
 #include "rules/checker.h"
 #include "scan/derive.h"
+#include "util/text.h"
 
 static bool is_on_host(const char *device)
 {

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "core/bytes.h"
 #include "core/walk.h"
+#include "util/bytes.h"
 
 typedef struct {
     ckpt_doc *doc;

@@ -1,10 +1,10 @@
 /* The average of the weights: is it there, is it whole, and is it moving? */
 #include <string.h>
 
-#include "core/bytes.h"
-#include "core/text.h"
 #include "rules/checker.h"
 #include "scan/elements.h"
+#include "util/bytes.h"
+#include "util/text.h"
 
 /* Where a saved config switches an EMA on, or a place without a value. */
 static ckpt_place promise_of_average(const ckpt_role *config)

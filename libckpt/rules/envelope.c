@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "core/text.h"
 #include "rules/pairing.h"
 #include "rules/plain.h"
+#include "util/text.h"
 
 ckpt_value *ckpt_map_of(ckpt_doc *doc, const ckpt_pair *pairs)
 {

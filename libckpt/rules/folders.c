@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/text.h"
 #include "rules/checker.h"
+#include "util/text.h"
 
 enum { MAX_LAYERS = 4096 };
 

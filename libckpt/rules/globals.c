@@ -5,7 +5,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "core/text.h"
+#include "util/text.h"
 
 /* Beside dtypes, storage classes and tensor classes. From torch/_weights_only_unpickler.py. */
 static const char *const accepted[] = {"collections.OrderedDict",

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "core/text.h"
 #include "core/walk.h"
 #include "rules/checker.h"
+#include "util/text.h"
 
 enum { FEW_KEYS = 8, MAX_KEY_DEPTH = 16 };
 

@@ -1,5 +1,4 @@
 libckpt_sources += files(
-  'apply.c',
   'bloat.c',
   'check.c',
   'checker.c',
@@ -20,17 +19,13 @@ libckpt_sources += files(
   'optimizer_release.c',
   'pairing.c',
   'plain.c',
-  'plan.c',
   'prefix.c',
   'privacy.c',
-  'redevice.c',
-  'rename.c',
   'renamed.c',
   'runtime.c',
   'safety.c',
   'schedule.c',
   'schema.c',
-  'steps.c',
   'tensor_forms.c',
   'weights_only.c',
 )

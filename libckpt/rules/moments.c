@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "core/dtype.h"
-#include "core/text.h"
 #include "rules/checker.h"
+#include "util/text.h"
 
 bool ckpt_is_moment(const char *name, const ckpt_value *slot)
 {

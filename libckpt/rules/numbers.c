@@ -3,14 +3,14 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/bytes.h"
 #include "core/dtype.h"
-#include "core/text.h"
 #include "core/walk.h"
 #include "io/pool.h"
 #include "rules/checker.h"
 #include "scan/elements.h"
 #include "scan/extremes.h"
+#include "util/bytes.h"
+#include "util/text.h"
 
 enum { JUDGED = 8, HAS_POSITIVE_INFINITY = 16 };
 

@@ -1,9 +1,9 @@
 /* An optimizer's state against itself. */
 #include <string.h>
 
-#include "core/text.h"
 #include "rules/checker.h"
 #include "rules/moments.h"
+#include "util/text.h"
 
 /* NovoGrad borrows Adam's names for a second moment of one number. */
 static bool is_torch_adam(const ckpt_optimizer *optimizer)

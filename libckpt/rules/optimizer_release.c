@@ -1,9 +1,9 @@
 /* What each release of torch.optim does with steps and flags that another release saved. */
 #include <string.h>
 
-#include "core/text.h"
+#include "plan/steps.h"
 #include "rules/checker.h"
-#include "rules/steps.h"
+#include "util/text.h"
 
 static bool is_algorithm(const ckpt_optimizer *optimizer, const char *name)
 {

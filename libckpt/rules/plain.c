@@ -4,14 +4,14 @@
 #include <string.h>
 #include <utf8proc.h>
 
-#include "core/bytes.h"
 #include "core/dtype.h"
-#include "core/text.h"
 #include "core/walk.h"
-#include "formats/meanings.h"
+#include "formats/pickle/meanings.h"
 #include "formats/writing.h"
 #include "rules/globals.h"
 #include "scan/derive.h"
+#include "util/bytes.h"
+#include "util/text.h"
 
 static ckpt_value *with_items(ckpt_doc *doc, ckpt_kind kind, const ckpt_value *source)
 {

@@ -1,8 +1,8 @@
 /* Names that a wrapper left on the weights. */
 #include <string.h>
 
-#include "core/text.h"
 #include "rules/checker.h"
+#include "util/text.h"
 
 /* These are never a layer's own name, so they count wherever they stand. */
 static const char *const wrappers[] = {"_orig_mod.", "_fsdp_wrapped_module.",

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "core/text.h"
 #include "core/walk.h"
 #include "rules/checker.h"
+#include "util/text.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 

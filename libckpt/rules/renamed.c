@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "core/dtype.h"
-#include "core/text.h"
 #include "core/walk.h"
 #include "rules/checker.h"
+#include "util/text.h"
 
 static void rename_global(ckpt_checker *c, ckpt_value *global, const char *module,
                           const char *attribute)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/error.h"
+#include "util/error.h"
 
 enum { OLDEST = CKPT_TORCH(1, 8), LAST_MINOR = 13, NEVER = CKPT_TORCH(99, 0) };
 

@@ -2,13 +2,13 @@
  * archive's other members. */
 #include <string.h>
 
-#include "core/bytes.h"
-#include "core/text.h"
 #include "core/walk.h"
-#include "formats/meanings.h"
-#include "formats/pickle.h"
-#include "formats/torch.h"
+#include "formats/pickle/meanings.h"
+#include "formats/pickle/pickle.h"
+#include "formats/torch/torch.h"
 #include "rules/globals.h"
+#include "util/bytes.h"
+#include "util/text.h"
 
 enum { MAX_NESTING = 8, SCAN_ALLOWANCE = 96 << 20, SCAN_GROWTH = 256, SCAN_OVERHEAD = 1024 };
 

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/text.h"
 #include "rules/checker.h"
 #include "rules/pairing.h"
+#include "util/text.h"
 
 /* A scaler skips optimizer steps. Accelerate steps once for each process, and some loops once for
  * each accumulated batch. */

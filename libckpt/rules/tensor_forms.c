@@ -2,11 +2,11 @@
 #include <string.h>
 
 #include "core/dtype.h"
-#include "core/text.h"
 #include "core/walk.h"
-#include "formats/meanings.h"
+#include "formats/pickle/meanings.h"
 #include "rules/plain.h"
 #include "scan/derive.h"
+#include "util/text.h"
 
 static bool lacks(const ckpt_checker *c, ckpt_trait trait)
 {

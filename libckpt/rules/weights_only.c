@@ -3,13 +3,13 @@
 #include <string.h>
 
 #include "core/dtype.h"
-#include "core/text.h"
 #include "core/walk.h"
-#include "formats/meanings.h"
-#include "formats/pickle.h"
+#include "formats/pickle/meanings.h"
+#include "formats/pickle/pickle.h"
 #include "formats/writing.h"
 #include "rules/globals.h"
 #include "rules/plain.h"
+#include "util/text.h"
 
 static bool is_torch_file(const ckpt_doc *doc)
 {

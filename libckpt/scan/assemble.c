@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/bytes.h"
-#include "core/error.h"
 #include "scan/elements.h"
+#include "util/bytes.h"
+#include "util/error.h"
 
 /* Interleaved chunks have a reader each, which sums their bytes as they pass. Beyond this many
  * they share, and are read once more to be verified. */

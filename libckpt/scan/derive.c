@@ -2,8 +2,8 @@
 #include "scan/derive.h"
 
 #include "core/dtype.h"
-#include "core/error.h"
 #include "scan/elements.h"
+#include "util/error.h"
 
 typedef struct {
     ckpt_provider provider;

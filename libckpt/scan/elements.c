@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "core/bytes.h"
 #include "core/dtype.h"
-#include "core/error.h"
+#include "util/bytes.h"
+#include "util/error.h"
 
 enum {
     GATHER_SIZE = 8 << 20,   /* of output made at once from a strided view */

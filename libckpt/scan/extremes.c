@@ -4,9 +4,9 @@
 
 #include <math.h>
 
-#include "core/bytes.h"
 #include "core/dtype.h"
 #include "scan/elements.h"
+#include "util/bytes.h"
 
 typedef struct {
     ckpt_extremes *out;

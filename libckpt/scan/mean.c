@@ -4,11 +4,11 @@
 
 #include <stdlib.h>
 
-#include "core/bytes.h"
 #include "core/dtype.h"
-#include "core/error.h"
-#include "core/floats.h"
 #include "scan/elements.h"
+#include "util/bytes.h"
+#include "util/error.h"
+#include "util/floats.h"
 
 enum {
     BLOCK = 1024,     /* numbers narrowed at a time, within the first-level cache */

@@ -4,6 +4,7 @@ libckpt_sources += files(
   'derive.c',
   'elements.c',
   'extremes.c',
+  'join.c',
   'mean.c',
   'numbers.c',
   'scan.c',

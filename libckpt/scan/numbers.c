@@ -2,11 +2,11 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "core/bytes.h"
 #include "core/dtype.h"
-#include "core/error.h"
 #include "io/pool.h"
 #include "scan/elements.h"
+#include "util/bytes.h"
+#include "util/error.h"
 
 typedef struct {
     ckpt_dtype from, to;

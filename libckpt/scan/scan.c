@@ -2,11 +2,11 @@
 #include <nettle/sha2.h>
 
 #include "core/dtype.h"
-#include "core/error.h"
 #include "io/pool.h"
 #include "scan/elements.h"
 #include "scan/stats.h"
 #include "scan/workload.h"
+#include "util/error.h"
 
 typedef struct {
     ckpt_scan *scans;

@@ -2,10 +2,10 @@
  * from the values to some place in the dense tensor. */
 #include <stdlib.h>
 
-#include "core/bytes.h"
 #include "core/dtype.h"
-#include "core/error.h"
 #include "scan/elements.h"
+#include "util/bytes.h"
+#include "util/error.h"
 
 typedef struct {
     uint64_t place, value; /* first elements, in the dense form and in the values */

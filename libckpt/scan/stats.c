@@ -3,8 +3,8 @@
 
 #include <math.h>
 
-#include "core/bytes.h"
 #include "core/dtype.h"
+#include "util/bytes.h"
 
 enum { BLOCK = 2048 }; /* numbers widened at a time, within the first-level cache */
 

@@ -2,9 +2,9 @@
 #include "scan/verify.h"
 
 #include "core/doc.h"
-#include "core/error.h"
 #include "core/walk.h"
 #include "io/pool.h"
+#include "util/error.h"
 
 static ckpt_walk_step report_if_damaged(void *context, ckpt_value *value, const ckpt_path *path)
 {

@@ -1,9 +1,9 @@
 /* Adding up what a job would read, and refusing what no real checkpoint asks for. */
 #include "scan/workload.h"
 
-#include "core/error.h"
 #include "core/walk.h"
 #include "scan/elements.h"
+#include "util/error.h"
 
 /* Deflate packs zeros 1032 to 1. */
 enum { ALLOWANCE = 1 << 30, GROWTH = 256, DEFLATED_GROWTH = 2048 };

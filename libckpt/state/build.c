@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/doc.h"
-#include "core/error.h"
+#include "util/error.h"
 
 static ckpt_status invalid(ckpt_error *err, const char *problem, const char *name)
 {

@@ -1,9 +1,9 @@
 /* Flax: a TrainState, a dict of variables, or a bare tree of parameters, at any depth. */
 #include <string.h>
 
-#include "core/text.h"
 #include "core/walk.h"
 #include "state/roles.h"
+#include "util/text.h"
 
 enum { MAX_NESTING = 64, MAX_NAME = 1024 };
 

@@ -1,8 +1,8 @@
 /* Hugging Face's Trainer, Accelerate and save_pretrained, whose root is keyed by file name. */
 #include <string.h>
 
-#include "core/text.h"
 #include "state/roles.h"
+#include "util/text.h"
 
 #define SHARD "?(" CKPT_SHARD_NUMBERS ")"
 

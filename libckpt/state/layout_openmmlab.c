@@ -1,8 +1,8 @@
 /* MMEngine, and MMCV before it. Both keep their counters in `meta`. */
 #include <string.h>
 
-#include "core/text.h"
 #include "state/roles.h"
+#include "util/text.h"
 
 static int bid_mmengine(const ckpt_doc *doc)
 {

@@ -1,10 +1,10 @@
 /* Optimizers: anything with PyTorch's `param_groups`, saved as a state dict or as an object. */
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "core/walk.h"
 #include "state/roles.h"
+#include "util/error.h"
+#include "util/text.h"
 
 bool ckpt_is_optimizer(const ckpt_value *value)
 {

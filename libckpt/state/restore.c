@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "core/dtype.h"
-#include "core/error.h"
 #include "scan/elements.h"
 #include "state/roles.h"
+#include "util/error.h"
 
 void ckpt_restore_set_mismatch(const ckpt_restorer *restorer, const char *format, ...)
 {

@@ -1,9 +1,9 @@
 /* Matching a program's optimizer with a file's. */
 #include <string.h>
 
-#include "core/error.h"
 #include "state/restore.h"
 #include "state/roles.h"
+#include "util/error.h"
 
 /* By name; else by order, if the file has just as many and they are one, or are only numbered. */
 static ckpt_status find_role(const ckpt_role **out, const ckpt_restorer *restorer,

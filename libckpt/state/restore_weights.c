@@ -1,9 +1,9 @@
 /* Matching a program's weights and their average with a file's, by name. */
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "state/restore.h"
+#include "util/error.h"
+#include "util/text.h"
 
 /* One role's tensors, held against the caller's arrays. */
 typedef struct {

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/error.h"
 #include "core/walk.h"
+#include "util/error.h"
 
 static const ckpt_layout *const layouts[] = {
     &ckpt_layout_own,  &ckpt_layout_lightning, &ckpt_layout_mmengine,    &ckpt_layout_mmcv,

@@ -2,10 +2,10 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "core/walk.h"
 #include "state/roles.h"
+#include "util/error.h"
+#include "util/text.h"
 
 typedef struct {
     ckpt_finder *finder;

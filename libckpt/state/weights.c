@@ -1,9 +1,9 @@
 /* Weights as a flat map of names, and the averages that frameworks keep among them. */
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
 #include "state/roles.h"
+#include "util/error.h"
+#include "util/text.h"
 
 enum { MAX_MODULE_DEPTH = 100, MAX_NAME = 1024 };
 

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "core/error.h"
-#include "core/text.h"
+#include "util/error.h"
+#include "util/text.h"
 
 /* The size of the wrappers' segments at the start of the name that also start `limit`. */
 static size_t common_wrappers(const char *name, const char *limit, size_t most)

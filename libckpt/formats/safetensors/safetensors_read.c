@@ -1,0 +1,295 @@
+/* safetensors: an 8-byte length, that much JSON, then the tensors end to end. */
+#include <cjson/cJSON.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "core/dtype.h"
+#include "formats/formats.h"
+#include "formats/writing.h"
+#include "util/bytes.h"
+#include "util/error.h"
+#include "util/text.h"
+
+enum { LENGTH_SIZE = 8, USUAL_ENTRY_SIZE = 80 };
+
+typedef struct {
+    ckpt_doc *doc;
+    ckpt_error *err;
+    uint64_t data_offset;
+    ckpt_table names;
+    uint32_t first_storage;
+    bool has_own_fields;  /* an entry has one beside the three that count */
+    const char *at, *end; /* of the text that is left */
+} header;
+
+bool ckpt_safetensors_matches(const ckpt_head *head)
+{
+    const uint8_t *json = head->bytes + LENGTH_SIZE;
+    while (json < head->bytes + sizeof head->bytes - 1 && *json && strchr(" \t\r\n", *json))
+        json++;
+    return *json == '{' && ckpt_load_le(head->bytes, LENGTH_SIZE) <= UINT32_MAX;
+}
+
+static ckpt_status bad_entry(const header *h, const cJSON *entry, const char *problem)
+{
+    return CKPT_FAIL(h->err, CKPT_DAMAGED, h->doc->info.path, "entry '%s' of its header %s",
+                     entry->string, problem);
+}
+
+/* Numbers come as doubles, which are exact only below 2^53. */
+static bool read_naturals(int64_t *out, uint8_t *count, size_t most, const cJSON *array)
+{
+    *count = 0;
+    for (const cJSON *item = cJSON_IsArray(array) ? array->child : NULL; item; item = item->next) {
+        double value = cJSON_GetNumberValue(item);
+        if (*count == most || !(value >= 0 && value < 0x1p53) || value != floor(value))
+            return false;
+        out[(*count)++] = (int64_t)value;
+    }
+    return cJSON_IsArray(array);
+}
+
+static void judge_fields(header *h, const cJSON *entry)
+{
+    size_t known = 0;
+    for (const cJSON *field = entry->child; field; field = field->next) {
+        bool counts = ckpt_name_among(field->string, CKPT_NAMES("dtype", "shape", "data_offsets"));
+        known += counts;
+        h->has_own_fields |= !counts;
+    }
+    if (known > 3)
+        ckpt_doc_note_flaw(h->doc, "entry '%s' of its header has a field twice", entry->string);
+}
+
+static ckpt_status read_tensor(header *h, ckpt_value *name, const cJSON *entry)
+{
+    ckpt_doc *doc = h->doc;
+    int64_t shape[CKPT_MAX_RANK], range[2];
+    uint8_t range_count;
+    ckpt_dtype dtype;
+    ckpt_tensor view = {.shape = shape};
+    const char *type = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(entry, "dtype"));
+    if (!type ||
+        !read_naturals(shape, &view.rank, CKPT_MAX_RANK,
+                       cJSON_GetObjectItemCaseSensitive(entry, "shape")) ||
+        !read_naturals(range, &range_count, 2,
+                       cJSON_GetObjectItemCaseSensitive(entry, "data_offsets")) ||
+        range_count != 2 || range[0] > range[1])
+        return bad_entry(h, entry, "is not a tensor's type, shape and place");
+    judge_fields(h, entry);
+    if (!ckpt_dtype_parse(&dtype, type, CKPT_SPELLING_SAFETENSORS))
+        return CKPT_FAIL(h->err, CKPT_UNSUPPORTED, doc->info.path,
+                         "tensor '%s' has the unknown type %s; a newer ckpt may know it",
+                         entry->string, type);
+    view.dtype = dtype;
+    int64_t bits = ckpt_safetensors_bits(dtype);
+    if (bits < 8) {
+        if (view.rank == 0 || shape[view.rank - 1] * bits % 8 != 0)
+            return CKPT_FAIL(h->err, CKPT_UNSUPPORTED, doc->info.path,
+                             "the rows of tensor '%s' are not whole bytes, which PyTorch cannot "
+                             "hold either; pad them",
+                             entry->string);
+        shape[view.rank - 1] = shape[view.rank - 1] * bits / 8;
+    }
+    ckpt_value *tensor = ckpt_value_new(doc, CKPT_NONE);
+    CKPT_TRY(ckpt_tensor_init(doc, tensor, &view, h->err));
+    uint64_t size = (uint64_t)(range[1] - range[0]);
+    if (ckpt_tensor_bytes(tensor->tensor) != size)
+        return bad_entry(h, entry, "has a shape that does not fit its bytes");
+    ckpt_extent *extent =
+        ckpt_extent_new(&doc->arena, doc->source, h->data_offset + (uint64_t)range[0], size);
+    tensor->tensor->storage = ckpt_storage_new(doc, extent, size, "cpu");
+    ckpt_map_add(doc, doc->root, name, tensor);
+    return ckpt_doc_check_whole(doc, h->err);
+}
+
+static ckpt_status read_metadata(header *h, const cJSON *entry)
+{
+    if (cJSON_IsNull(entry))
+        return CKPT_OK;
+    if (!cJSON_IsObject(entry))
+        return bad_entry(h, entry, "is not a map");
+    h->doc->info.metadata = ckpt_map_new(h->doc);
+    for (const cJSON *item = entry->child; item; item = item->next) {
+        if (!cJSON_IsString(item))
+            return bad_entry(h, entry, "holds something other than text");
+        if (strcmp(item->string, CKPT_LOSSES_KEY) == 0)
+            ckpt_losses_parse(h->doc, item->valuestring);
+        else
+            ckpt_map_add(h->doc, h->doc->info.metadata, ckpt_string_new(h->doc, item->string),
+                         ckpt_string_new(h->doc, item->valuestring));
+    }
+    return CKPT_OK;
+}
+
+static ckpt_status read_entry(header *h, const cJSON *entry)
+{
+    ckpt_value *name = ckpt_string_new(h->doc, entry->string);
+    void **seen = name ? ckpt_table_at(&h->names, name->text.data, name->text.size) : NULL;
+    if (!seen)
+        return ckpt_doc_exhausted(h->doc, h->err);
+    if (*seen)
+        return bad_entry(h, entry, "appears twice");
+    *seen = name;
+    return ckpt_value_equals(name, "__metadata__") ? read_metadata(h, entry)
+                                                   : read_tensor(h, name, entry);
+}
+
+/* Passes white space, as cJSON sees it, and returns the character after it. */
+static char peek(header *h)
+{
+    while (h->at < h->end && (uint8_t)*h->at <= ' ')
+        h->at++;
+    return *h->at;
+}
+
+static bool take(header *h, char expected)
+{
+    return peek(h) == expected && ++h->at;
+}
+
+/* cJSON would skip a byte order mark before each. */
+static cJSON *take_value(header *h)
+{
+    if ((uint8_t)peek(h) >= 0x80)
+        return NULL;
+    return cJSON_ParseWithLengthOpts(h->at, (size_t)(h->end - h->at), &h->at, false);
+}
+
+static ckpt_status not_json(const header *h)
+{
+    return errno == ENOMEM ? CKPT_FAIL_MEMORY(h->err, h->doc->info.path)
+                           : CKPT_FAIL(h->err, CKPT_DAMAGED, h->doc->info.path,
+                                       "its safetensors header is not valid JSON");
+}
+
+static ckpt_status take_entry(header *h)
+{
+    cJSON *key = peek(h) == '"' ? take_value(h) : NULL;
+    cJSON *entry = key && take(h, ':') ? take_value(h) : NULL;
+    if (entry) {
+        entry->string = key->valuestring;
+        key->valuestring = NULL;
+    }
+    ckpt_status status = entry ? read_entry(h, entry) : not_json(h);
+    cJSON_Delete(key);
+    cJSON_Delete(entry);
+    return status;
+}
+
+/* One entry at a time: as a whole, cJSON's tree would take ten times the header's size. */
+static ckpt_status take_entries(header *h)
+{
+    errno = 0;
+    if (!take(h, '{'))
+        return not_json(h);
+    for (bool more = peek(h) != '}'; more; more = take(h, ','))
+        CKPT_TRY(take_entry(h));
+    return take(h, '}') && !peek(h) ? CKPT_OK : not_json(h);
+}
+
+/* cJSON would silently cut a string there. */
+static bool has_escaped_nul(const char *text)
+{
+    for (const char *at = strchr(text, '\\'); at && at[1]; at = strchr(at + 2, '\\'))
+        if (strncmp(at + 1, "u0000", strlen("u0000")) == 0)
+            return true;
+    return false;
+}
+
+/* cJSON takes more than the safetensors library: control characters, any bytes, and sizes such as
+ * 2.0 or 02. The text is JSON otherwise. */
+static bool is_strict(const header *h, const char *text, size_t size)
+{
+    bool quoted = false, ascii = true;
+    for (const uint8_t *at = (const uint8_t *)text; *at; at++) {
+        bool digit = (unsigned)(*at - '0') < 10, next_digit = (unsigned)(at[1] - '0') < 10;
+        ascii &= *at < 0x80;
+        if (*at < ' ' && (quoted || !strchr("\t\r\n", *at)))
+            return false;
+        if (!quoted && !h->has_own_fields &&
+            (*at == '-' || (digit && (at[1] == '.' || (at[1] | 0x20) == 'e')) ||
+             (*at == '0' && next_digit && (unsigned)(at[-1] - '0') >= 10)))
+            return false;
+        quoted ^= *at == '"';
+        at += *at == '\\';
+    }
+    return ascii || ckpt_is_unicode_string(&(ckpt_value){CKPT_STRING, .text = {text, size}});
+}
+
+static ckpt_status parse_header(header *h, char *text, size_t size)
+{
+    const char *path = h->doc->info.path;
+    CKPT_TRY(ckpt_source_read(text, h->doc->source, LENGTH_SIZE, size, h->err));
+    text[size] = '\0';
+    if (has_escaped_nul(text))
+        return CKPT_FAIL(
+            h->err, CKPT_UNSUPPORTED, path,
+            "a name or a metadata value holds the character U+0000; save it again without");
+    h->at = strlen(text) == size ? text : text + size;
+    h->end = text + size;
+    h->doc->root = ckpt_map_new(h->doc);
+    ckpt_table_reserve(&h->names, size / USUAL_ENTRY_SIZE);
+    CKPT_TRY(take_entries(h));
+    if (!is_strict(h, text, size))
+        ckpt_doc_note_flaw(h->doc, "its header is not JSON as the safetensors library reads it");
+    return CKPT_OK;
+}
+
+static int by_place(const void *left, const void *right)
+{
+    const ckpt_extent *a = (*(ckpt_storage *const *)left)->extent,
+                      *b = (*(ckpt_storage *const *)right)->extent;
+    return a->offset != b->offset ? (a->offset > b->offset) - (a->offset < b->offset)
+                                  : (a->size > b->size) - (a->size < b->size);
+}
+
+/* The tensors must cover the data exactly, as the safetensors library demands. */
+static ckpt_status check_coverage(const header *h)
+{
+    ckpt_doc *doc = h->doc;
+    uint32_t first = h->first_storage;
+    bool in_order = true;
+    for (uint32_t i = first + 1; i < doc->storage_count && in_order; i++)
+        in_order = by_place((void *)&doc->storages[i - 1], (void *)&doc->storages[i]) <= 0;
+    if (!in_order)
+        qsort(doc->storages + first, doc->storage_count - first, sizeof(ckpt_storage *), by_place);
+    uint64_t end = h->data_offset, size = doc->source->size;
+    for (uint32_t i = first; i < doc->storage_count; i++) {
+        if (doc->storages[i]->extent->offset != end)
+            return CKPT_FAIL(h->err, CKPT_DAMAGED, doc->info.path,
+                             "its tensors overlap or leave a hole at byte %" PRIu64, end);
+        doc->storages[i]->index = i;
+        end += doc->storages[i]->size;
+        if (doc->salvaging && end > size && doc->storages[i]->size > 0)
+            ckpt_storage_lose(doc->storages[i]);
+    }
+    if (doc->salvaging && end < size)
+        ckpt_doc_add_leftover(
+            doc,
+            ckpt_arena_print(&doc->arena, "%" PRIu64 " bytes after its last tensor", size - end));
+    if (end == size || doc->salvaging)
+        return CKPT_OK;
+    return CKPT_FAIL(h->err, (end > size ? CKPT_TRUNCATED : CKPT_DAMAGED), doc->info.path,
+                     "it has %" PRIu64 " bytes, and its header describes %" PRIu64, size, end);
+}
+
+ckpt_status ckpt_safetensors_read(ckpt_doc *doc, ckpt_error *err)
+{
+    uint64_t size;
+    CKPT_TRY(ckpt_source_read(&size, doc->source, 0, LENGTH_SIZE, err));
+    if (size > CKPT_SAFETENSORS_MAX_HEADER)
+        return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path,
+                         "its header is longer than the 100 MB that safetensors allows");
+    if (size > doc->source->size - LENGTH_SIZE)
+        return CKPT_FAIL(err, CKPT_TRUNCATED, doc->info.path,
+                         "it ends inside its safetensors header");
+    header h = {doc, err, LENGTH_SIZE + size, {.arena = &doc->arena}, doc->storage_count};
+    char *text = malloc(size + 1);
+    ckpt_status status =
+        text ? parse_header(&h, text, size) : CKPT_FAIL_MEMORY(err, doc->info.path);
+    free(text);
+    return status == CKPT_OK ? check_coverage(&h) : status;
+}

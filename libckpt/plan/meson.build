@@ -1,0 +1,7 @@
+libckpt_sources += files(
+  'apply.c',
+  'plan.c',
+  'redevice.c',
+  'rename.c',
+  'steps.c',
+)

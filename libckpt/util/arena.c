@@ -1,0 +1,138 @@
+/* A bump allocator on anonymous mappings, which come zeroed. */
+#include "util/arena.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#ifndef __has_feature
+#define __has_feature(feature) 0 // NOLINT(bugprone-reserved-identifier): how Clang tells of ASan
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+enum { GAP = 16 }; /* left poisoned after each piece, so that overruns are seen */
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
+enum { GAP = 0 };
+#endif
+
+enum {
+    FIRST_BLOCK = 256 << 10,
+    LARGEST_BLOCK = 16 << 20,
+    HUGE_PAGE = 2 << 20,
+    FIRST_ELEMENTS = 4,
+};
+
+struct ckpt_arena_block {
+    struct ckpt_arena_block *previous;
+    size_t size;
+};
+
+static void *refuse(ckpt_arena *arena)
+{
+    arena->failed = true;
+    return NULL;
+}
+
+/* Small documents stay small; large ones get huge pages, since faults would dominate their time. */
+static size_t next_block_size(const ckpt_arena *arena)
+{
+    if (arena->reserved < HUGE_PAGE)
+        return arena->reserved ? arena->reserved : FIRST_BLOCK;
+    return LARGEST_BLOCK;
+}
+
+static uint8_t *map_block(ckpt_arena *arena, size_t usable)
+{
+    size_t size = sizeof(struct ckpt_arena_block) + usable;
+    if (arena->limit && arena->reserved + size > arena->limit) {
+        arena->over_limit = true;
+        return refuse(arena);
+    }
+    struct ckpt_arena_block *block =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED)
+        return refuse(arena);
+    if (size >= HUGE_PAGE)
+        madvise(block, size, MADV_HUGEPAGE);
+    *block = (struct ckpt_arena_block){arena->blocks, size};
+    arena->blocks = block;
+    arena->reserved += size;
+    ASAN_POISON_MEMORY_REGION(block + 1, usable);
+    return (uint8_t *)(block + 1);
+}
+
+void *ckpt_arena_alloc(ckpt_arena *arena, size_t count, size_t size)
+{
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
+        return refuse(arena);
+    size_t taken = (bytes + GAP + 7) & ~(size_t)7;
+    uint8_t *piece = arena->next;
+    if (taken < arena->room) {
+        arena->next += taken;
+        arena->room -= taken;
+    } else if (taken > next_block_size(arena) / 4) {
+        piece = map_block(arena, taken);
+    } else {
+        size_t usable = next_block_size(arena) - sizeof(struct ckpt_arena_block);
+        if ((piece = map_block(arena, usable))) {
+            arena->next = piece + taken;
+            arena->room = usable - taken;
+        }
+    }
+    if (piece)
+        ASAN_UNPOISON_MEMORY_REGION(piece, bytes);
+    return piece;
+}
+
+char *ckpt_arena_copy(ckpt_arena *arena, const void *data, size_t size)
+{
+    char *copy = ckpt_arena_alloc(arena, size + 1, 1);
+    return copy && size ? memcpy(copy, data, size) : copy;
+}
+
+char *ckpt_arena_print(ckpt_arena *arena, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = ckpt_arena_alloc(arena, size, 1);
+    if (text) {
+        va_start(arguments, format);
+        vsnprintf(text, size, format, arguments);
+        va_end(arguments);
+    }
+    return text;
+}
+
+void *ckpt_arena_grow(ckpt_arena *arena, void *array, size_t count, size_t size)
+{
+    bool full = count == 0 || (count >= FIRST_ELEMENTS && (count & (count - 1)) == 0);
+    if (!full)
+        return array;
+    void *larger = ckpt_arena_alloc(arena, count ? 2 * count : FIRST_ELEMENTS, size);
+    return larger && count ? memcpy(larger, array, count * size) : larger;
+}
+
+bool ckpt_arena_owns(const ckpt_arena *arena, const void *piece)
+{
+    const struct ckpt_arena_block *block = arena->blocks;
+    while (block && (uintptr_t)piece - (uintptr_t)block >= block->size)
+        block = block->previous;
+    return block != NULL;
+}
+
+void ckpt_arena_free(ckpt_arena *arena)
+{
+    for (struct ckpt_arena_block *block = arena->blocks, *previous; block; block = previous) {
+        previous = block->previous;
+        ASAN_UNPOISON_MEMORY_REGION(block, block->size);
+        munmap(block, block->size);
+    }
+    *arena = (ckpt_arena){0};
+}

@@ -1,0 +1,7 @@
+libckpt_sources += files(
+  'arena.c',
+  'error.c',
+  'mishap.c',
+  'table.c',
+  'text.c',
+)

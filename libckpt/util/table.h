@@ -1,0 +1,24 @@
+/* A hash table from byte strings to pointers, in an arena. Keys are borrowed. */
+#ifndef CKPT_TABLE_H
+#define CKPT_TABLE_H
+
+#include "ckpt.h"
+#include "util/arena.h"
+
+/* Valid and empty with only `arena` set. */
+typedef struct {
+    ckpt_arena *arena;
+    struct ckpt_table_slot *slots;
+    size_t count, capacity;
+} ckpt_table;
+
+/* Makes room for `count` keys at once. */
+bool ckpt_table_reserve(ckpt_table *table, size_t count);
+/* Where the key's pointer is kept, NULL at first; valid until the next addition. NULL when out of
+ * memory. */
+void **ckpt_table_at(ckpt_table *table, const void *key, size_t size);
+void *ckpt_table_find(const ckpt_table *table, const void *key, size_t size);
+/* Enters a map's items under its string keys, or a list's strings under themselves. */
+bool ckpt_table_add_keys(ckpt_table *table, const ckpt_value *container);
+
+#endif

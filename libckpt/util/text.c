@@ -1,0 +1,153 @@
+/* Safe display text, and tests on names. */
+#include "util/text.h"
+
+#include <fnmatch.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <utf8proc.h>
+
+ckpt_line ckpt_line_start(char *buffer, size_t capacity)
+{
+    buffer[0] = '\0';
+    return (ckpt_line){.data = buffer, .capacity = capacity};
+}
+
+static void mark_cut(ckpt_line *line)
+{
+    line->cut = true;
+    if (line->capacity < sizeof "...")
+        return;
+    while (line->size + sizeof "..." > line->capacity)
+        do
+            line->size--;
+        while (line->size > 0 && (line->data[line->size] & 0xC0) == 0x80);
+    memcpy(line->data + line->size, "...", sizeof "...");
+    line->size += strlen("...");
+}
+
+static void add_whole(ckpt_line *line, const char *text, size_t size)
+{
+    if (size >= line->capacity - line->size) {
+        mark_cut(line);
+        return;
+    }
+    memcpy(line->data + line->size, text, size);
+    line->size += size;
+    line->data[line->size] = '\0';
+}
+
+/* Format characters are here because they can reorder or hide the text around them. */
+static bool is_invisible(utf8proc_int32_t code)
+{
+    utf8proc_category_t category = utf8proc_category(code);
+    return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+           category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
+}
+
+/* Adds the character at `text` and returns how many bytes it took. */
+static size_t add_character(ckpt_line *line, const char *text, size_t size)
+{
+    utf8proc_int32_t code;
+    utf8proc_ssize_t length =
+        utf8proc_iterate((const uint8_t *)text, (utf8proc_ssize_t)size, &code);
+    char escape[16];
+    if (length > 0 && !is_invisible(code)) {
+        add_whole(line, text, (size_t)length);
+        return (size_t)length;
+    }
+    if (length > 1)
+        snprintf(escape, sizeof escape, code > 0xFFFF ? "\\U%08x" : "\\u%04x", (unsigned)code);
+    else if (*text == '\n' || *text == '\t')
+        snprintf(escape, sizeof escape, "\\%c", *text == '\n' ? 'n' : 't');
+    else
+        snprintf(escape, sizeof escape, "\\x%02x", (unsigned char)*text);
+    add_whole(line, escape, strlen(escape));
+    return length > 1 ? (size_t)length : 1;
+}
+
+void ckpt_line_add(ckpt_line *line, const char *text, size_t size)
+{
+    for (size_t at = 0; at < size && !line->cut;) {
+        size_t plain = 0, room = line->capacity - line->size - 1;
+        while (at + plain < size && plain < room && text[at + plain] >= ' ' &&
+               text[at + plain] <= '~')
+            plain++;
+        add_whole(line, text + at, plain);
+        at += plain;
+        if (at < size)
+            at += add_character(line, text + at, size - at);
+    }
+}
+
+void ckpt_line_print(ckpt_line *line, const char *format, ...)
+{
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    ckpt_line_add(line, text, strlen(text));
+}
+
+size_t ckpt_text_escape(char *out, size_t capacity, const char *text, size_t size)
+{
+    ckpt_line line = ckpt_line_start(out, capacity);
+    ckpt_line_add(&line, text, size);
+    return line.size;
+}
+
+static bool is_lower(char c)
+{
+    return c >= 'a' && c <= 'z';
+}
+
+static bool is_upper(char c)
+{
+    return c >= 'A' && c <= 'Z';
+}
+
+/* Whether a word ends before `at`, which is not the start of its string. */
+static bool is_word_edge(const char *at)
+{
+    if (is_lower(at[-1]))
+        return !is_lower(at[0]);
+    if (is_upper(at[-1]))
+        return is_upper(at[0]) ? is_lower(at[1]) : !is_lower(at[0]);
+    return true;
+}
+
+bool ckpt_name_has_word(const char *name, const char *word)
+{
+    size_t size = strlen(word);
+    for (const char *at = name; *at; at++)
+        if ((*at | 0x20) == *word && strncasecmp(at, word, size) == 0 &&
+            (at == name || is_word_edge(at)) && is_word_edge(at + size))
+            return true;
+    return false;
+}
+
+bool ckpt_name_starts(const char *name, const char *prefix)
+{
+    return strncmp(name, prefix, strlen(prefix)) == 0;
+}
+
+bool ckpt_name_ends(const char *name, const char *suffix)
+{
+    size_t size = strlen(name), tail = strlen(suffix);
+    return size >= tail && memcmp(name + size - tail, suffix, tail) == 0;
+}
+
+bool ckpt_name_among(const char *name, const char *const *names)
+{
+    while (*names && strcmp(name, *names) != 0)
+        names++;
+    return *names != NULL;
+}
+
+bool ckpt_name_matches(const char *name, const char *pattern)
+{
+    return strlen(name) <= NAME_MAX && fnmatch(pattern, name, FNM_EXTMATCH) == 0;
+}
