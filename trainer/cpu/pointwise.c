@@ -1,4 +1,5 @@
 /* CPU loops in which each result depends on one element of each operand. */
+#include "backend/walk.h"
 #include "cpu/rows.h"
 #include "maths/random.h"
 
@@ -110,50 +111,18 @@ CPU_VECTOR_LOOP static void apply(float *out, const float *left, const float *ri
     }
 }
 
-enum { RESULT, LEFT, RIGHT, WALKED };
-
-/* The dimensions of a kernel's operands, innermost first, merged wherever all of them allow. */
 typedef struct {
     int rank;
-    struct axis {
-        int64_t size, strides[WALKED];
-    } axes[MAX_RANK];
+    walk_axis axes[MAX_RANK];
 } walk;
-
-static bool continues(const struct axis *inner, const struct axis *outer)
-{
-    for (int n = 0; n < WALKED; n++)
-        if (outer->strides[n] != inner->strides[n] * inner->size)
-            return false;
-    return true;
-}
 
 static walk plan_walk(const tensor *const operands[WALKED])
 {
-    const shape *whole = &operands[RESULT]->shape;
-    struct axis sorted[MAX_RANK];
-    int count = 0;
-    for (int i = 0; i < whole->rank; i++) {
-        struct axis next = {whole->sizes[i]};
-        for (int n = 0; n < WALKED; n++)
-            next.strides[n] = tensor_stride(operands[n], i);
-        if (next.size == 1)
-            continue;
-        int at = count++;
-        for (; at > 0 && sorted[at - 1].strides[RESULT] > next.strides[RESULT]; at--)
-            sorted[at] = sorted[at - 1];
-        sorted[at] = next;
-    }
-    walk route = {count == 0, {{1, {1, 1, 1}}}};
-    for (int i = 0; i < count; i++) {
-        if (i > 0 && continues(&route.axes[route.rank - 1], &sorted[i]))
-            route.axes[route.rank - 1].size *= sorted[i].size;
-        else
-            route.axes[route.rank++] = sorted[i];
-    }
+    walk route;
+    route.rank = walk_axes(route.axes, operands);
     /* Runs of three colours would be all overhead. */
     if (route.rank > 1 && route.axes[0].size < LANES / 2 && route.axes[1].size > LANES) {
-        struct axis inner = route.axes[0];
+        walk_axis inner = route.axes[0];
         route.axes[0] = route.axes[1];
         route.axes[1] = inner;
     }
@@ -165,9 +134,7 @@ void cpu_pointwise(const device *cpu, const kernel *job, int64_t first, int64_t 
 {
     const bool binary = job->inputs[1].type != ELEMENT_NONE;
     const tensor *const operands[WALKED] = {job->outputs, job->inputs, &job->inputs[binary]};
-    /* Row-major operands need only agree in their number of elements. */
-    bool flat = !operands[RESULT]->strided && !operands[LEFT]->strided && !operands[RIGHT]->strided;
-    const walk route = flat ? (walk){1, {{end, {1, 1, 1}}}} : plan_walk(operands);
+    const walk route = plan_walk(operands);
     _Alignas(TENSOR_ALIGNMENT) float staging[WALKED][CHUNK];
     while (first < end) {
         int64_t starts[WALKED] = {0}, rest = first;
@@ -181,11 +148,12 @@ void cpu_pointwise(const device *cpu, const kernel *job, int64_t first, int64_t 
             spans[n] = cpu_span_of(cpu, operands[n], starts[n], count);
             spans[n].stride = route.axes[0].strides[n];
         }
-        float *out = cpu_place(staging[RESULT], &spans[RESULT]);
-        const float *a = cpu_load(job->function ? staging[LEFT] : out, &spans[LEFT]);
+        float *out = cpu_place(staging[WALK_RESULT], &spans[WALK_RESULT]);
+        const float *a = cpu_load(job->function ? staging[WALK_LEFT] : out, &spans[WALK_LEFT]);
         if (job->function)
-            apply(out, a, binary ? cpu_load(staging[RIGHT], &spans[RIGHT]) : a, count, job);
-        cpu_store(&spans[RESULT], job->function ? out : a);
+            apply(out, a, binary ? cpu_load(staging[WALK_RIGHT], &spans[WALK_RIGHT]) : a, count,
+                  job);
+        cpu_store(&spans[WALK_RESULT], job->function ? out : a);
         first += count;
     }
 }
