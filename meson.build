@@ -30,6 +30,7 @@ zlib_dep = dependency('zlib')
 check_dep = dependency('check', required: get_option('tests'))
 
 subdir('libckpt')
+subdir('cmdline')
 subdir('tools')
 subdir('bench')
 executable('example-resume', 'examples/resume.c', dependencies: libckpt_dep)

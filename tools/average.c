@@ -21,39 +21,46 @@ static int average(word_list paths, const writing *w, ckpt_average_options optio
     return status;
 }
 
-static int run(int argc, char **argv)
+static struct {
+    writing writing;
+    ckpt_average_options average;
+    const char *shares;
+} given;
+
+static const option option_table[] = {
+    {"weights", "W,...", .text = &given.shares,
+     .help = "how much each input counts; they need not add up to 1"},
+    {"only", "weights|ema", .text = &given.average.convert.only,
+     .help = "write just that, as a bare state dict"},
+    {"dtype", "TYPE", .text = &given.average.convert.dtype,
+     .help = "cast the result, as `ckpt convert` does"},
+    WRITING_OPTIONS(given.writing),
+    {0},
+};
+
+static int run(word_list paths)
 {
-    writing w = {0};
-    ckpt_average_options chosen = {0};
-    const char *shares = NULL;
-    const option options[] = {
-        {"weights", "W,...", .text = &shares,
-         .help = "how much each input counts; they need not add up to 1"},
-        {"only", "weights|ema", .text = &chosen.convert.only,
-         .help = "write just that, as a bare state dict"},
-        {"dtype", "TYPE", .text = &chosen.convert.dtype,
-         .help = "cast the result, as `ckpt convert` does"},
-        WRITING_OPTIONS(w),
-        {0},
-    };
-    word_list paths = parse_options(&average_command, options, 2, SIZE_MAX, argc, argv);
-    if (!w.apply.output)
+    if (!given.writing.apply.output)
         return complain("name the result with -o OUT; see `ckpt average --help`");
     size_t count = paths.count;
-    chosen.convert.output = w.apply.output;
-    if (shares)
-        chosen.shares = parse_amounts(&count, "--weights", shares);
+    given.average.convert.output = given.writing.apply.output;
+    if (given.shares)
+        given.average.shares = parse_amounts(&count, "--weights", given.shares);
     if (count != paths.count)
         return complain("--weights needs a number for each of the %zu inputs, but has %zu",
                         paths.count, count);
-    return average(paths, &w, chosen);
+    return average(paths, &given.writing, given.average);
 }
 
 const command average_command = {
-    "average",
-    "A B... -o OUT",
-    "Average the weights of several checkpoints",
-    "Weights and EMA are each averaged, and optimizer state is dropped. Integer buffers and all\n"
-    "else come from A. OUT's extension chooses the format.\n",
-    run,
+    .name = "average",
+    .operands = "A B... -o OUT",
+    .summary = "Average the weights of several checkpoints",
+    .details = "Weights and EMA are each averaged, and optimizer state is dropped. Integer buffers "
+               "and all\n"
+               "else come from A. OUT's extension chooses the format.\n",
+    .options = option_table,
+    .least = 2,
+    .most = SIZE_MAX,
+    .run = run,
 };

@@ -36,18 +36,23 @@ static ckpt_status check_one(void *context, const char *path, ckpt_error *err)
     return CKPT_OK;
 }
 
-static int run(int argc, char **argv)
+static struct {
+    checking settings;
+    bool json;
+} given;
+
+static const option option_table[] = {
+    {"for", "RUNTIME", .text = &given.settings.runtime,
+     .help = "where it must resume, such as torch-2.6,cpu or mmengine,torch-1.12.0"},
+    {"strict", .flag = &given.settings.strict, .help = "fail on warnings too"},
+    CHECKING_OPTIONS(given.settings),
+    {"json", .flag = &given.json, .help = "print JSON"},
+    {0},
+};
+
+static int run(word_list paths)
 {
-    session s = {0};
-    const option options[] = {
-        {"for", "RUNTIME", .text = &s.settings.runtime,
-         .help = "where it must resume, such as torch-2.6,cpu or mmengine,torch-1.12.0"},
-        {"strict", .flag = &s.settings.strict, .help = "fail on warnings too"},
-        CHECKING_OPTIONS(s.settings),
-        {"json", .flag = &s.json, .help = "print JSON"},
-        {0},
-    };
-    word_list paths = parse_options(&check_command, options, 1, SIZE_MAX, argc, argv);
+    session s = {.settings = given.settings, .json = given.json};
     s.options = settle_options(&s.settings);
     if (s.json) {
         json_open(NULL, '{');
@@ -74,10 +79,15 @@ static int run(int argc, char **argv)
 }
 
 const command check_command = {
-    "check",
-    "PATH...",
-    "Say if checkpoints are whole, safe to load, and able to resume",
-    "A folder is searched for checkpoints. Errors give exit status 1; warnings do with --strict.\n"
-    ".ckpt.json, in the working folder or above it, may hold \"ignore\" and \"allow_globals\".\n",
-    run,
+    .name = "check",
+    .operands = "PATH...",
+    .summary = "Say if checkpoints are whole, safe to load, and able to resume",
+    .details = "A folder is searched for checkpoints. Errors give exit status 1; warnings do with "
+               "--strict.\n"
+               ".ckpt.json, in the working folder or above it, may hold \"ignore\" and "
+               "\"allow_globals\".\n",
+    .options = option_table,
+    .least = 1,
+    .most = SIZE_MAX,
+    .run = run,
 };

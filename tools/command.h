@@ -1,43 +1,19 @@
-/* What a subcommand is. Each has a file, and a line in main.c. */
+/* What the subcommands share. Each has a file, and a line in main.c. */
 #ifndef TOOLS_COMMAND_H
 #define TOOLS_COMMAND_H
 
-#include <ckpt.h>
+#include "options.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 enum { EXIT_FINE, EXIT_FINDINGS, EXIT_FAILED };
 
-typedef struct {
-    const char **items;
-    size_t count;
-} word_list;
-
-/* One of `flag`, `text` and `list` is set. */
-typedef struct {
-    const char *name;
-    const char *argument; /* its name in the help */
-    const char *help;
-    bool *flag;
-    const char **text;
-    word_list *list; /* for an option that may be repeated */
-    char letter;     /* or 0 */
-} option;
-
-typedef struct {
-    const char *name, *operands, *summary;
-    const char *details;               /* more for --help */
-    int (*run)(int argc, char **argv); /* argv[0] is its name */
-} command;
-
 extern const command check_command, inspect_command, latest_command, migrate_command,
     repair_command, rules_command, redevice_command, diff_command, convert_command, edit_command,
-    average_command, train_command, eval_command;
+    average_command;
 
-/* Reads the options, which end with a NULL name, and between `least` and `most` operands. Handles
- * --help and mistakes by exiting. */
-word_list parse_options(const command *self, const option *options, size_t least, size_t most,
-                        int argc, char **argv);
+/* Becomes ckpt-train, or else returns the exit status. `argv[0]` is the command's name. */
+int start_trainer(const command *self, int argc, char **argv);
 
 /* Prints one line on standard error. Both return EXIT_FAILED. */
 int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -28,35 +28,43 @@ static uint64_t parse_size(const char *text)
     return 0;
 }
 
-static int run(int argc, char **argv)
+static struct {
+    writing writing;
+    ckpt_convert_options request;
+    const char *size;
+} given;
+
+static const option option_table[] = {
+    {"only", "weights|ema", .text = &given.request.only,
+     .help = "keep just that, as a state dict that the model loads"},
+    {"dtype", "TYPE", .text = &given.request.dtype,
+     .help = "cast floats, as to float32, float16, bfloat16 or float8_e4m3fn"},
+    {"max-shard-size", "N", .text = &given.size,
+     .help = "write shards of at most N, such as 5GB, with an index"},
+    {"drop-tied", .flag = &given.request.drop_tied,
+     .help = "safetensors: save tied weights under their first name only"},
+    REPORTING_OPTIONS(given.writing),
+    {0},
+};
+
+static int run(word_list paths)
 {
-    writing w = {0};
-    ckpt_convert_options request = {0};
-    const char *size = NULL;
-    const option options[] = {
-        {"only", "weights|ema", .text = &request.only,
-         .help = "keep just that, as a state dict that the model loads"},
-        {"dtype", "TYPE", .text = &request.dtype,
-         .help = "cast floats, as to float32, float16, bfloat16 or float8_e4m3fn"},
-        {"max-shard-size", "N", .text = &size,
-         .help = "write shards of at most N, such as 5GB, with an index"},
-        {"drop-tied", .flag = &request.drop_tied,
-         .help = "safetensors: save tied weights under their first name only"},
-        REPORTING_OPTIONS(w),
-        {0},
-    };
-    word_list paths = parse_options(&convert_command, options, 2, 2, argc, argv);
-    if (size && !(request.max_shard_size = parse_size(size)))
-        return complain("--max-shard-size takes a size such as 500MB or 2GiB, not '%s'", size);
-    w.apply.output = request.output = paths.items[1];
-    return edit_file(paths.items[0], &w, propose, &request);
+    if (given.size && !(given.request.max_shard_size = parse_size(given.size)))
+        return complain("--max-shard-size takes a size such as 500MB or 2GiB, not '%s'",
+                        given.size);
+    given.writing.apply.output = given.request.output = paths.items[1];
+    return edit_file(paths.items[0], &given.writing, propose, &given.request);
 }
 
 const command convert_command = {
-    "convert",
-    "IN OUT",
-    "Write a checkpoint in another format, or only its weights",
-    "OUT's extension names the format: .safetensors; .pt, .pth, .ckpt or .bin; .msgpack;\n"
-    ".npz or .npy. Whatever that format cannot hold is listed. IN is never changed.\n",
-    run,
+    .name = "convert",
+    .operands = "IN OUT",
+    .summary = "Write a checkpoint in another format, or only its weights",
+    .details =
+        "OUT's extension names the format: .safetensors; .pt, .pth, .ckpt or .bin; .msgpack;\n"
+        ".npz or .npy. Whatever that format cannot hold is listed. IN is never changed.\n",
+    .options = option_table,
+    .least = 2,
+    .most = 2,
+    .run = run,
 };

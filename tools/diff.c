@@ -47,49 +47,57 @@ static int convert_to_text(const char *path)
     return status;
 }
 
-static int run(int argc, char **argv)
+static struct {
+    diff_view view;
+    ckpt_diff_options diff;
+    const char *atol, *rtol;
+    word_list filters, roles;
+    bool json, textconv;
+} given;
+
+static const option option_table[] = {
+    {"atol", "X", .text = &given.atol, .help = "numbers are equal within this absolute tolerance"},
+    {"rtol", "X", .text = &given.rtol, .help = "...plus this fraction of B's number"},
+    {"filter", "PATTERN", .list = &given.filters,
+     .help = "compare only the keys that match; may be repeated"},
+    {"only", "ROLE", .list = &given.roles,
+     .help = "compare only weights, ema, optimizer, ...; may be repeated"},
+    {"values-only", .flag = &given.diff.values_only,
+     .help = "other names, dtypes and devices do not count as differences"},
+    {"all", .flag = &given.view.all, .help = "list every key on a line of its own, equal ones too"},
+    {"json", .flag = &given.json, .help = "print JSON"},
+    {"textconv", .flag = &given.textconv, .help = "print one checkpoint as stable text, for git"},
+    {0},
+};
+
+static int run(word_list paths)
 {
-    diff_view view = {0};
-    ckpt_diff_options chosen = {0};
-    const char *atol = NULL, *rtol = NULL;
-    word_list filters = {0}, roles = {0};
-    bool json = false, textconv = false;
-    const option options[] = {
-        {"atol", "X", .text = &atol, .help = "numbers are equal within this absolute tolerance"},
-        {"rtol", "X", .text = &rtol, .help = "...plus this fraction of B's number"},
-        {"filter", "PATTERN", .list = &filters,
-         .help = "compare only the keys that match; may be repeated"},
-        {"only", "ROLE", .list = &roles,
-         .help = "compare only weights, ema, optimizer, ...; may be repeated"},
-        {"values-only", .flag = &chosen.values_only,
-         .help = "other names, dtypes and devices do not count as differences"},
-        {"all", .flag = &view.all, .help = "list every key on a line of its own, equal ones too"},
-        {"json", .flag = &json, .help = "print JSON"},
-        {"textconv", .flag = &textconv, .help = "print one checkpoint as stable text, for git"},
-        {0},
-    };
-    word_list paths = parse_options(&diff_command, options, 1, 2, argc, argv);
-    if (textconv && (paths.count > 1 || json || atol || rtol || filters.count || roles.count))
+    if (given.textconv && (paths.count > 1 || given.json || given.atol || given.rtol ||
+                           given.filters.count || given.roles.count))
         return complain("--textconv takes one checkpoint and no other option");
-    if (textconv)
+    if (given.textconv)
         return convert_to_text(paths.items[0]);
     if (paths.count < 2)
         return complain("expected two checkpoints, A and B; see `ckpt diff --help`");
-    chosen.atol = atol ? parse_amount("--atol", atol) : 0;
-    chosen.rtol = rtol ? parse_amount("--rtol", rtol) : 0;
-    for (size_t i = 0; i < roles.count; i++)
-        chosen.roles |= 1U << parse_role(roles.items[i]);
-    chosen.accepts = filters.count ? accepts : NULL;
-    chosen.context = &filters;
-    view.a = paths.items[0];
-    view.b = paths.items[1];
-    return compare(&view, &chosen, json);
+    given.diff.atol = given.atol ? parse_amount("--atol", given.atol) : 0;
+    given.diff.rtol = given.rtol ? parse_amount("--rtol", given.rtol) : 0;
+    for (size_t i = 0; i < given.roles.count; i++)
+        given.diff.roles |= 1U << parse_role(given.roles.items[i]);
+    given.diff.accepts = given.filters.count ? accepts : NULL;
+    given.diff.context = &given.filters;
+    given.view.a = paths.items[0];
+    given.view.b = paths.items[1];
+    return compare(&given.view, &given.diff, given.json);
 }
 
 const command diff_command = {
-    "diff",
-    "A B",
-    "Show what changed between two checkpoints",
-    "They may differ in format and layout. Exit status: 0 equal, 1 different, 2 failure.\n",
-    run,
+    .name = "diff",
+    .operands = "A B",
+    .summary = "Show what changed between two checkpoints",
+    .details =
+        "They may differ in format and layout. Exit status: 0 equal, 1 different, 2 failure.\n",
+    .options = option_table,
+    .least = 1,
+    .most = 2,
+    .run = run,
 };

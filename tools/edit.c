@@ -122,50 +122,60 @@ static ckpt_status propose(ckpt_plan *plan, void *context, ckpt_error *err)
     return status;
 }
 
-static int run(int argc, char **argv)
+static struct {
+    writing writing;
+    request request;
+} given;
+
+static const option option_table[] = {
+    {"rename", "OLD=NEW", .list = &given.request.prefixes,
+     .help = "replace a prefix of weights' names; module.= strips one"},
+    {"rename-pattern", "RE=NEW", .list = &given.request.patterns,
+     .help = "replace a regular expression in weights' names; NEW may use \\1"},
+    {"rename-key", "KEY=NAME", .list = &given.request.keys, .help = "rename any other key"},
+    {"drop", "KEY", .list = &given.request.drops,
+     .help = "drop a key, a layer, or all that a glob matches"},
+    {"drop-role", "ROLE", .list = &given.request.roles,
+     .help = "drop the optimizer, scheduler, ema, scaler, rng, ..."},
+    {"set", "KEY=VALUE", .list = &given.request.values,
+     .help = "set or add a number, text or JSON value"},
+    {"lr", "RATE", .list = &given.request.rates,
+     .help = "go on at RATE, scaling the schedule; also x0.5, A,B by group, NAME=RATE"},
+    {"base-lr", "RATE", .list = &given.request.base_rates,
+     .help = "the same, but RATE is the one that the schedule is built on"},
+    {"scrub", .flag = &given.request.scrub,
+     .help = "remove secrets and home folders, before publishing"},
+    {"accept-losses", .flag = &given.request.accept_losses,
+     .help = "remove a salvaged file's record of what it lost"},
+    WRITING_OPTIONS(given.writing),
+    {0},
+};
+
+static int run(word_list operands)
 {
-    writing w = {0};
-    request r = {0};
-    const option options[] = {
-        {"rename", "OLD=NEW", .list = &r.prefixes,
-         .help = "replace a prefix of weights' names; module.= strips one"},
-        {"rename-pattern", "RE=NEW", .list = &r.patterns,
-         .help = "replace a regular expression in weights' names; NEW may use \\1"},
-        {"rename-key", "KEY=NAME", .list = &r.keys, .help = "rename any other key"},
-        {"drop", "KEY", .list = &r.drops,
-         .help = "drop a key, a layer, or all that a glob matches"},
-        {"drop-role", "ROLE", .list = &r.roles,
-         .help = "drop the optimizer, scheduler, ema, scaler, rng, ..."},
-        {"set", "KEY=VALUE", .list = &r.values, .help = "set or add a number, text or JSON value"},
-        {"lr", "RATE", .list = &r.rates,
-         .help = "go on at RATE, scaling the schedule; also x0.5, A,B by group, NAME=RATE"},
-        {"base-lr", "RATE", .list = &r.base_rates,
-         .help = "the same, but RATE is the one that the schedule is built on"},
-        {"scrub", .flag = &r.scrub, .help = "remove secrets and home folders, before publishing"},
-        {"accept-losses", .flag = &r.accept_losses,
-         .help = "remove a salvaged file's record of what it lost"},
-        WRITING_OPTIONS(w),
-        {0},
-    };
-    const char *path = parse_options(&edit_command, options, 1, 1, argc, argv).items[0];
-    bool asked = r.scrub || r.accept_losses;
-    for (const option *o = options; o->name; o++)
+    const char *path = operands.items[0];
+    bool asked = given.request.scrub || given.request.accept_losses;
+    for (const option *o = option_table; o->name; o++)
         asked = asked || (o->list && o->list->count > 0);
     if (!asked)
         return complain("say what to edit, as with --rename, --drop, --set or --lr; see `ckpt edit "
                         "--help`");
     struct stat found;
-    if (w.apply.output && fnmatch("*.safetensors", w.apply.output, 0) == 0 &&
-        stat(path, &found) == 0 && S_ISDIR(found.st_mode))
-        r.flat_output = w.apply.output;
-    return edit_file(path, &w, propose, &r);
+    if (given.writing.apply.output &&
+        fnmatch("*.safetensors", given.writing.apply.output, 0) == 0 && stat(path, &found) == 0 &&
+        S_ISDIR(found.st_mode))
+        given.request.flat_output = given.writing.apply.output;
+    return edit_file(path, &given.writing, propose, &given.request);
 }
 
 const command edit_command = {
-    "edit",
-    "FILE",
-    "Rename, drop or set values, or change the learning rate",
-    "Options with a value may be repeated. A KEY is a whole path, joined by / or dots.\n"
-    "Dropping needs -o.\n" WRITING_DETAILS,
-    run,
+    .name = "edit",
+    .operands = "FILE",
+    .summary = "Rename, drop or set values, or change the learning rate",
+    .details = "Options with a value may be repeated. A KEY is a whole path, joined by / or dots.\n"
+               "Dropping needs -o.\n" WRITING_DETAILS,
+    .options = option_table,
+    .least = 1,
+    .most = 1,
+    .run = run,
 };

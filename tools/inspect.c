@@ -15,30 +15,36 @@ static ckpt_status print_views(inspection *in, const char *key, bool tree, bool 
     return status == CKPT_OK && in->scan ? print_tensor_table(in) : status;
 }
 
-static int run(int argc, char **argv)
+static struct {
+    word_list filters;
+    const char *key;
+    bool all, tree, stats, hash, json;
+} given;
+
+static const option option_table[] = {
+    {"tree", .flag = &given.tree, .help = "show every key, with repeated layers folded"},
+    {"filter", "PATTERN", .list = &given.filters,
+     .help = "only keys that contain PATTERN, or match it as a glob; may be repeated"},
+    {"value", "KEY", .text = &given.key,
+     .help = "show one value or tensor, such as model/fc.weight"},
+    {"stats", .flag = &given.stats,
+     .help = "range, mean, deviation, NaN, Inf and a histogram of each tensor"},
+    {"hash", .flag = &given.hash, .help = "SHA-256 of each tensor's elements"},
+    {"all", .flag = &given.all, .help = "fold and shorten nothing"},
+    {"json", .flag = &given.json, .help = "print JSON"},
+    {0},
+};
+
+static int run(word_list operands)
 {
     ckpt_error err;
-    inspection in = {.err = &err};
-    const char *key = NULL;
-    bool tree = false, stats = false, hash = false, json = false;
-    const option options[] = {
-        {"tree", .flag = &tree, .help = "show every key, with repeated layers folded"},
-        {"filter", "PATTERN", .list = &in.filters,
-         .help = "only keys that contain PATTERN, or match it as a glob; may be repeated"},
-        {"value", "KEY", .text = &key, .help = "show one value or tensor, such as model/fc.weight"},
-        {"stats", .flag = &stats,
-         .help = "range, mean, deviation, NaN, Inf and a histogram of each tensor"},
-        {"hash", .flag = &hash, .help = "SHA-256 of each tensor's elements"},
-        {"all", .flag = &in.all, .help = "fold and shorten nothing"},
-        {"json", .flag = &json, .help = "print JSON"},
-        {0},
-    };
-    const char *path = parse_options(&inspect_command, options, 1, 1, argc, argv).items[0];
-    in.scan = (stats ? CKPT_SCAN_STATS : 0) | (hash ? CKPT_SCAN_HASH : 0);
+    inspection in = {.err = &err, .filters = given.filters, .all = given.all};
+    const char *path = operands.items[0];
+    in.scan = (given.stats ? CKPT_SCAN_STATS : 0) | (given.hash ? CKPT_SCAN_HASH : 0);
 
     ckpt_status status = ckpt_doc_open(&in.doc, path, &err);
     if (status == CKPT_OK)
-        status = print_views(&in, key, tree, json);
+        status = print_views(&in, given.key, given.tree, given.json);
     ckpt_doc_close(in.doc);
     if (status != CKPT_OK)
         return report(&err);
@@ -54,10 +60,14 @@ static int run(int argc, char **argv)
 }
 
 const command inspect_command = {
-    "inspect",
-    "FILE",
-    "Show what is in a checkpoint",
-    "Reads the structure only, so it is quick at any size. --stats, --hash and --value also read\n"
-    "tensor data, and verify its checksums.\n",
-    run,
+    .name = "inspect",
+    .operands = "FILE",
+    .summary = "Show what is in a checkpoint",
+    .details = "Reads the structure only, so it is quick at any size. --stats, --hash and --value "
+               "also read\n"
+               "tensor data, and verify its checksums.\n",
+    .options = option_table,
+    .least = 1,
+    .most = 1,
+    .run = run,
 };

@@ -139,19 +139,24 @@ static void print_json(const candidates *all, const candidate *chosen)
     json_close('}');
 }
 
-static int run(int argc, char **argv)
+static struct {
+    checking settings;
+    bool json;
+} given;
+
+static const option option_table[] = {
+    {"for", "RUNTIME", .text = &given.settings.runtime,
+     .help = "where it must resume, as for check"},
+    {"strict", .flag = &given.settings.strict, .help = "skip checkpoints with warnings too"},
+    CHECKING_OPTIONS(given.settings),
+    {"json", .flag = &given.json, .help = "print JSON"},
+    {0},
+};
+
+static int run(word_list operands)
 {
-    checking settings = {0};
-    bool json = false;
-    const option options[] = {
-        {"for", "RUNTIME", .text = &settings.runtime, .help = "where it must resume, as for check"},
-        {"strict", .flag = &settings.strict, .help = "skip checkpoints with warnings too"},
-        CHECKING_OPTIONS(settings),
-        {"json", .flag = &json, .help = "print JSON"},
-        {0},
-    };
-    const char *folder = parse_options(&latest_command, options, 1, 1, argc, argv).items[0];
-    ckpt_check_options check = settle_options(&settings);
+    const char *folder = operands.items[0];
+    ckpt_check_options check = settle_options(&given.settings);
     candidates all = {allocate(1, sizeof *all.items), 0};
     ckpt_error err;
     if (ckpt_find_checkpoints(folder, add_candidate, &all, &err) != CKPT_OK)
@@ -161,7 +166,7 @@ static int run(int argc, char **argv)
     const candidate *chosen = NULL;
     bool all_readable = true;
     for (candidate *c = all.items; c < all.items + all.count && !chosen; c++) {
-        bool readable = examine(c, &settings, &check);
+        bool readable = examine(c, &given.settings, &check);
         all_readable &= readable;
         if (!c->skipped)
             chosen = c;
@@ -170,7 +175,7 @@ static int run(int argc, char **argv)
         else
             complain("%s%s", strcmp(c->path, folder) == 0 ? "" : "skipped ", c->skipped);
     }
-    if (json)
+    if (given.json)
         print_json(&all, chosen);
     else if (chosen)
         printf("%s\n", is_terminal() ? escaped(chosen->path).text : chosen->path);
@@ -182,10 +187,14 @@ static int run(int argc, char **argv)
 }
 
 const command latest_command = {
-    "latest",
-    "DIR",
-    "Print the newest checkpoint that passes check and holds training state",
-    "Newest means by the step stored in it. What was skipped, and why, goes to standard error.\n"
-    "Exit status 1 means that there is none.\n",
-    run,
+    .name = "latest",
+    .operands = "DIR",
+    .summary = "Print the newest checkpoint that passes check and holds training state",
+    .details = "Newest means by the step stored in it. What was skipped, and why, goes to standard "
+               "error.\n"
+               "Exit status 1 means that there is none.\n",
+    .options = option_table,
+    .least = 1,
+    .most = 1,
+    .run = run,
 };

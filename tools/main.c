@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "command.h"
+#include "training.h"
 
 static const command *const commands[] = {
     &inspect_command, &check_command, &latest_command,  &migrate_command, &redevice_command,
@@ -27,6 +28,21 @@ static void print_help(FILE *stream)
           stream);
 }
 
+static int run_command(const command *chosen, int argc, char **argv)
+{
+    name_errors(chosen->name);
+    if (!chosen->run)
+        return start_trainer(chosen, argc, argv);
+    static invocation call; /* it stays reachable if the command exits */
+    ckpt_error err;
+    if (options_parse(&call, chosen, argc, argv, &err) != CKPT_OK)
+        return report(&err);
+    if (!call.help)
+        return chosen->run(call.operands);
+    options_print_help(chosen);
+    return EXIT_FINE;
+}
+
 static int dispatch(int argc, char **argv)
 {
     if (argc < 2) {
@@ -43,10 +59,8 @@ static int dispatch(int argc, char **argv)
         return EXIT_FINE;
     }
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(word, commands[i]->name) == 0) {
-            name_errors(word);
-            return commands[i]->run(argc - 1, argv + 1);
-        }
+        if (strcmp(word, commands[i]->name) == 0)
+            return run_command(commands[i], argc - 1, argv + 1);
     return complain("there is no command '%s'; `ckpt --help` lists them", word);
 }
 

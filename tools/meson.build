@@ -1,5 +1,6 @@
 ckpt_exe = executable(
   'ckpt',
+  cmdline_sources,
   files(
     'average.c',
     'check.c',
@@ -23,7 +24,6 @@ ckpt_exe = executable(
     'main.c',
     'migrate.c',
     'operands.c',
-    'options.c',
     'progress.c',
     'project.c',
     'redevice.c',
@@ -36,5 +36,6 @@ ckpt_exe = executable(
     'writing.c',
   ),
   dependencies: [cjson_dep, isal_dep, libckpt_dep, utf8proc_dep],
+  include_directories: cmdline_include,
   install: true,
 )

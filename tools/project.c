@@ -35,8 +35,13 @@ static const char *find_project_file(void)
     return NULL;
 }
 
+/* The command line's list cannot grow, so a copy replaces it. */
 static bool add_words(word_list *list, const cJSON *array)
 {
+    const word_list before = *list;
+    *list = (word_list){0};
+    for (size_t i = 0; i < before.count; i++)
+        add_word(list, before.items[i]);
     for (const cJSON *item = array->child; item && cJSON_IsArray(array); item = item->next) {
         if (!cJSON_IsString(item))
             return false;

@@ -62,18 +62,22 @@ static void print_rule(const ckpt_rule_info *rule, bool detailed, bool json)
     json_close('}');
 }
 
-static int run(int argc, char **argv)
+static struct {
+    bool json;
+} given;
+
+static const option option_table[] = {{"json", .flag = &given.json, .help = "print JSON"}, {0}};
+
+static int run(word_list operands)
 {
-    bool json = false;
-    const option options[] = {{"json", .flag = &json, .help = "print JSON"}, {0}};
-    const char *text = join(parse_options(&rules_command, options, 0, SIZE_MAX, argc, argv));
+    const char *text = join(operands);
     size_t count = 0, shown = 0;
     while (ckpt_rule_at(count))
         count++;
     size_t *scores = allocate(count, sizeof *scores);
     for (size_t i = 0; i < count; i++)
         scores[i] = relevance(ckpt_rule_at(i), text);
-    if (json) {
+    if (given.json) {
         json_open(NULL, '{');
         json_open("rules", '[');
     }
@@ -83,11 +87,11 @@ static int run(int argc, char **argv)
             best = scores[i] > scores[best] ? i : best;
         if (scores[best] == 0)
             break;
-        print_rule(ckpt_rule_at(best), *text, json);
+        print_rule(ckpt_rule_at(best), *text, given.json);
         exact = scores[best] == SIZE_MAX;
         scores[best] = 0;
     }
-    if (json) {
+    if (given.json) {
         json_close(']');
         json_close('}');
     }
@@ -97,9 +101,12 @@ static int run(int argc, char **argv)
 }
 
 const command rules_command = {
-    "rules",
-    "[TEXT]",
-    "List the rules, or find the one behind an error message",
-    "TEXT is a rule's id, a word, or a pasted error; - reads it from standard input.\n",
-    run,
+    .name = "rules",
+    .operands = "[TEXT]",
+    .summary = "List the rules, or find the one behind an error message",
+    .details = "TEXT is a rule's id, a word, or a pasted error; - reads it from standard input.\n",
+    .options = option_table,
+    .least = 0,
+    .most = SIZE_MAX,
+    .run = run,
 };

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "command.h"
+#include "training.h"
 
 /* Returns only on failure. `argv[0]` is overwritten. */
 static int hand_over(char **argv)
@@ -32,20 +33,11 @@ static int hand_over(char **argv)
                     folder);
 }
 
-static int train(int argc, char **argv)
+int start_trainer(const command *self, int argc, char **argv)
 {
-    (void)argc;
-    return hand_over(argv);
-}
-
-static int evaluate(int argc, char **argv)
-{
-    char **words = allocate((size_t)argc + 2, sizeof *words);
-    words[1] = duplicate("--eval");
-    memcpy(words + 2, argv + 1, (size_t)(argc - 1) * sizeof *words);
+    char **words = allocate((size_t)argc + 2, sizeof *words), **next = words + 1;
+    if (self == &eval_command)
+        *next++ = duplicate("--eval");
+    memcpy(next, argv + 1, (size_t)(argc - 1) * sizeof *words);
     return hand_over(words);
 }
-
-const command train_command = {"train", "CONFIG", "Train a model, or resume a run", "", train};
-const command eval_command = {"eval", "[CONFIG] CHECKPOINT",
-                              "Score a checkpoint on validation data", "", evaluate};

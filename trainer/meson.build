@@ -244,7 +244,9 @@ trainer_exe = executable(
   'command/eval.c',
   'command/main.c',
   'command/report.c',
+  cmdline_sources,
   dependencies: trainer_dep,
+  include_directories: cmdline_include,
   install: true,
 )
 

@@ -36,7 +36,7 @@ def test_the_folder_defaults_to_the_configs_name(train):
         (["--precision", "fp8"], "--precision fp8 is not available"),
         (["--stop-at", "1e3"], "--stop-at 1e3"),
         (["--save-every", "0"], "--save-every 0"),
-        (["--stop-at"], "no value after --stop-at"),
+        (["--stop-at"], "a value must follow '--stop-at'"),
         (["--epochs", "3"], "--epochs"),
         (["extra.json"], "extra.json"),
         (["--set", "steps"], "KEY=VALUE"),

@@ -142,8 +142,8 @@ def test_ema_validation_scores_the_saved_average(train):
 @pytest.mark.parametrize(
     "args, named",
     [
-        ([], "no CHECKPOINT given; see ckpt eval --help"),
-        (["tiny.json", "out", "more"], "unexpected argument more"),
+        ([], "expected '[CONFIG] CHECKPOINT'; see `ckpt eval --help`"),
+        (["tiny.json", "out", "more"], "did not expect 'more'"),
         (["tiny.json"], "ckpt eval [CONFIG] CHECKPOINT"),
         ([EXPECTED / "start.pth"], "holds no config"),
         (["tiny.json", "absent.pth"], "absent.pth"),

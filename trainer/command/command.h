@@ -3,49 +3,27 @@
 #define TRAINER_COMMAND_COMMAND_H
 
 #include "run/trainer.h"
+#include "training.h"
 
 typedef struct {
-    const char *command; /* "train" or "eval" */
+    invocation call;
     run_options run;
-    bool json, help;
-    const char **overrides; /* the caller frees this */
     file_path default_out;
 } arguments;
 
-extern const char usage_text[];
-
-/* `out` starts zeroed. */
-ckpt_status arguments_parse(arguments *out, int argc, char **argv, ckpt_error *err);
-
-/* For both commands: getopt_long's codes, and the options that they share. */
-enum {
-    OPTION_OPERAND = 1,
-    OPTION_SET = 256,
-    OPTION_DEVICE,
-    OPTION_PRECISION,
-    OPTION_JSON,
-    OPTION_OWN
-};
-#define SHARED_OPTIONS                                                                             \
-    {"set", required_argument, NULL, OPTION_SET},                                                  \
-        {"device", required_argument, NULL, OPTION_DEVICE},                                        \
-        {"precision", required_argument, NULL, OPTION_PRECISION},                                  \
-        {"json", no_argument, NULL, OPTION_JSON},                                                  \
-    {                                                                                              \
-        "help", no_argument, NULL, 'h'                                                             \
-    }
-
-ckpt_status arguments_start(arguments *out, const char *command, int argc, ckpt_error *err);
-/* Also reports a code that stands for a mistake. */
-ckpt_status take_shared_option(arguments *out, int code, char **argv, ckpt_error *err);
-/* Reads the current option's value. */
-ckpt_status parse_count(int64_t *out, const char *name, int least, ckpt_error *err);
-ckpt_status fail_usage(const arguments *given, const char *cause, const char *word,
-                       ckpt_error *err);
+/* Reads what both commands take. Whatever it returns, call arguments_close. */
+ckpt_status arguments_open(arguments *out, const command *self, int argc, char **argv,
+                           ckpt_error *err);
+void arguments_close(arguments *given);
+/* Adds what only `ckpt train` takes. */
+ckpt_status arguments_for_training(arguments *given, ckpt_error *err);
+/* Both pass an option that was not given, whose `word` is NULL. */
+ckpt_status parse_count(int64_t *out, const char *name, const char *word, int least,
+                        ckpt_error *err);
+ckpt_status check_path(const command *self, const char *name, const char *word, ckpt_error *err);
 
 /* The whole of `ckpt eval`, but for printing its error. */
-ckpt_status eval_command(int argc, char **argv, const observer *watcher, team *ranks,
-                         ckpt_error *err);
+ckpt_status run_eval(int argc, char **argv, const observer *watcher, team *ranks, ckpt_error *err);
 
 /* Progress on standard error: one line redrawn on a terminal, occasional lines elsewhere. */
 typedef struct {
@@ -56,7 +34,7 @@ typedef struct {
     double loss, step_ms, samples;
 } display;
 
-observer display_open(display *out, const char *command);
+observer display_open(display *out, const char *name);
 /* Writes "ckpt COMMAND: TEXT" on a line of its own. */
 void display_message(display *screen, const char *text);
 void display_clear(display *screen);

@@ -75,10 +75,10 @@ static void stepped(void *context, const trainer *run)
         display_message(screen, line.text);
 }
 
-observer display_open(display *out, const char *command)
+observer display_open(display *out, const char *name)
 {
     const char *term = getenv("TERM");
-    *out = (display){.command = command,
+    *out = (display){.command = name,
                      .terminal = isatty(STDERR_FILENO) && !(term && strcmp(term, "dumb") == 0)};
     return (observer){out, noted, stepped, validated};
 }

@@ -8,42 +8,11 @@
 #include "run/ranks.h"
 #include "team/exchange.h"
 
-#include <getopt.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const char eval_usage[] =
-    "usage: ckpt eval [CONFIG] CHECKPOINT [options]\n"
-    "\n"
-    "Scores a checkpoint, or a run's newest good save, on the config's validation data.\n"
-    "Without CONFIG it takes the one saved in the checkpoint, with paths relative to here.\n"
-    "\n"
-    "  --weights W        raw or ema (default: the config's validation.weights)\n"
-    "  --predictions DIR  write the model's classes, images, boxes or text samples there\n"
-    "  --limit N          how many samples get an image or a text (default: 16)\n"
-    "  --temperature T    of text samples; 0 takes the likeliest token (default: 1)\n"
-    "  --force            write predictions into a folder that is not empty\n"
-    "  --set KEY=VALUE    override the config, as in validation.file=test.pth; may be repeated\n"
-    "  --device D         where to run: cpu (the default), cuda, or cuda:N for GPU N\n"
-    "  --precision P      fp32, bf16 or fp16 (default: the config's)\n"
-    "  --json             print the result as JSON\n"
-    "  -h, --help         show this help\n"
-    "\n"
-    "Exit status: 0 scored, 2 could not do the job.\n";
-
-enum { WEIGHTS = OPTION_OWN, PREDICTIONS, LIMIT, TEMPERATURE, FORCE };
 enum { DEFAULT_LIMIT = 16 };
-
-static const struct option eval_options[] = {
-    {"weights", required_argument, NULL, WEIGHTS},
-    {"predictions", required_argument, NULL, PREDICTIONS},
-    {"limit", required_argument, NULL, LIMIT},
-    {"temperature", required_argument, NULL, TEMPERATURE},
-    {"force", no_argument, NULL, FORCE},
-    SHARED_OPTIONS,
-    {0},
-};
 
 typedef struct {
     arguments given;
@@ -55,63 +24,36 @@ typedef struct {
     int64_t samples;
 } evaluation;
 
-static ckpt_status take_operand(evaluation *job, const char *word, ckpt_error *err)
-{
-    if (job->given.run.config)
-        return fail_usage(&job->given, "unexpected argument ", word, err);
-    job->given.run.config = job->checkpoint;
-    job->checkpoint = word;
-    return CKPT_OK;
-}
-
-static ckpt_status parse_temperature(float *out, ckpt_error *err)
+static ckpt_status parse_temperature(float *out, const char *word, ckpt_error *err)
 {
     char *end;
-    *out = strtof(optarg, &end);
-    if (end == optarg || *end || !(*out == 0 || (*out >= 1e-3F && isfinite(*out))))
-        return ckpt_fail(err, CKPT_INVALID, "--temperature %s: must be 0, or from 0.001 up",
-                         optarg);
+    *out = strtof(word, &end);
+    if (end == word || *end || !(*out == 0 || (*out >= 1e-3F && isfinite(*out))))
+        return ckpt_fail(err, CKPT_INVALID, "--temperature %s: must be 0, or from 0.001 up", word);
     return CKPT_OK;
-}
-
-static ckpt_status take_option(evaluation *job, int code, char **argv, ckpt_error *err)
-{
-    prediction_options *wanted = &job->predictor.options;
-    switch (code) {
-    case OPTION_OPERAND:
-        return take_operand(job, optarg, err);
-    case WEIGHTS:
-        job->weights = optarg;
-        if (strcmp(optarg, "raw") != 0 && strcmp(optarg, "ema") != 0)
-            return ckpt_fail(err, CKPT_INVALID, "--weights %s: must be raw or ema", optarg);
-        return CKPT_OK;
-    case PREDICTIONS:
-        wanted->folder = optarg;
-        return *optarg ? CKPT_OK
-                       : fail_usage(&job->given, "empty path after ", "--predictions", err);
-    case LIMIT:
-        return parse_count(&wanted->limit, "--limit", 0, err);
-    case TEMPERATURE:
-        return parse_temperature(&wanted->temperature, err);
-    case FORCE:
-        wanted->force = true;
-        return CKPT_OK;
-    default:
-        return take_shared_option(&job->given, code, argv, err);
-    }
 }
 
 static ckpt_status parse(evaluation *job, int argc, char **argv, ckpt_error *err)
 {
-    TRY(arguments_start(&job->given, "eval", argc, err));
-    job->predictor.options = (prediction_options){.limit = DEFAULT_LIMIT, .temperature = 1};
-    for (int code; (code = getopt_long(argc, argv, "-:h", eval_options, NULL)) != -1;)
-        TRY(take_option(job, code, argv, err));
-    for (; optind < argc; optind++)
-        TRY(take_operand(job, argv[optind], err));
-    if (!job->checkpoint && !job->given.help)
-        return fail_usage(&job->given, "no CHECKPOINT given", "", err);
-    return CKPT_OK;
+    TRY(arguments_open(&job->given, &eval_command, argc, argv, err));
+    if (job->given.call.help)
+        return CKPT_OK;
+    const word_list *operands = &job->given.call.operands;
+    job->given.run.config = operands->count > 1 ? operands->items[0] : NULL;
+    job->checkpoint = operands->items[operands->count - 1];
+    job->weights = typed.eval.weights;
+    if (job->weights && strcmp(job->weights, "raw") != 0 && strcmp(job->weights, "ema") != 0)
+        return ckpt_fail(err, CKPT_INVALID, "--weights %s: must be raw or ema", job->weights);
+
+    prediction_options *wanted = &job->predictor.options;
+    *wanted = (prediction_options){.folder = typed.eval.predictions,
+                                   .force = typed.eval.force,
+                                   .limit = DEFAULT_LIMIT,
+                                   .temperature = 1};
+    TRY(check_path(&eval_command, "--predictions", wanted->folder, err));
+    if (typed.eval.temperature)
+        TRY(parse_temperature(&wanted->temperature, typed.eval.temperature, err));
+    return parse_count(&wanted->limit, "--limit", typed.eval.limit, 0, err);
 }
 
 static ckpt_status open_run(evaluation *job, const observer *watcher, ckpt_error *err)
@@ -204,8 +146,9 @@ static ckpt_status evaluate(evaluation *job, int argc, char **argv, const observ
 {
     TRY(parse(job, argc, argv, err));
     const bool speaks = team_leads(ranks);
-    if (job->given.help) {
-        fputs(speaks ? eval_usage : "", stdout);
+    if (job->given.call.help) {
+        if (speaks)
+            options_print_help(&eval_command);
         return CKPT_OK;
     }
     TRY(check_same_job(job, ranks, err));
@@ -217,14 +160,13 @@ static ckpt_status evaluate(evaluation *job, int argc, char **argv, const observ
     }
     if (!speaks)
         return CKPT_OK;
-    if (job->given.json)
+    if (typed.json)
         return print_json(job, err);
     print_text(job);
     return CKPT_OK;
 }
 
-ckpt_status eval_command(int argc, char **argv, const observer *watcher, team *ranks,
-                         ckpt_error *err)
+ckpt_status run_eval(int argc, char **argv, const observer *watcher, team *ranks, ckpt_error *err)
 {
     evaluation job = {0};
     ckpt_status status = evaluate(&job, argc, argv, watcher, ranks, err);
@@ -232,6 +174,6 @@ ckpt_status eval_command(int argc, char **argv, const observer *watcher, team *r
     predictor_close(&job.predictor, &later);
     trainer_close(&job.run);
     cJSON_Delete(job.saved_config);
-    free(job.given.overrides);
+    arguments_close(&job.given);
     return status;
 }

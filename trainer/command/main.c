@@ -33,10 +33,12 @@ static void handle_signals(void)
 static ckpt_status execute(trainer *run, arguments *given, display *screen, ckpt_error *err)
 {
     const bool speaks = team_leads(given->run.team);
-    if (given->help) {
-        fputs(speaks ? usage_text : "", stdout);
+    if (given->call.help) {
+        if (speaks)
+            options_print_help(&train_command);
         return CKPT_OK;
     }
+    TRY(arguments_for_training(given, err));
     given->run.interrupted = &interrupted;
     /* Reading the data may take minutes, and until it ends a signal has nothing to save. */
     TRY(trainer_open(run, &given->run, err));
@@ -44,21 +46,21 @@ static ckpt_status execute(trainer *run, arguments *given, display *screen, ckpt
     TRY(trainer_begin(run, err));
     TRY(trainer_train(run, err));
     display_clear(screen);
-    return speaks ? report_print(run, given->json, err) : CKPT_OK;
+    return speaks ? report_print(run, typed.json, err) : CKPT_OK;
 }
 
-static ckpt_status train_command(int argc, char **argv, const observer *watcher, team *ranks,
-                                 display *screen, ckpt_error *err)
+static ckpt_status run_train(int argc, char **argv, const observer *watcher, team *ranks,
+                             display *screen, ckpt_error *err)
 {
     arguments given = {0};
     trainer run = {0};
-    ckpt_status status = arguments_parse(&given, argc, argv, err);
+    ckpt_status status = arguments_open(&given, &train_command, argc, argv, err);
     given.run.observer = *watcher;
     given.run.team = ranks;
     if (status == CKPT_OK)
         status = execute(&run, &given, screen, err);
     trainer_close(&run);
-    free(given.overrides);
+    arguments_close(&given);
     return status;
 }
 
@@ -84,8 +86,8 @@ int main(int argc, char **argv)
     team *ranks;
     if (team_join(&ranks, &err) != CKPT_OK)
         return refuse_launch(&screen, &err);
-    ckpt_status status = evaluates ? eval_command(argc - 1, argv + 1, &watcher, ranks, &err)
-                                   : train_command(argc, argv, &watcher, ranks, &screen, &err);
+    ckpt_status status = evaluates ? run_eval(argc - 1, argv + 1, &watcher, ranks, &err)
+                                   : run_train(argc, argv, &watcher, ranks, &screen, &err);
     if (status == CKPT_OK && fflush(stdout) != 0)
         status = fail_system(&err, "standard output", "write to it");
     status = team_agree(ranks, status, &err);
