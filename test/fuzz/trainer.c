@@ -1,6 +1,6 @@
 /* The trainer's fuzz target: a folder with config.json and data files, taken as far as a run that
  * is ready for its first step. */
-#include "run/trainer.h"
+#include "hooks/table.h"
 
 #include <string.h>
 
@@ -38,6 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                  .out = "out",
                                  .device = "cpu",
                                  .stop_at = NO_STEP,
+                                 .hook_types = all_hooks,
                                  .interrupted = &never,
                                  .observer.noted = ignore_note};
     input_begin();

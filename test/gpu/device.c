@@ -1,7 +1,7 @@
 /* The CUDA device's copies, and its products in every layout, against plain loops on the host. */
 #include "core/dtype.h"
+#include "machine/machine.h"
 #include "maths/random.h"
-#include "run/machine.h"
 
 #include <check.h>
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #include "twins.h"
 
 #include "core/dtype.h"
+#include "machine/machine.h"
 #include "maths/random.h"
-#include "run/machine.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* The audition passes a sound device, and refuses one that gets any one kind of kernel wrong. */
-#include "run/audition.h"
+#include "machine/audition.h"
 #include "suites.h"
 
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* What the ops on images refuse, and what fusion leaves of the examples that use them. */
-#include "config/model.h"
-#include "run/machine.h"
+#include "machine/machine.h"
+#include "model/model.h"
 #include "suites.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The CPU's blocked kernels against their definitions, summed in double, at sizes that end within
  * every kind of tile, block and share. The build runs them once for each instruction set. */
 #include "cpu/simd/simd.h"
-#include "run/machine.h"
+#include "machine/machine.h"
 #include "suites.h"
 
 #include <float.h>

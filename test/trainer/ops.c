@@ -1,8 +1,8 @@
 /* Every case of expected/ops.pth, on the device that CKPT_TEST_DEVICE names and in each precision
  * that it has: outputs, gradients and buffers against PyTorch's. */
-#include "config/model.h"
-#include "ops/op.h"
-#include "run/machine.h"
+#include "machine/machine.h"
+#include "model/model.h"
+#include "ops/table.h"
 #include "suites.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Fusion, the memory plan and the CPU's handling of denormals, on hand-made programs. */
 #include "cpu/cpu.h"
-#include "ops/op.h"
-#include "run/machine.h"
+#include "machine/machine.h"
+#include "ops/table.h"
 #include "suites.h"
 
 #include <float.h>
@@ -93,7 +93,6 @@ static size_t position_of(kernel_kind kind, int nth)
 START_TEST(gradients_start_to_travel_while_the_backward_pass_goes_on)
 {
     enum { LAYERS = 3, WIDTH = 256 };
-    extern const op op_linear, op_mean;
     graph model = {0};
     ASSERT_OK(graph_add_input(&model, "x", &err));
     for (int i = 0; i <= LAYERS; i++) {
@@ -131,7 +130,6 @@ START_TEST(gradients_start_to_travel_while_the_backward_pass_goes_on)
 START_TEST(attention_needs_less_memory_than_a_hundredth_of_its_scores)
 {
     enum { LENGTH = 1 << 16 };
-    extern const op op_attention;
     graph model = {0};
     node weights = {NODE_PARAMETER, "x", .shape = {4, {1, 1, LENGTH, 8}}};
     node layer = {.name = "y", .op = &op_attention, .inputs = {0, 0, 0}, .input_count = 3};

@@ -1,6 +1,6 @@
 /* The public API: it collects a config and hooks, and hands them to a run. */
 #include "base/json.h"
-#include "hooks/hook.h"
+#include "hooks/table.h"
 #include "team/launcher.h"
 
 #include <ckpt/train.h>
@@ -190,6 +190,7 @@ static ckpt_status open_and_train(ckpt_trainer *self, ckpt_error *err)
         .resume_path = given->resume_path,
         .init = given->init,
         .stop_at = given->stop_at > 0 ? given->stop_at : NO_STEP,
+        .hook_types = all_hooks,
         .hooks = self->hooks,
         .hook_count = self->hook_count,
         .interrupted = &self->stopping,

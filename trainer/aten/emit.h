@@ -6,7 +6,7 @@
 #ifndef TRAINER_ATEN_EMIT_H
 #define TRAINER_ATEN_EMIT_H
 
-#include "import/aten.h"
+#include "aten/call.h"
 #include "ops/table.h"
 
 static const aten_tensor aten_none = {NO_NODE};

@@ -14,6 +14,9 @@ extern const aten_op aten_activations[], aten_arithmetic[], aten_factories[], at
 /* All of those, and then NULL. */
 extern const aten_op *const aten_families[];
 
+/* The entry for a name such as "add", or NULL. */
+const aten_op *aten_find(const char *name);
+
 void aten_einsum(aten_call *call);
 
 #endif

@@ -1,5 +1,6 @@
 /* Turns the words of `ckpt train`, and those that `ckpt eval` shares, into a run's options. */
 #include "command/command.h"
+#include "hooks/table.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -34,6 +35,7 @@ ckpt_status arguments_open(arguments *out, const command *self, int argc, char *
         .device = typed.device ? typed.device : "cpu",
         .precision = typed.precision,
         .stop_at = NO_STEP,
+        .hook_types = all_hooks,
     };
     return CKPT_OK;
 }

@@ -1,11 +1,11 @@
 /* `ckpt eval`: scores a checkpoint on its config's validation data, and can write predictions. */
 #include "base/json.h"
 #include "command/command.h"
-#include "config/saved.h"
-#include "hooks/hook.h"
+#include "hooks/table.h"
 #include "metrics/predictor.h"
 #include "run/checkpoint.h"
 #include "run/ranks.h"
+#include "run/saved_config.h"
 #include "team/exchange.h"
 
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* Reads what the config asks to be done to loaded arrays: `shape`, `augment` and `normalize`. */
+#include "base/shape.h"
 #include "data/source.h"
-#include "graph/program.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* The graph builder. */
 #include "graph/graph.h"
 
+#include "graph/op.h"
 #include "maths/random.h"
-#include "ops/op.h"
 
 #include <search.h>
 #include <stdlib.h>

@@ -7,8 +7,8 @@
 #define TRAINER_GRAPH_GRAPH_H
 
 #include "backend/backend.h"
-#include "base/base.h"
 #include "base/settings.h"
+#include "base/shape.h"
 
 enum { MAX_NODE_INPUTS = 8, MAX_LOSSES = 16, NO_NODE = -1 };
 

@@ -215,6 +215,11 @@ tensor program_pointwise(program *code, pointwise function, const tensor *a, con
     return program_pointwise_with(code, function, a, b, 0, 0);
 }
 
+tensor program_scaled(program *code, const tensor *x, float factor)
+{
+    return factor == 1 ? *x : program_pointwise_with(code, POINTWISE_AFFINE, x, NULL, factor, 0);
+}
+
 void program_accumulate(program *code, const tensor *total, const tensor *x)
 {
     kernel job = {

@@ -1,6 +1,6 @@
 /* Turns a graph into kernels: its ops in order, then their gradients in reverse. */
+#include "graph/op.h"
 #include "graph/program.h"
-#include "ops/op.h"
 
 static tensor as_op_wants(program *code, const op *type, const tensor *x)
 {
@@ -267,7 +267,7 @@ static ckpt_status backward_marked(program *code, int loss, const tensor *factor
                : program_compute(code, (kernel){.kind = KERNEL_FILL, .shift = 1}, (shape){0});
     if (code->share.ranks > 1)
         code->nodes[loss].gradient =
-            op_scaled(code, &code->nodes[loss].gradient, 1 / (float)code->share.ranks);
+            program_scaled(code, &code->nodes[loss].gradient, 1 / (float)code->share.ranks);
     for (int i = model->count - 1; i >= 0; i--) {
         const node *at = &model->nodes[i];
         tensor *gradient = &code->nodes[i].gradient;

@@ -97,6 +97,8 @@ tensor program_pointwise(program *code, pointwise function, const tensor *a, con
 /* The same for a function that has constants. */
 tensor program_pointwise_with(program *code, pointwise function, const tensor *a, const tensor *b,
                               float scale, float shift);
+/* `x` itself for a factor of 1. */
+tensor program_scaled(program *code, const tensor *x, float factor);
 /* Emits `total` += `x`, in place. */
 void program_accumulate(program *code, const tensor *total, const tensor *x);
 
@@ -166,11 +168,4 @@ bool kernel_writes(const kernel *job, const tensor *memory);
 
 /* The same type, shape and strides. */
 bool tensors_same_form(const tensor *a, const tensor *b);
-bool shape_equal(const shape *a, const shape *b);
-/* Neither empty nor beyond what any memory holds. */
-bool shape_is_usable(const shape *of);
-/* The shape that two broadcast to, if there is one. */
-bool shape_broadcast(shape *out, const shape *a, const shape *b);
-phrase shape_phrase(const shape *of);
-
 #endif

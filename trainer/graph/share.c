@@ -1,6 +1,6 @@
 /* Finds which values of a shared batch follow its rows, and pools those that sum over them. */
+#include "graph/op.h"
 #include "graph/program.h"
-#include "ops/op.h"
 
 static int64_t inner_length(const kernel *product)
 {
@@ -223,5 +223,5 @@ void share_pool_gradient(program *code, int index)
     if (own->uneven)
         known->gradient = program_sum_over_ranks(code, &known->gradient, 1);
     const float terms = own->uneven ? 1 : (float)code->share.ranks;
-    known->gradient = op_scaled(code, &known->gradient, terms * weight_in_pool(code, own));
+    known->gradient = program_scaled(code, &known->gradient, terms * weight_in_pool(code, own));
 }

@@ -1,6 +1,7 @@
 /* Saves at regular steps and at each new best score, and says which saves to keep. */
 #include "run/checkpoint.h"
-#include "hooks/hook.h"
+#include "hooks/monitor.h"
+#include "run/hook.h"
 
 typedef struct {
     int64_t every;

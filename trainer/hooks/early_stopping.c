@@ -1,5 +1,6 @@
 /* Ends a run whose validation score has stopped improving. */
-#include "hooks/hook.h"
+#include "hooks/monitor.h"
+#include "run/hook.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 /* The NaN guard: ends a run whose loss or gradient is not finite, before that step can be logged or
  * saved. With patience, or a loss scaler, it lets some such steps in a row be skipped. */
-#include "hooks/hook.h"
+#include "run/hook.h"
 
 #include <inttypes.h>
 
@@ -14,7 +14,7 @@ typedef struct {
 
 static const setting table[] = {{"patience", SETTING_INT, {0, 0}, 0, LARGEST_COUNT}, {0}};
 
-bool guard_skips_steps(const section *root)
+static bool skips_steps(const section *root)
 {
     const section own = {.json = section_get(root, NAME)};
     return cJSON_GetNumberValue(section_get(&own, table->key)) > 0;
@@ -64,6 +64,7 @@ const hook_type hook_guard = {
     .name = NAME,
     .need = SECTION_IMPLIED,
     .size = sizeof(guard),
+    .skips_steps = skips_steps,
     .create = create,
     .after_step = after_step,
     .version = 1,

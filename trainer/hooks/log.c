@@ -1,5 +1,5 @@
 /* Reports each step to the log and to the run's observer. */
-#include "hooks/hook.h"
+#include "run/hook.h"
 
 enum { LONGEST_FIELD = sizeof(struct reading) + 32 };
 

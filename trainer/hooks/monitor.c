@@ -1,5 +1,5 @@
 /* Follows one validation score, for the hooks that act on its best value. */
-#include "hooks/hook.h"
+#include "hooks/monitor.h"
 #include "run/checkpoint.h"
 
 #include <fnmatch.h>

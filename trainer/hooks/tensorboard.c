@@ -1,6 +1,6 @@
 /* Writes scalars for TensorBoard. Its file is a series of records, each a length, an Event message
  * and their checksums. Like the log, it loses what a killed run wrote after its last save. */
-#include "hooks/hook.h"
+#include "run/hook.h"
 
 #include <isa-l/crc.h>
 #include <string.h>

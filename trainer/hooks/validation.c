@@ -1,6 +1,6 @@
 /* Scores the model on held-out data at regular steps and at the end. Stopping a run early adds no
  * validation, so its log and state stay those of an unbroken one. */
-#include "hooks/hook.h"
+#include "hooks/table.h"
 #include "metrics/scorer.h"
 #include "run/checkpoint.h"
 
@@ -46,6 +46,11 @@ static ckpt_status after_step(void *state, trainer *run, ckpt_error *err)
     ckpt_status status = log_event(&run->folder, run->step, "validation", json, err);
     cJSON_Delete(json);
     return status;
+}
+
+static const dataset *data_of(const void *self)
+{
+    return &((const scorer *)self)->source.data;
 }
 
 /* One number for all the arrays, so that the hook's state stays flat. */
@@ -99,6 +104,7 @@ const hook_type hook_validation = {
     .rehearse = rehearse,
     .after_step = after_step,
     .pauses_at = is_due,
+    .data = data_of,
     .version = 1,
     .save = save,
     .load = load,

@@ -2,7 +2,7 @@
 #ifndef TRAINER_IMPORT_IMPORTER_H
 #define TRAINER_IMPORT_IMPORTER_H
 
-#include "import/aten.h"
+#include "aten/call.h"
 #include "import/import.h"
 
 #define LARGEST_EXACT 0x1p24 /* floats hold every integer up to here */

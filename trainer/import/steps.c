@@ -1,11 +1,10 @@
 /* Translates the steps in order. Our graph has no memory to change, so a write gives the tensor
  * that owns the memory a new node, and its views are translated again when they are next read. */
+#include "aten/table.h"
 #include "import/importer.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-extern const op op_detach;
 
 void translation_record_shape(translation *self, int index, shape of)
 {

@@ -1,11 +1,10 @@
 /* Makes one graph from an archive: chooses the outputs, translates the steps that they need into a
  * draft, and keeps the part of it that is used. */
 #include "import/importer.h"
+#include "ops/table.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-extern const op op_identity, op_reshape;
 
 ckpt_status import_share(graph *out, const importer *self, ckpt_error *err)
 {

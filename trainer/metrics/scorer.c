@@ -1,7 +1,7 @@
 /* Builds the programs that validate a model, and totals what they give. */
-#include "config/model.h"
 #include "import/import.h"
 #include "metrics/predictor.h"
+#include "model/model.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -43,9 +43,6 @@ typedef struct scorer {
 ckpt_status scorer_open(scorer *self, scores *results, trainer *run, const section *config,
                         ckpt_error *err);
 void scorer_close(scorer *self);
-/* The validation hook's scorer, or NULL if the config has no such section. */
-scorer *validation_scorer(const trainer *run);
-
 /* Scores the first `batches` batches. `out`, which may be NULL, is shown each of them. */
 ckpt_status scorer_run(double values[MAX_SCORES], scorer *self, int64_t batches, predictor *out,
                        ckpt_error *err);

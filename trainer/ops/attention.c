@@ -200,7 +200,7 @@ static tensor mask_gradient(const op_call *call, const kernel *job)
     const shape all = scores_shape(call);
     tensor log_sums = in[LOG_SUMS], chances = matmul_product(code, &in[QUERIES], &keys);
     log_sums.shape.sizes[log_sums.shape.rank++] = 1;
-    chances = op_scaled(code, &chances, job->scale);
+    chances = program_scaled(code, &chances, job->scale);
     chances = program_pointwise(code, POINTWISE_ADD, &chances, &in[MASK]);
     chances = program_pointwise(code, POINTWISE_SUB, &chances, &log_sums);
     chances = program_pointwise(code, POINTWISE_EXP, &chances, NULL);

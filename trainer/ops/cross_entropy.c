@@ -96,7 +96,7 @@ static void chances_backward(tensor *gradients, const op_call *call)
     program *code = call->program;
     const tensor *saved = call->result->saved;
     const int last = saved[ROWS].shape.rank - 1;
-    tensor g = op_scaled(code, &call->result->gradient, row_factor(call));
+    tensor g = program_scaled(code, &call->result->gradient, row_factor(call));
     shape column = g.shape;
     column.sizes[column.rank++] = 1;
     g = program_reshape(code, &g, column);
@@ -109,7 +109,7 @@ static void chances_backward(tensor *gradients, const op_call *call)
         gradients[LOGITS] = op_moved(&slopes, last, 1);
     }
     if (call->needs_gradient[LABELS]) {
-        g = op_scaled(code, &g, (float)(1 - op_setting(call, SMOOTHING)));
+        g = program_scaled(code, &g, (float)(1 - op_setting(call, SMOOTHING)));
         tensor slopes = program_pointwise(code, POINTWISE_MUL, &saved[LOG_CHANCES], &g);
         slopes = weighted(call, &slopes);
         gradients[LABELS] = op_moved(&slopes, last, 1);

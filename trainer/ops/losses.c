@@ -77,10 +77,10 @@ static void backward(tensor *gradients, const op_call *call)
     const element_loss *loss = call->op->variant;
     program *code = call->program;
     tensor slopes = compare(call, loss->slope);
-    tensor g = op_scaled(code, &call->result->gradient, share_of(call));
+    tensor g = program_scaled(code, &call->result->gradient, share_of(call));
     gradients[0] = program_pointwise(code, POINTWISE_MUL, &slopes, &g);
     if (call->needs_gradient[1] && loss->of_difference)
-        gradients[1] = op_scaled(code, &gradients[0], -1);
+        gradients[1] = program_scaled(code, &gradients[0], -1);
 }
 
 #define LOSS(label, table, optional, ...)                                                          \

@@ -57,11 +57,6 @@ tensor op_exact(program *code, const tensor *x)
     return program_convert(code, x, ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
 }
 
-tensor op_scaled(program *code, const tensor *x, float factor)
-{
-    return factor == 1 ? *x : program_pointwise_with(code, POINTWISE_AFFINE, x, NULL, factor, 0);
-}
-
 tensor op_number(program *code, float value)
 {
     return program_compute(code, (kernel){.kind = KERNEL_FILL, .shift = value}, (shape){0});
@@ -102,7 +97,7 @@ tensor op_reduce(program *code, const tensor *x, unsigned dimensions, reduction 
         factor = 1;
     }
     result = tensor_permuted(&result, places);
-    return op_scaled(code, &result, factor);
+    return program_scaled(code, &result, factor);
 }
 
 tensor op_sum_to(program *code, const tensor *x, shape to, float factor)

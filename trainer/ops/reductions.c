@@ -62,7 +62,7 @@ static void backward(tensor *gradients, const op_call *call)
         return;
     }
     float share = (float)((double)shape_count(&g.shape) / (double)shape_count(&x->shape));
-    g = op_scaled(code, &g, kind->averages ? share : 1);
+    g = program_scaled(code, &g, kind->averages ? share : 1);
     g = tensor_expanded(&g, x->shape);
     gradients[0] = program_convert_like(code, &g, x->type, x);
 }

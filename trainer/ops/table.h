@@ -114,4 +114,7 @@
 #define DECLARE_OP(name) extern const op op_##name;
 EVERY_OP(DECLARE_OP)
 
+/* Ends with NULL. */
+extern const op *const all_ops[];
+
 #endif

@@ -1,6 +1,6 @@
 /* Decides where a run starts, so that no earlier work is overwritten or silently passed over. */
-#include "hooks/hook.h"
 #include "run/checkpoint.h"
+#include "run/hook.h"
 
 #include <inttypes.h>
 #include <string.h>

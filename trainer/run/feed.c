@@ -1,8 +1,8 @@
 /* Ties a data set's arrays to a model's inputs, and moves batches to the device. */
 #include "run/feed.h"
 
+#include "graph/op.h"
 #include "import/import.h"
-#include "ops/op.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -8,7 +8,7 @@
 #define TRAINER_RUN_FEED_H
 
 #include "data/batch.h"
-#include "run/machine.h"
+#include "machine/machine.h"
 #include "team/team.h"
 
 enum { FEED_SIZES = 2 };

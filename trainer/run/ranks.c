@@ -1,9 +1,8 @@
 /* Makes sure that all ranks start from the same run. */
 #include "run/ranks.h"
 
-#include "hooks/hook.h"
-#include "metrics/scorer.h"
 #include "run/checkpoint.h"
+#include "run/hook.h"
 #include "team/exchange.h"
 
 #include <inttypes.h>
@@ -47,6 +46,15 @@ static bool describe_data(cJSON *to, const char *key, const dataset *set)
     return whole;
 }
 
+static bool describe_hooks_data(cJSON *to, const trainer *run)
+{
+    bool whole = true;
+    for (const hook *each = run->hooks; each < run->hooks + run->hook_count; each++)
+        whole &=
+            !each->type->data || describe_data(to, each->type->name, each->type->data(each->self));
+    return whole;
+}
+
 /* Of what no save carries: the model's constants, and the sums that the ranks must make together.
  */
 static uint32_t model_checksum(const trainer *run)
@@ -71,11 +79,10 @@ ckpt_status ranks_check_alike(const trainer *run, ckpt_error *err)
 {
     if (!run->options.team)
         return CKPT_OK;
-    const scorer *judge = validation_scorer(run);
     cJSON *own = cJSON_Duplicate(run->config.json, true);
     bool whole =
         own && describe_options(own, run) && describe_data(own, "data", &run->training.data) &&
-        (!judge || describe_data(own, "validation", &judge->source.data)) &&
+        describe_hooks_data(own, run) &&
         add_text(own, "the model's checksum", phrase_of("%08" PRIx32, model_checksum(run)).text);
     ckpt_status status = team_compare(run->options.team, whole ? own : NULL, err);
     cJSON_Delete(own);

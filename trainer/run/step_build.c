@@ -1,5 +1,5 @@
 /* Builds the programs of a training step. */
-#include "hooks/hook.h"
+#include "run/hook.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -230,7 +230,7 @@ ckpt_status step_build(trainer *run, ckpt_error *err)
     const weights *all = &run->weights;
     machine *on = &run->machine;
     TRY(scaler_configure(&self->scaler, &run->config, on->precision == PRECISION_FP16, err));
-    self->staged = self->accumulate > 1 || self->scaler.enabled || guard_skips_steps(&run->config);
+    self->staged = self->accumulate > 1 || self->scaler.enabled || hooks_skip_steps(run);
     for (size_t i = 0; i < all->optimizer_count; i++)
         self->staged |= all->optimizers[i].clip_norm != 0;
     self->coefficients =

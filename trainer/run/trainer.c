@@ -2,11 +2,11 @@
 #include "run/trainer.h"
 
 #include "base/json.h"
-#include "config/model.h"
-#include "hooks/hook.h"
 #include "import/import.h"
-#include "run/audition.h"
+#include "machine/audition.h"
+#include "model/model.h"
 #include "run/checkpoint.h"
+#include "run/hook.h"
 #include "run/ranks.h"
 
 #include <inttypes.h>
@@ -33,7 +33,7 @@ static ckpt_status read_root(settings *values, trainer *run, ckpt_error *err)
                         err));
     const char *keys[COUNT_OF(root_keys) + MAX_HOOKS + 1] = {0};
     memcpy((void *)keys, (const void *)root_keys, sizeof root_keys);
-    hooks_list_keys(keys + COUNT_OF(root_keys));
+    hooks_list_keys(keys + COUNT_OF(root_keys), run);
     TRY(section_read(values, &run->config, root_table, keys, err));
     bool by_steps = values->at[STEPS].value != 0;
     if (by_steps == (values->at[EPOCHS].value != 0))

@@ -2,8 +2,8 @@
 #ifndef TRAINER_RUN_TRAINER_H
 #define TRAINER_RUN_TRAINER_H
 
+#include "machine/snapshot.h"
 #include "run/folder.h"
-#include "run/snapshot.h"
 #include "run/step.h"
 
 #include <stdatomic.h>
@@ -50,7 +50,9 @@ typedef struct {
     const char *init;        /* the same, for the weights of a run that starts afresh; or NULL */
     int64_t stop_at;         /* or NO_STEP */
     int64_t save_every;      /* 0 leaves it to the config */
-    const hook *hooks;       /* the caller's own */
+    const hook_type *const
+        *hook_types;   /* the config's, in order: the one that saves, then NULL, come last */
+    const hook *hooks; /* the caller's own */
     size_t hook_count;
     const atomic_bool *interrupted;
     observer observer; /* hears nothing but on rank 0 */

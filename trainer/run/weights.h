@@ -2,8 +2,8 @@
 #ifndef TRAINER_RUN_WEIGHTS_H
 #define TRAINER_RUN_WEIGHTS_H
 
+#include "machine/machine.h"
 #include "optim/optimizer.h"
-#include "run/machine.h"
 
 /* A parameter, a buffer, or a second name for one. */
 typedef struct {

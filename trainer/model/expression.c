@@ -1,6 +1,6 @@
 /* Evaluates expressions of numbers, variables, parentheses and Python's + - * / // % == != < <= >
  * >=. A comparison gives 1 or 0. */
-#include "config/expression.h"
+#include "model/expression.h"
 
 #include <ctype.h>
 #include <stdlib.h>

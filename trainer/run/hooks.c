@@ -1,26 +1,29 @@
-/* The table of hooks, and the one place that creates, calls, saves and loads them. */
-#include "hooks/hook.h"
+/* The one place that creates, calls, saves and loads hooks. */
 #include "run/checkpoint.h"
+#include "run/hook.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-extern const hook_type hook_guard, hook_log, hook_validation, hook_tensorboard, hook_early_stopping,
-    hook_checkpoint;
-
-/* Called in this order: a broken step is not logged, and a save follows all that its step did. */
-static const hook_type *const types[] = {&hook_guard,          &hook_log,
-                                         &hook_validation,     &hook_tensorboard,
-                                         &hook_early_stopping, &hook_checkpoint};
-
 #define EACH_HOOK(each, run)                                                                       \
     for (const hook *(each) = (run)->hooks; (each) < (run)->hooks + (run)->hook_count; (each)++)
 
-void hooks_list_keys(const char **keys)
+#define EACH_TYPE(each, run)                                                                       \
+    for (const hook_type *const *(each) = (run)->options.hook_types; *(each); (each)++)
+
+bool hooks_skip_steps(const trainer *run)
 {
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (types[i]->create)
-            *keys++ = types[i]->name;
+    bool skip = false;
+    EACH_TYPE (type, run)
+        skip |= (*type)->skips_steps && (*type)->skips_steps(&run->config);
+    return skip;
+}
+
+void hooks_list_keys(const char **keys, const trainer *run)
+{
+    EACH_TYPE (type, run)
+        if ((*type)->create)
+            *keys++ = (*type)->name;
 }
 
 static ckpt_status create(trainer *run, const hook_type *type, ckpt_error *err)
@@ -41,8 +44,8 @@ static ckpt_status create(trainer *run, const hook_type *type, ckpt_error *err)
 static bool has_hook(const trainer *run, const char *name)
 {
     bool found = false;
-    EACH_HOOK(each, run)
-    found |= strcmp(each->type->name, name) == 0;
+    EACH_HOOK (each, run)
+        found |= strcmp(each->type->name, name) == 0;
     return found;
 }
 
@@ -50,8 +53,8 @@ static ckpt_status add_callers(trainer *run, const hook *given, ckpt_error *err)
 {
     const char *name = given->type->name;
     bool taken = has_hook(run, name);
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        taken |= strcmp(types[i]->name, name) == 0;
+    EACH_TYPE (type, run)
+        taken |= strcmp((*type)->name, name) == 0;
     if (taken)
         return ckpt_fail(err, CKPT_INVALID, "hook %s: its name is taken; choose another", name);
     if (!given->type->save != !given->type->load)
@@ -66,19 +69,19 @@ static ckpt_status add_callers(trainer *run, const hook *given, ckpt_error *err)
 
 ckpt_status hooks_create(trainer *run, ckpt_error *err)
 {
-    for (size_t i = 0; i < COUNT_OF(types); i++) {
-        for (size_t k = 0; types[i] == &hook_checkpoint && k < run->options.hook_count; k++)
+    EACH_TYPE (type, run) {
+        for (size_t k = 0; !type[1] && k < run->options.hook_count; k++)
             TRY(add_callers(run, &run->options.hooks[k], err));
-        TRY(create(run, types[i], err));
+        TRY(create(run, *type, err));
     }
     return CKPT_OK;
 }
 
 ckpt_status hooks_rehearse(trainer *run, ckpt_error *err)
 {
-    EACH_HOOK(each, run)
-    if (each->type->rehearse)
-        TRY(each->type->rehearse(each->self, run, err));
+    EACH_HOOK (each, run)
+        if (each->type->rehearse)
+            TRY(each->type->rehearse(each->self, run, err));
     return CKPT_OK;
 }
 
@@ -89,32 +92,31 @@ static bool is_called(const hook *each, const trainer *run)
 
 ckpt_status hooks_start(trainer *run, ckpt_error *err)
 {
-    EACH_HOOK(each, run)
-    if (each->type->start && is_called(each, run))
-        TRY(each->type->start(each->self, run, err));
+    EACH_HOOK (each, run)
+        if (each->type->start && is_called(each, run))
+            TRY(each->type->start(each->self, run, err));
     return CKPT_OK;
 }
 
 ckpt_status hooks_after_step(trainer *run, ckpt_error *err)
 {
-    EACH_HOOK(each, run)
-    if (is_called(each, run))
-        TRY(each->type->after_step(each->self, run, err));
+    EACH_HOOK (each, run)
+        if (is_called(each, run))
+            TRY(each->type->after_step(each->self, run, err));
     return CKPT_OK;
 }
 
 bool hooks_pause_at(const trainer *run, int64_t step)
 {
     bool pause = false;
-    EACH_HOOK(each, run)
-    pause |= each->type->pauses_at && each->type->pauses_at(each->self, run, step);
+    EACH_HOOK (each, run)
+        pause |= each->type->pauses_at && each->type->pauses_at(each->self, run, step);
     return pause;
 }
 
 void hooks_destroy(trainer *run)
 {
-    EACH_HOOK(each, run)
-    {
+    EACH_HOOK (each, run) {
         if (each->type->destroy)
             each->type->destroy(each->self);
         if (each->owned)
@@ -125,8 +127,7 @@ void hooks_destroy(trainer *run)
 static ckpt_status save(ckpt_state *state, ckpt_doc *doc, trainer *run, ckpt_error *err)
 {
     state->hooks = ckpt_map_new(doc);
-    EACH_HOOK(each, run)
-    {
+    EACH_HOOK (each, run) {
         if (!each->type->save)
             continue;
         ckpt_value *map = ckpt_map_new(doc);
@@ -141,8 +142,7 @@ static ckpt_status save(ckpt_state *state, ckpt_doc *doc, trainer *run, ckpt_err
 static ckpt_status load(trainer *run, const loading *from, ckpt_error *err)
 {
     const ckpt_value *saved = from->foreign ? NULL : from->state->hooks;
-    EACH_HOOK(each, run)
-    {
+    EACH_HOOK (each, run) {
         const hook_type *type = each->type;
         const ckpt_value *map = ckpt_value_get(saved, type->name);
         int64_t version = 0;

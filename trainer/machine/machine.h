@@ -1,8 +1,8 @@
 /* A device and its block of memory: first the training state, then scratch that all programs share.
  *
  * Add state and programs, then call machine_start, and only then copy or run. */
-#ifndef TRAINER_RUN_MACHINE_H
-#define TRAINER_RUN_MACHINE_H
+#ifndef TRAINER_MACHINE_MACHINE_H
+#define TRAINER_MACHINE_MACHINE_H
 
 #include "graph/program.h"
 #include "team/team.h"

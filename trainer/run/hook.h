@@ -1,6 +1,6 @@
 /* Hooks: everything that happens between steps. */
-#ifndef TRAINER_HOOKS_HOOK_H
-#define TRAINER_HOOKS_HOOK_H
+#ifndef TRAINER_RUN_HOOK_H
+#define TRAINER_RUN_HOOK_H
 
 #include "run/trainer.h"
 
@@ -10,6 +10,8 @@ struct hook_type {
     section_need need; /* without its SECTION_OPTIONAL section, a hook is off */
     bool writes;       /* to the run's folder, so only rank 0 starts it and calls it after steps */
     size_t size;       /* of `self`, which starts zeroed */
+    /* Whether the config has it let bad steps pass, which must then be staged. */
+    bool (*skips_steps)(const section *root);
     /* Reads the hook's section. It may add programs to the machine, which has not started. */
     ckpt_status (*create)(void *self, trainer *run, const section *config, ckpt_error *err);
     void (*destroy)(void *self);
@@ -21,6 +23,8 @@ struct hook_type {
     /* Whether, at that step, `after_step` may use the device, save, or end the run without an
      * error. At other steps the device may already be at work on the next. */
     bool (*pauses_at)(const void *self, const trainer *run, int64_t step);
+    /* The samples that it reads, which must be the same on all ranks. */
+    const dataset *(*data)(const void *self);
 
     int version; /* of the saved state; a newer one is refused */
     ckpt_status (*save)(ckpt_value *map, ckpt_doc *doc, void *self, const trainer *run,
@@ -30,7 +34,9 @@ struct hook_type {
 };
 
 /* Writes the top-level config keys that belong to hooks: at most MAX_HOOKS. */
-void hooks_list_keys(const char **keys);
+void hooks_list_keys(const char **keys, const trainer *run);
+/* May be asked before they are created. */
+bool hooks_skip_steps(const trainer *run);
 /* Creates the config's hooks and adds the caller's, which come just before the save. */
 ckpt_status hooks_create(trainer *run, ckpt_error *err);
 ckpt_status hooks_rehearse(trainer *run, ckpt_error *err);
@@ -38,26 +44,5 @@ ckpt_status hooks_start(trainer *run, ckpt_error *err);
 ckpt_status hooks_after_step(trainer *run, ckpt_error *err);
 bool hooks_pause_at(const trainer *run, int64_t step);
 void hooks_destroy(trainer *run);
-
-/* Whether the config has the NaN guard skip bad steps, for which a step must be staged. */
-bool guard_skips_steps(const section *root);
-
-/* Follows one validation score, and remembers its best value. */
-typedef struct {
-    const char *name;
-    size_t index;
-    bool lower_is_better;
-    double best;
-    int64_t best_step; /* NO_STEP before any */
-} monitor;
-
-/* Reads the score's name under `key`, and the section's "mode". */
-ckpt_status monitor_configure(monitor *out, const trainer *run, const section *in, const char *key,
-                              ckpt_error *err);
-/* Whether this step's validation beats the best by more than `margin`, which it then replaces. */
-bool monitor_improves(monitor *self, const trainer *run, double margin);
-void monitor_save(ckpt_value *map, ckpt_doc *doc, const monitor *self);
-/* Returns false, and starts over, unless `map` holds the best of the same score. */
-bool monitor_load(monitor *self, const trainer *run, const ckpt_value *map);
 
 #endif

@@ -1,6 +1,6 @@
 /* Finds a device's backend. CUDA's is a plug-in, so that a run on the CPU loads none of NVIDIA's
  * libraries, and one build serves machines with and without them. */
-#include "run/backends.h"
+#include "machine/backends.h"
 
 #include "backend_build.h"
 #include "base/plugin.h"

@@ -1,4 +1,5 @@
-/* How a translator sees one node of a torch.export graph, and emits our ops for it.
+/* How a translator sees one node of a torch.export graph, and emits our ops for it. The
+ * importer, which calls the translators, provides these calls.
  *
  * Every size is a plain number here. An archive with a dynamic batch is translated once for each
  * batch size that a run needs, so a translator may put any size that it sees into a setting.
@@ -14,8 +15,8 @@
  *
  * Integer inputs arrive as indices. All other inputs, and all stored tensors, arrive as fp32
  * whatever their dtype, booleans as 0 and 1. */
-#ifndef TRAINER_IMPORT_ATEN_H
-#define TRAINER_IMPORT_ATEN_H
+#ifndef TRAINER_ATEN_CALL_H
+#define TRAINER_ATEN_CALL_H
 
 #include "ops/op.h"
 
@@ -33,9 +34,6 @@ typedef struct {
     void (*translate)(aten_call *call);
     const void *variant; /* tells apart entries that share their function */
 } aten_op;
-
-/* The table's entry for a name such as "add", or NULL. */
-const aten_op *aten_find(const char *name);
 
 /* ---- The node -------------------------------------------------------------------------------- */
 

@@ -1,8 +1,8 @@
 /* Chooses a backend, lays out its memory, and turns its failures into errors. */
-#include "run/machine.h"
+#include "machine/machine.h"
 
+#include "machine/backends.h"
 #include "maths/random.h"
-#include "run/backends.h"
 
 #include <stdlib.h>
 #include <string.h>

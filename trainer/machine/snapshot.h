@@ -1,9 +1,9 @@
 /* The saved part of a machine's state at one moment, for another thread to write while runs go on.
  * There is one at a time. */
-#ifndef TRAINER_RUN_SNAPSHOT_H
-#define TRAINER_RUN_SNAPSHOT_H
+#ifndef TRAINER_MACHINE_SNAPSHOT_H
+#define TRAINER_MACHINE_SNAPSHOT_H
 
-#include "run/machine.h"
+#include "machine/machine.h"
 
 #include <pthread.h>
 

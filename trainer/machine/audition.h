@@ -1,8 +1,8 @@
 /* Before a device trains anything, it must agree with the CPU on one small step of every kind. */
-#ifndef TRAINER_RUN_AUDITION_H
-#define TRAINER_RUN_AUDITION_H
+#ifndef TRAINER_MACHINE_AUDITION_H
+#define TRAINER_MACHINE_AUDITION_H
 
-#include "run/machine.h"
+#include "machine/machine.h"
 
 /* Tries the machine's device in its precision, and leaves the machine as it was. The CPU passes. */
 ckpt_status machine_audition(const machine *on, ckpt_error *err);

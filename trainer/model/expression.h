@@ -1,6 +1,6 @@
 /* Arithmetic on a model's variables, wherever its JSON wants a number. */
-#ifndef TRAINER_CONFIG_EXPRESSION_H
-#define TRAINER_CONFIG_EXPRESSION_H
+#ifndef TRAINER_MODEL_EXPRESSION_H
+#define TRAINER_MODEL_EXPRESSION_H
 
 #include "config/config.h"
 

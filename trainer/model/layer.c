@@ -1,13 +1,11 @@
 /* Reads one op or stored tensor of a JSON model: its settings, first values and ties. */
-#include "config/layer.h"
+#include "model/layer.h"
 
 #include "base/json.h"
-#include "ops/op.h"
+#include "ops/table.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-extern const op op_flatten, op_linear;
 
 static const struct {
     const char *name;

@@ -1,6 +1,6 @@
 /* The models of the audition. Sizes are both round and odd, as libraries treat the two apart. Kinks
  * come straight after exact sums, so that no rounding can move a value to their other side. */
-#include "run/audition.h"
+#include "machine/audition.h"
 
 #define INPUT(name, sizes) "{'op': 'parameter', 'name': '" name "', 'shape': [" sizes "]},"
 /* The loss: the distance from noise, which gives every element a gradient of its own. */

@@ -1,6 +1,6 @@
 /* The JSON front end to the graph builder. */
-#ifndef TRAINER_CONFIG_MODEL_H
-#define TRAINER_CONFIG_MODEL_H
+#ifndef TRAINER_MODEL_MODEL_H
+#define TRAINER_MODEL_MODEL_H
 
 #include "config/config.h"
 #include "graph/graph.h"

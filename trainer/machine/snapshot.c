@@ -1,7 +1,7 @@
 /* Takes snapshots with as short a pause as each device allows. A GPU copies within its own memory
  * if it has room. The CPU copies on all threads, into memory that between saves the system may take
  * back. */
-#include "run/snapshot.h"
+#include "machine/snapshot.h"
 
 #include <string.h>
 #include <sys/mman.h>

@@ -1,6 +1,6 @@
 /* The config that a checkpoint carries. */
-#ifndef TRAINER_CONFIG_SAVED_H
-#define TRAINER_CONFIG_SAVED_H
+#ifndef TRAINER_RUN_SAVED_CONFIG_H
+#define TRAINER_RUN_SAVED_CONFIG_H
 
 #include "config/config.h"
 

@@ -1,5 +1,5 @@
 /* Turns the config in a checkpoint back into JSON. */
-#include "config/saved.h"
+#include "run/saved_config.h"
 
 #include "run/folder.h"
 

@@ -1,6 +1,6 @@
 /* From the name of a device to its backend. */
-#ifndef TRAINER_RUN_BACKENDS_H
-#define TRAINER_RUN_BACKENDS_H
+#ifndef TRAINER_MACHINE_BACKENDS_H
+#define TRAINER_MACHINE_BACKENDS_H
 
 #include "backend/backend.h"
 #include "base/base.h"

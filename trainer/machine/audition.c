@@ -1,8 +1,8 @@
 /* Runs the same small programs on a device and on the CPU, and compares all that they give. */
-#include "run/audition.h"
+#include "machine/audition.h"
 
-#include "config/model.h"
 #include "maths/random.h"
+#include "model/model.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,9 +1,10 @@
 /* The JSON front end to the graph builder: lists of layers, the blocks that reuse and repeat them,
  * and the names by which layers find their inputs. */
-#include "config/model.h"
+#include "model/model.h"
 
 #include "base/json.h"
-#include "config/layer.h"
+#include "model/layer.h"
+#include "ops/table.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,11 +1,9 @@
 /* Reads one op or stored tensor of a JSON model into the graph. */
-#ifndef TRAINER_CONFIG_LAYER_H
-#define TRAINER_CONFIG_LAYER_H
+#ifndef TRAINER_MODEL_LAYER_H
+#define TRAINER_MODEL_LAYER_H
 
-#include "config/expression.h"
 #include "graph/graph.h"
-
-extern const op op_identity;
+#include "model/expression.h"
 
 /* The keys that any item of "layers" may have. */
 #define ITEM_KEYS "name", "inputs", "repeat", "first", "if", "share", "frozen"
