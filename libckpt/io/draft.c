@@ -33,6 +33,9 @@ static ckpt_status open_folder(ckpt_draft *draft, ckpt_error *err)
     if (!*draft->name)
         return CKPT_FAIL_ERRNO(err, path, "write it", slash ? EISDIR : ENOENT);
     draft->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (draft->folder < 0 && errno == ENOENT)
+        return CKPT_FAIL(err, CKPT_IO, path,
+                         "its folder does not exist; create that first, or check the path");
     return draft->folder < 0 ? CKPT_FAIL_ERRNO(err, path, "open its folder", errno) : CKPT_OK;
 }
 

@@ -1,6 +1,7 @@
 /* Setting a value by its key. */
 #include <string.h>
 
+#include "ckpt/typo.h"
 #include "core/walk.h"
 #include "jobs/keys.h"
 #include "jobs/literal.h"
@@ -74,11 +75,23 @@ static ckpt_status replace(assignment *a, ckpt_node *node)
     return CKPT_OK;
 }
 
+static void remark_on_likeness(ckpt_plan *plan, const ckpt_value *map, const char *name)
+{
+    ckpt_typo typo = {name};
+    for (size_t i = 0; i < ckpt_value_count(map); i++)
+        if (ckpt_value_string(ckpt_value_key(map, i)))
+            ckpt_typo_offer(&typo, ckpt_value_key(map, i)->text.data);
+    if (*typo.nearest && typo.distance <= 2)
+        ckpt_plan_remark(plan, false, "'%s' is a new key, beside '%s'; did you mean that one?",
+                         name, typo.nearest);
+}
+
 static ckpt_status add_to(const assignment *a, ckpt_node *owner, ckpt_value *map, const char *name)
 {
     ckpt_doc *doc = a->plan->doc;
     ckpt_value *value;
     CKPT_TRY(read_value(&value, a, NULL, map == doc->info.metadata));
+    remark_on_likeness(a->plan, map, name);
     ckpt_plan_put(a->plan, map, name, value);
     owner->edited = true;
     const char *path = ckpt_path_copy(doc, &(ckpt_path){.parent = owner->leaf.path, .part = name});
@@ -110,7 +123,7 @@ static ckpt_status add(const assignment *a, const ckpt_outline *outline)
         doc->info.format == CKPT_FORMAT_SAFETENSORS && (doc->info.metadata = ckpt_map_new(doc)))
         return add_to(a, &(ckpt_node){.leaf.path = &(ckpt_path){.part = CKPT_METADATA_STEP}},
                       doc->info.metadata, name);
-    return ckpt_fail_no_key(doc, a->key, a->err);
+    return ckpt_fail_no_key(outline, a->key, a->err);
 }
 
 ckpt_status ckpt_plan_assign(ckpt_plan *plan, const char *key, const char *text, ckpt_error *err)

@@ -3,10 +3,12 @@
 
 #include <string.h>
 
+#include "ckpt/typo.h"
 #include "core/dtype.h"
 #include "core/walk.h"
 #include "formats/torch/torch.h"
 #include "formats/writing.h"
+#include "io/folder.h"
 #include "util/error.h"
 #include "util/text.h"
 
@@ -55,6 +57,28 @@ static bool is_tensor(const ckpt_value *value)
     return value->kind == CKPT_TENSOR;
 }
 
+/* `names` ends with NULL. */
+static const char *ask_among(ckpt_typo *typo, const char *const *names)
+{
+    while (*names)
+        ckpt_typo_offer(typo, *names++);
+    return ckpt_typo_question(typo);
+}
+
+static ckpt_status fail_no_format(const char *output, ckpt_error *err)
+{
+    if (ckpt_name_ends(output, "/") || ckpt_path_is_folder(output))
+        return CKPT_FAIL(
+            err, CKPT_INVALID, output,
+            "this is a folder; name the file to write in it, such as " CKPT_MODEL_FILE);
+    ckpt_typo typo = {strrchr(output, '.') ? strrchr(output, '.') : ""};
+    return CKPT_FAIL(
+        err, CKPT_INVALID, output,
+        "its extension names no format; %send it with .safetensors, .pt, .pth, .ckpt, .bin, "
+        ".msgpack, .npz or .npy",
+        ask_among(&typo, CKPT_NAMES(".safetensors", ".pt", ".ckpt", ".msgpack", ".npz")));
+}
+
 static ckpt_status choose_target(ckpt_converter *c, const ckpt_convert_options *options)
 {
     const char *output = options->output, *path = output;
@@ -64,9 +88,7 @@ static ckpt_status choose_target(ckpt_converter *c, const ckpt_convert_options *
     CKPT_TRY(ckpt_doc_check_whole(c->doc, c->err));
     ckpt_format format;
     if (!ckpt_format_of_name(&format, path))
-        return CKPT_FAIL(c->err, CKPT_INVALID, output,
-                         "its extension names no format; end it with .safetensors, .pt, .pth, "
-                         ".ckpt, .bin, .msgpack, .npz or .npy");
+        return fail_no_format(output, c->err);
     c->target.format = format;
     if (names_index || options->max_shard_size)
         c->target.sharding = (ckpt_sharding){path, options->max_shard_size ? options->max_shard_size
@@ -100,10 +122,16 @@ static ckpt_status choose_dtype(ckpt_converter *c, const char *name, const char 
     c->casts = ckpt_dtype_parse(&c->dtype, plain, CKPT_SPELLING_TORCH) ||
                ckpt_dtype_parse(&c->dtype, plain, CKPT_SPELLING_SAFETENSORS);
     if (!c->casts || ckpt_dtype_classify(c->dtype) != CKPT_CLASS_FLOAT)
-        return ckpt_fail(c->err, CKPT_INVALID,
-                         "'%s' is not a float type; use float64, float32, float16, bfloat16, "
-                         "float8_e4m3fn or float8_e5m2",
-                         name);
+        return ckpt_fail(
+            c->err, CKPT_INVALID,
+            "'%s' is not a float type; %suse float64, float32, float16, bfloat16, "
+            "float8_e4m3fn or float8_e5m2",
+            name,
+            c->casts
+                ? ""
+                : ask_among(&(ckpt_typo){strcasecmp(plain, "fp8") ? plain : "float8_e4m3"},
+                            CKPT_NAMES("float32", "float16", "bfloat16", "float64", "float8_e4m3fn",
+                                       "float8_e5m2", "fp16", "bf16", "fp32")));
     ckpt_value sample = {CKPT_TENSOR, .tensor = &(ckpt_tensor){.dtype = c->dtype}};
     if (c->holds && !c->holds(&sample))
         return CKPT_FAIL(c->err, CKPT_UNSUPPORTED, output,

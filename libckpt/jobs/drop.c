@@ -166,7 +166,7 @@ ckpt_status ckpt_plan_drop(ckpt_plan *plan, const char *key, ckpt_error *err)
     for (ckpt_role_kind kind = 0; kind < CKPT_ROLE_COUNT; kind++)
         if (strcmp(key, ckpt_role_name(kind)) == 0)
             return ckpt_plan_drop_role(plan, kind, err);
-    return ckpt_fail_no_key(plan->doc, key, err);
+    return ckpt_fail_no_key(&outline, key, err);
 }
 
 /* Whether the value is all of a role with tensors, rather than a map that it shares. */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ckpt/typo.h"
 #include "core/walk.h"
 #include "util/error.h"
 
@@ -139,12 +140,23 @@ void ckpt_outline_tell_sharing(ckpt_plan *plan, const ckpt_outline *outline)
     }
 }
 
-ckpt_status ckpt_fail_no_key(const ckpt_doc *doc, const char *key, ckpt_error *err)
+ckpt_status ckpt_fail_no_key(const ckpt_outline *outline, const char *key, ckpt_error *err)
 {
-    return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
-                     "it has no key '%s' that can be changed; give the whole path, as `ckpt "
+    char text[CKPT_NAME_SIZE];
+    ckpt_typo typo = {key};
+    for (const ckpt_node *node = outline->root; node; node = node->next) {
+        if (!ckpt_node_container(node))
+            continue;
+        ckpt_path_format(text, sizeof text, node->leaf.path);
+        const size_t size = strlen(text);
+        bool leads_to_it = strncmp(key, text, size) == 0 && strchr("./", key[size]);
+        if (!leads_to_it)
+            ckpt_typo_offer(&typo, text);
+    }
+    return CKPT_FAIL(err, CKPT_INVALID, outline->doc->info.path,
+                     "it has no key '%s' that can be changed; %sgive the whole path, as `ckpt "
                      "inspect --tree` shows it",
-                     key);
+                     key, ckpt_typo_question(&typo));
 }
 
 ckpt_status ckpt_plan_rename_key(ckpt_plan *plan, const char *key, const char *name,
@@ -171,5 +183,5 @@ ckpt_status ckpt_plan_rename_key(ckpt_plan *plan, const char *key, const char *n
         node->parent->edited = true;
     }
     ckpt_outline_tell_sharing(plan, &outline);
-    return plan->change_count > earlier ? CKPT_OK : ckpt_fail_no_key(doc, key, err);
+    return plan->change_count > earlier ? CKPT_OK : ckpt_fail_no_key(&outline, key, err);
 }

@@ -28,7 +28,7 @@ ckpt_status ckpt_outline_drop_roles(ckpt_plan *plan, const ckpt_outline *outline
 void ckpt_outline_tell_sharing(ckpt_plan *plan, const ckpt_outline *outline);
 /* Lists a change at the node, whose value is what it was before. */
 void ckpt_node_tell(ckpt_plan *plan, const ckpt_node *node, const char *after, bool lossy);
-ckpt_status ckpt_fail_no_key(const ckpt_doc *doc, const char *key, ckpt_error *err);
+ckpt_status ckpt_fail_no_key(const ckpt_outline *outline, const char *key, ckpt_error *err);
 
 typedef struct {
     char text[200];

@@ -1,8 +1,10 @@
 /* Renaming weights by prefix and by regular expression. */
 #include <ctype.h>
 #include <regex.h>
+#include <stdio.h>
 #include <string.h>
 
+#include "ckpt/typo.h"
 #include "jobs/outline.h"
 #include "plan/plan.h"
 #include "state/roles.h"
@@ -203,6 +205,40 @@ static ckpt_status refuse_modules(ckpt_plan *plan, renamer *r, ckpt_error *err)
     return CKPT_OK;
 }
 
+/* Offers the start of each weight's name, cut to as many segments as the prefix has. */
+static void offer_prefixes(ckpt_typo *typo, const ckpt_role *role)
+{
+    for (size_t i = 0; i < ckpt_value_count(role->tensors); i++) {
+        const char *name = ckpt_value_string(ckpt_value_key(role->tensors, i)), *end = name;
+        if (!name)
+            continue;
+        for (const char *dot = typo->given; (dot = strchr(dot, '.')); dot++)
+            end = strchr(end, '.') ? strchr(end, '.') + 1 : end;
+        char start[sizeof typo->nearest];
+        end = ckpt_name_ends(typo->given, ".") ? end : strchrnul(end, '.');
+        snprintf(start, sizeof start, "%.*s", (int)(end - name), name);
+        ckpt_typo_offer(typo, start);
+    }
+}
+
+static ckpt_status fail_unused(ckpt_plan *plan, const rule *unused, ckpt_error *err)
+{
+    const char *path = plan->doc->info.path;
+    const ckpt_roles *roles;
+    if (!*unused->asked->from)
+        return CKPT_FAIL(err, CKPT_UNSUPPORTED, path,
+                         "it has no state dict to rename in; use --rename-key for other keys");
+    CKPT_TRY(ckpt_plan_roles(&roles, plan, err));
+    ckpt_typo typo = {unused->asked->from};
+    for (size_t i = 0; i < roles->count && !unused->compiled; i++)
+        if (roles->roles[i].kind == CKPT_ROLE_WEIGHTS)
+            offer_prefixes(&typo, &roles->roles[i]);
+    return CKPT_FAIL(err, CKPT_INVALID, path,
+                     "no weight's name %s '%s'; %s`ckpt inspect --tree` lists the names",
+                     unused->compiled ? "matches" : "starts with the segment", typo.given,
+                     ckpt_typo_question(&typo));
+}
+
 static ckpt_status rename_all(ckpt_plan *plan, renamer *r, ckpt_error *err)
 {
     const char *path = plan->doc->info.path;
@@ -217,14 +253,8 @@ static ckpt_status rename_all(ckpt_plan *plan, renamer *r, ckpt_error *err)
                          CKPT_NAME_SIZE);
     CKPT_TRY(status);
     for (const rule *each = r->rules; each < r->rules + r->count; each++)
-        if (!each->used && !*each->asked->from)
-            return CKPT_FAIL(err, CKPT_UNSUPPORTED, path,
-                             "it has no state dict to rename in; use --rename-key for other keys");
-        else if (!each->used)
-            return CKPT_FAIL(err, CKPT_INVALID, path,
-                             "no weight's name %s '%s'; `ckpt inspect --tree` lists the names",
-                             each->compiled ? "matches" : "starts with the segment",
-                             each->asked->from);
+        if (!each->used)
+            return fail_unused(plan, each, err);
     return ckpt_plan_commit(plan, err);
 }
 

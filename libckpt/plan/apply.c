@@ -56,8 +56,9 @@ static ckpt_status check_fit_for_replacing(const ckpt_plan *plan, ckpt_format fo
                          "it would be unpacked from its archive, %s", advice);
     if (S_ISDIR(plan->doc->source->found->st_mode) || info->format == CKPT_FORMAT_SHARDED)
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
-                         "a folder's files are not changed in place; name a new file with -o, and "
-                         "all of it is written there");
+                         "a folder's files are not changed in place; give the command one of them, "
+                         "or name a new file with -o, which gets all of it but is no longer the "
+                         "folder that its framework resumes from");
     if (format != info->format)
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
                          "its container would change from %s to %s, %s",

@@ -1,7 +1,9 @@
 /* New device tags. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "ckpt/typo.h"
 #include "core/walk.h"
 #include "plan/plan.h"
 #include "state/roles.h"
@@ -19,12 +21,13 @@ typedef struct {
     bool moved;
 } mover;
 
-/* A type that torch.device accepts, and perhaps an index. */
+/* What torch.device accepts. */
+static const char *const types[] = {"cpu",  "cuda", "mps",  "xpu", "hpu", "npu",  "xla",
+                                    "mtia", "mlu",  "musa", "ipu", "ve",  "maia", "privateuseone"};
+
+/* A type, and perhaps an index. */
 static bool is_device(const char *name)
 {
-    static const char *const types[] = {"cpu", "cuda", "mps",  "xpu",          "hpu",
-                                        "npu", "xla",  "mtia", "mlu",          "musa",
-                                        "ipu", "ve",   "maia", "privateuseone"};
     size_t size = strcspn(name, ":");
     const char *index = name + size + (name[size] == ':');
     size_t digits = strspn(index, "0123456789");
@@ -37,15 +40,36 @@ static bool is_device(const char *name)
     return false;
 }
 
+static ckpt_status fail_no_device(const ckpt_plan *plan, const char *name, ckpt_error *err)
+{
+    char type[32];
+    snprintf(type, sizeof type, "%.*s", (int)strcspn(name, ":0123456789"), name);
+    ckpt_typo typo = {type};
+    bool known = false;
+    for (size_t i = 0; i < CKPT_COUNT_OF(types); i++) {
+        known |= strcmp(type, types[i]) == 0;
+        ckpt_typo_offer(&typo, types[i]);
+    }
+    const char *index = name + strcspn(name, "0123456789");
+    char meant[64];
+    snprintf(meant, sizeof meant, "%.32s%s%.8s",
+             known                                    ? type
+             : !*type || strcasecmp(type, "gpu") == 0 ? "cuda"
+                                                      : typo.nearest,
+             *index ? ":" : "", index);
+    snprintf(typo.nearest, sizeof typo.nearest, "%s", is_device(meant) ? meant : "");
+    return CKPT_FAIL(
+        err, CKPT_INVALID, plan->doc->info.path,
+        "'%s' is not a device that PyTorch can load to; %suse cpu, cuda:0, mps or the like", name,
+        ckpt_typo_question(&typo));
+}
+
 static ckpt_status check_moves(const ckpt_plan *plan, const ckpt_device_move *moves, size_t count,
                                ckpt_error *err)
 {
     for (size_t i = 0; i < count; i++) {
         if (!is_device(moves[i].to))
-            return CKPT_FAIL(
-                err, CKPT_INVALID, plan->doc->info.path,
-                "'%s' is not a device that PyTorch can load to; use cpu, cuda:0, mps or the like",
-                moves[i].to);
+            return fail_no_device(plan, moves[i].to, err);
         for (size_t j = 0; j < i; j++)
             if (strcmp(moves[i].from ? moves[i].from : "", moves[j].from ? moves[j].from : "") == 0)
                 return CKPT_FAIL(err, CKPT_INVALID, plan->doc->info.path,

@@ -1,6 +1,7 @@
 /* The public calls that run the rules: checking, repairing and migrating. */
 #include <string.h>
 
+#include "ckpt/typo.h"
 #include "formats/formats.h"
 #include "rules/checker.h"
 #include "util/mishap.h"
@@ -26,10 +27,15 @@ const char *ckpt_verdict_name(ckpt_verdict verdict)
 
 static ckpt_status check_rule_ids(const char *const *ids, size_t count, ckpt_error *err)
 {
-    for (size_t i = 0; i < count; i++)
-        if (!ckpt_rule_find(ids[i]))
-            return ckpt_fail(err, CKPT_INVALID, "there is no rule '%s'; `ckpt rules` lists them",
-                             ids[i]);
+    for (size_t i = 0; i < count; i++) {
+        if (ckpt_rule_find(ids[i]))
+            continue;
+        ckpt_typo typo = {ids[i]};
+        for (const ckpt_rule *const *rule = ckpt_rules; *rule; rule++)
+            ckpt_typo_offer(&typo, (*rule)->info.id);
+        return ckpt_fail(err, CKPT_INVALID, "there is no rule '%s'; %s`ckpt rules` lists them",
+                         ids[i], ckpt_typo_question(&typo));
+    }
     return CKPT_OK;
 }
 
@@ -162,12 +168,18 @@ static ckpt_status finish(ckpt_report *report, ckpt_checker *c)
     CKPT_TRY(ckpt_doc_check_whole(doc, c->err));
     bool keeps_container =
         ckpt_format_is_writable(doc->info.format) && doc->leftover_count == 0 && !doc->unwrapped;
+    /* One migration makes all its edits, so one lossy edit decides for each of them. */
+    bool migration_loses = false;
+    for (const ckpt_record *record = c->records; record != c->records + c->record_count; record++)
+        migration_loses |=
+            record->finding.fix_is_migration && record->finding.fix == CKPT_FIX_LOSSY;
     for (int severity = CKPT_ERROR; severity >= CKPT_NOTE; severity--)
         for (ckpt_record *record = c->records; record != c->records + c->record_count; record++) {
             if ((int)record->finding.severity != severity)
                 continue;
             record->finding.fix_needs_output =
-                record->finding.fix == CKPT_FIX_LOSSY || !keeps_container;
+                record->finding.fix == CKPT_FIX_LOSSY || !keeps_container ||
+                (record->finding.fix_is_migration && migration_loses);
             findings[report->count++] = record->finding;
             if (severity == CKPT_ERROR && record->rule->on_error > report->verdict)
                 report->verdict = record->rule->on_error;

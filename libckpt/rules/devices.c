@@ -13,14 +13,25 @@ static bool is_on_host(const char *device)
     return strcmp(device, "cpu") == 0 || strcmp(device, "meta") == 0;
 }
 
-/* Lightning and MMEngine pass `map_location`, which overrides the tags of storages. */
-static int severity_of_tag(const ckpt_checker *c, const ckpt_tensor *tensor, const char *device)
+/* Lightning and MMEngine pass `map_location`, which overrides the tags of storages. So do
+ * transformers and Accelerate, for the weights and the optimizer but not for the other files. */
+static bool is_mapped(const ckpt_checker *c, const ckpt_path *path)
+{
+    if (c->runtime.framework || c->doc->info.format != CKPT_FORMAT_HUGGINGFACE)
+        return c->runtime.framework;
+    while (path && path->parent)
+        path = path->parent;
+    return ckpt_name_matches(ckpt_path_name(path), "@(optimizer*.@(pt|bin)|*model*.bin)");
+}
+
+static int severity_of_tag(const ckpt_checker *c, const ckpt_tensor *tensor, const char *device,
+                           const ckpt_path *path)
 {
     const ckpt_runtime *runtime = &c->runtime;
     bool in_recipe = tensor->extras && tensor->extras->device;
     if (!runtime->given)
         return CKPT_WARNING;
-    if (runtime->framework && (!in_recipe || ckpt_runtime_has(runtime, CKPT_DEVICE_COPIES)))
+    if (is_mapped(c, path) && (!in_recipe || ckpt_runtime_has(runtime, CKPT_DEVICE_COPIES)))
         return CKPT_IRRELEVANT;
     if (runtime->cpu_only || !ckpt_name_starts(device, "cuda"))
         return CKPT_ERROR;
@@ -50,7 +61,6 @@ static void add_move(survey *s, const char *device)
 
 static ckpt_walk_step check_tag(void *context, ckpt_value *value, const ckpt_path *path)
 {
-    (void)path;
     survey *s = context;
     const ckpt_tensor *tensor = ckpt_value_tensor(value);
     const char *device = tensor ? ckpt_tensor_device(tensor) : "cpu";
@@ -58,8 +68,8 @@ static ckpt_walk_step check_tag(void *context, ckpt_value *value, const ckpt_pat
         return CKPT_WALK_INTO;
     /* The user asked for a machine without GPUs, so a framework's own mapping is not relied on. */
     bool wanted = s->c->mode == CKPT_MIGRATING && s->c->runtime.cpu_only;
-    ckpt_issue issue =
-        CKPT_ISSUE(wanted ? CKPT_ERROR : severity_of_tag(s->c, tensor, device), CKPT_FIX_EXACT);
+    ckpt_issue issue = CKPT_ISSUE(wanted ? CKPT_ERROR : severity_of_tag(s->c, tensor, device, path),
+                                  CKPT_FIX_EXACT);
     if (ckpt_found(s->c, issue, ckpt_at(value, NULL),
                    "it is tagged %s, so torch.load without map_location fails on a machine that "
                    "lacks that device",

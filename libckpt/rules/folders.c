@@ -98,7 +98,7 @@ static ckpt_status detect_config_mismatch(ckpt_checker *c)
 static ckpt_status detect_misencoded(ckpt_checker *c)
 {
     for (size_t i = 0; i < ckpt_value_count(c->doc->misencoded); i++)
-        ckpt_found(c, CKPT_ISSUE(CKPT_WARNING), CKPT_IN_FILE,
+        ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), CKPT_IN_FILE,
                    "%s begins with a byte order mark or is not UTF-8, so transformers refuses it",
                    ckpt_show(c, ckpt_value_item(c->doc->misencoded, i)));
     return CKPT_OK;
@@ -109,6 +109,7 @@ const ckpt_rule ckpt_rule_json_encoding = {
      "Save that file again as UTF-8, without a byte order mark (BOM).",
      CKPT_SYMPTOMS("Unexpected UTF-8 BOM", "'utf-8' codec can't decode")},
     detect_misencoded,
+    .on_error = CKPT_WILL_NOT_LOAD,
 };
 
 const ckpt_rule ckpt_rule_incomplete = {

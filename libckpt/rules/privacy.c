@@ -18,18 +18,12 @@ typedef struct {
     size_t size;
 } match;
 
-typedef bool (*finder)(match *out, const char *text, const char *key);
+/* Finds the first at or after `from`, and reads no further than its end. */
+typedef bool (*finder)(match *out, const char *text, const char *from, const char *key);
 
-static bool starts_word(const char *text, const char *at)
+static bool is_word_letter(char c)
 {
-    return at == text || !strchr(ALPHANUMERIC "_", at[-1]);
-}
-
-static bool keep_earlier(match *best, match candidate)
-{
-    if (!best->start || candidate.hidden < best->hidden)
-        *best = candidate;
-    return true;
+    return (c >= '0' && c <= '9') || ((c | ' ') >= 'a' && (c | ' ') <= 'z') || c == '_';
 }
 
 /* "eos_token" and the like name words of a vocabulary, and "<HUB_TOKEN>" is a mask already. */
@@ -46,7 +40,7 @@ static bool names_credential(const char *key, const char *text)
            !strstr(text, mask);
 }
 
-static bool find_secret(match *out, const char *text, const char *key)
+static bool match_token(match *out, const char *at)
 {
     static const struct {
         const char *prefix, *alphabet;
@@ -65,53 +59,70 @@ static bool find_secret(match *out, const char *text, const char *key)
         {"xoxp-", ALPHANUMERIC "-", 20},
         {"PRIVATE KEY-----", ALPHANUMERIC "+/=\r\n", 40},
     };
-    *out = (match){0};
-    for (size_t i = 0; i < CKPT_COUNT_OF(tokens); i++)
-        for (const char *at = text; (at = strstr(at, tokens[i].prefix)); at++) {
-            const char *rest = at + strlen(tokens[i].prefix);
-            size_t size = starts_word(text, at) ? strspn(rest, tokens[i].alphabet) : 0;
-            if (size >= tokens[i].length && keep_earlier(out, (match){at, rest, size}))
-                break;
-        }
-    /* scheme://user:password@host */
-    for (const char *at = text; (at = strstr(at, "://")); at++) {
-        const char *colon = at + 3 + strcspn(at + 3, ":/@ \n");
-        size_t size = *colon == ':' ? strcspn(colon + 1, "/@ \n") : 0;
-        if (size > 0 && colon[1 + size] == '@' && !ckpt_name_starts(colon + 1, mask) &&
-            keep_earlier(out, (match){colon, colon + 1, size}))
-            break;
+    for (size_t i = 0; i < CKPT_COUNT_OF(tokens); i++) {
+        if (*at != *tokens[i].prefix || !ckpt_name_starts(at, tokens[i].prefix))
+            continue;
+        const char *rest = at + strlen(tokens[i].prefix);
+        *out = (match){at, rest, strspn(rest, tokens[i].alphabet)};
+        return out->size >= tokens[i].length;
     }
-    if (!out->start && names_credential(key, text))
-        *out = (match){text, text, strlen(text)};
-    return out->start != NULL;
+    return false;
 }
 
-static bool find_home(match *out, const char *text, const char *key)
+/* scheme://user:password@host */
+static bool match_password(match *out, const char *text, const char *colon)
+{
+    const char *user = colon;
+    while (user > text && !strchr(":/@ \n", user[-1]))
+        user--;
+    if (user - text < 3 || !ckpt_name_starts(user - 3, "://"))
+        return false;
+    *out = (match){colon, colon + 1, strcspn(colon + 1, "/@ \n")};
+    return out->size > 0 && out->hidden[out->size] == '@' && !ckpt_name_starts(out->hidden, mask);
+}
+
+static bool find_secret(match *out, const char *text, const char *from, const char *key)
+{
+    for (const char *at = from; *at; at++)
+        if (*at == ':' ? match_password(out, text, at)
+                       : (at == text || !is_word_letter(at[-1])) && match_token(out, at))
+            return true;
+    *out = (match){from, from, names_credential(key, from) ? strlen(from) : 0};
+    return out->size > 0;
+}
+
+static bool find_home(match *out, const char *text, const char *from, const char *key)
 {
     static const char *const homes[] = {"/home/", "/Users/", "\\Users\\", "\\Users\\\\"};
-    (void)key;
-    *out = (match){0};
-    for (size_t i = 0; i < CKPT_COUNT_OF(homes); i++)
-        for (const char *at = text; (at = strstr(at, homes[i])); at++) {
+    (void)text, (void)key;
+    for (const char *at = from; (at = strpbrk(at, "/\\")); at++)
+        for (size_t i = 0; i < CKPT_COUNT_OF(homes); i++) {
+            if (!ckpt_name_starts(at, homes[i]))
+                continue;
             const char *user = at + strlen(homes[i]);
-            size_t size = strcspn(user, "/\\'\"\n ");
-            if (size > 0 && !ckpt_name_starts(user, mask) &&
-                keep_earlier(out, (match){at, user, size}))
-                break;
+            *out = (match){at, user, strcspn(user, "/\\'\"\n ")};
+            if (out->size > 0 && !ckpt_name_starts(user, mask))
+                return true;
         }
-    return out->start != NULL;
+    return false;
 }
 
 size_t ckpt_text_mask(char *out, size_t capacity, const char *text)
 {
     ckpt_line line = ckpt_line_start(out, capacity);
-    for (match secret, home; find_secret(&secret, text, "") | find_home(&home, text, "");) {
-        match first = !home.start || (secret.start && secret.hidden < home.hidden) ? secret : home;
-        ckpt_line_add(&line, text, (size_t)(first.hidden - text));
+    const char *rest = text;
+    while (!line.cut) {
+        match secret, home;
+        bool has_secret = find_secret(&secret, text, rest, ""),
+             has_home = find_home(&home, text, rest, "");
+        if (!has_secret && !has_home)
+            break;
+        match first = !has_home || (has_secret && secret.hidden < home.hidden) ? secret : home;
+        ckpt_line_add(&line, rest, (size_t)(first.hidden - rest));
         ckpt_line_add(&line, mask, strlen(mask));
-        text = first.hidden + first.size;
+        rest = first.hidden + first.size;
     }
-    ckpt_line_add(&line, text, strlen(text));
+    ckpt_line_add(&line, rest, strlen(rest));
     return line.size;
 }
 
@@ -127,7 +138,8 @@ static ckpt_value *redacted(const search *s, const ckpt_value *value, const char
     char *copy = ckpt_arena_alloc(&s->c->doc->arena, 2 * value->text.size + sizeof mask, 1),
          *end = copy;
     const char *rest = value->text.data;
-    for (match found; copy && s->find(&found, rest, key); rest = found.hidden + found.size)
+    for (match found; copy && s->find(&found, value->text.data, rest, key);
+         rest = found.hidden + found.size)
         end = stpcpy(mempcpy(end, rest, (size_t)(found.hidden - rest)), mask);
     size_t left = value->text.size - (size_t)(rest - value->text.data);
     return copy ? ckpt_text_new(s->c->doc, CKPT_STRING, copy,
@@ -164,7 +176,7 @@ static void examine(const search *s, ckpt_value *text, ckpt_place place, const c
             return;
         s->searched[text->id] = true;
     }
-    if (!s->find(&found, text->text.data, key))
+    if (!s->find(&found, text->text.data, text->text.data, key))
         return;
     memcpy(shown, found.start, (size_t)(found.hidden - found.start));
     report(s, text, place, shown, key);

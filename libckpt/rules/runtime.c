@@ -1,9 +1,11 @@
 /* The table of PyTorch's releases. A trait starts at the first release that was seen to have it. */
 #include "rules/runtime.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "ckpt/typo.h"
 #include "util/error.h"
 
 enum { OLDEST = CKPT_TORCH(1, 8), LAST_MINOR = 13, NEVER = CKPT_TORCH(99, 0) };
@@ -79,6 +81,34 @@ static bool is_word(const char *text, size_t size, const char *word)
     return size == strlen(word) && memcmp(text, word, size) == 0;
 }
 
+static ckpt_status fail_unknown(const char *word, size_t size, ckpt_error *err)
+{
+    static const char *const names[] = {"lightning", "mmengine", "cpu", "cuda"};
+    static const char *const synonyms[][2] = {
+        {"gpu", "cuda"}, {"mps", "cpu"}, {"mmcv", "mmengine"}, {"pl", "lightning"}};
+    char given[64];
+    snprintf(given, sizeof given, "%.*s", (int)size, word);
+    if (strcasestr(given, "transformers") || strcasestr(given, "hugging") ||
+        strcasecmp(given, "hf") == 0)
+        return ckpt_fail(err, CKPT_INVALID,
+                         "'%s' need not be named, since its folders are recognised; give just the "
+                         "release or the machine, as in torch-2.13,cpu",
+                         given);
+    ckpt_typo typo = {given};
+    for (size_t i = 0; i < CKPT_COUNT_OF(names); i++)
+        ckpt_typo_offer(&typo, names[i]);
+    for (size_t i = 0; i < CKPT_COUNT_OF(synonyms); i++)
+        if (strcasecmp(given, synonyms[i][0]) == 0)
+            snprintf(typo.nearest, sizeof typo.nearest, "%s", synonyms[i][1]);
+    const char *digits = given + strcspn(given, "0123456789");
+    if (!*typo.nearest && parse_release(digits, digits + strlen(digits)))
+        snprintf(typo.nearest, sizeof typo.nearest, "torch-%s", digits);
+    return ckpt_fail(err, CKPT_INVALID,
+                     "'%s' is not a runtime that ckpt knows; %suse torch-1.8 to torch-2.%d, "
+                     "lightning, mmengine, cpu or cuda, joined by commas",
+                     given, ckpt_typo_question(&typo), LAST_MINOR);
+}
+
 ckpt_status ckpt_runtime_parse(ckpt_runtime *out, const char *text, ckpt_error *err)
 {
     *out = (ckpt_runtime){.given = text != NULL};
@@ -94,10 +124,7 @@ ckpt_status ckpt_runtime_parse(ckpt_runtime *out, const char *text, ckpt_error *
                                                                      : CKPT_ANY_FRAMEWORK;
         bool machine = is_word(word, size, "cpu") || is_word(word, size, "cuda");
         if (!release && !framework && !machine)
-            return ckpt_fail(err, CKPT_INVALID,
-                             "'%.*s' is not a runtime that ckpt knows; use torch-1.8 to "
-                             "torch-2.13, lightning, mmengine, cpu or cuda, joined by commas",
-                             (int)size, word);
+            return fail_unknown(word, size, err);
         if ((release && out->torch) || (framework && out->framework) || (machine && has_machine))
             return ckpt_fail(err, CKPT_INVALID,
                              "the runtime '%s' names two releases, frameworks or machines; give "

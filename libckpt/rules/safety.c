@@ -270,14 +270,17 @@ static ckpt_status detect(ckpt_checker *c, ckpt_trust wanted)
     scan_exported(&s);
     CKPT_TRY(scan_doc(&s));
     const ckpt_torch_archive *archive = doc->archive;
+    /* A list of losses can look like a pickle. No loader opens it, so only a danger counts. */
+    const ckpt_extent *losses = archive ? ckpt_archive_find(archive, "", CKPT_LOSSES_RECORD) : NULL;
     const ckpt_extent *read[] = {archive ? ckpt_archive_find(archive, "", "data.pkl") : NULL,
                                  archive ? ckpt_archive_find(archive, "", "constants.pkl") : NULL};
     for (size_t i = 0; archive && i < archive->zip.count; i++) {
         ckpt_extent *record = &archive->zip.records[i];
-        ckpt_status status =
-            archive->storages[i] || record->dropped || record == read[0] || record == read[1]
-                ? CKPT_OK
-                : scan_member(&s, record);
+        ckpt_status status = archive->storages[i] || record->dropped || record == read[0] ||
+                                     record == read[1] ||
+                                     (record == losses && wanted == CKPT_GLOBAL_UNKNOWN)
+                                 ? CKPT_OK
+                                 : scan_member(&s, record);
         if (status != CKPT_OK && status != CKPT_DAMAGED) /* which the rule on checksums reports */
             return status;
     }

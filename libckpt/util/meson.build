@@ -4,4 +4,5 @@ libckpt_sources += files(
   'mishap.c',
   'table.c',
   'text.c',
+  'typo.c',
 )

@@ -45,8 +45,8 @@ def test_json_from_any_editor_is_read(ckpt, tmp_path, folder, name, encode, pyth
     copy, clean = edited(tmp_path, folder, name, encode), copy_folder(folder, tmp_path)
     assert tensors(ckpt, copy) == tensors(ckpt, clean)
     report, clean_report = check(ckpt, copy), check(ckpt, clean)
-    assert report["verdict"] == clean_report["verdict"]
-    added = set(rules(report, "warning")) - set(rules(clean_report, "warning"))
+    assert report["verdict"] == (clean_report["verdict"] if python_reads else "will-not-load")
+    added = set(rules(report, "error")) - set(rules(clean_report, "error"))
     assert added == (set() if python_reads else {"json-encoding"})
 
 

@@ -1,0 +1,55 @@
+"""What a new user's first jobs print is true, short, and names a next step that works."""
+
+from argparse import Namespace
+
+import pytest
+
+from checking import check, finding, rules
+from folders import copy_folder
+from handmade import Tensor, load, save, training_state
+
+WEIGHTS = {"fc.weight": Tensor([1.0, 2.0])}
+
+
+def test_a_list_of_losses_is_not_taken_for_a_pickle(ckpt, tmp_path):
+    # In a pickle, "c" opens the name of a function, which takes two lines.
+    late = {name: Tensor([3.0] * 500) for name in ("a.weight", "b.weight", "c.weight")}
+    path = save(tmp_path / "cut.pt", {"model": WEIGHTS, "current_model_state": late})
+    path.write_bytes(path.read_bytes()[:-5500])
+    ckpt("repair", path, "-o", tmp_path / "saved.pt")
+    assert rules(check(ckpt, tmp_path / "saved.pt")) == {"salvaged"}
+
+
+@pytest.mark.parametrize(
+    ("rule", "piece", "masked"),
+    [
+        ("secret", f"hf_{'a' * 34} ", "hf_*** "),
+        ("secret", "ftp://me:word@host ", "ftp://me:***@host "),
+        ("secret", f"ftp://ghp_{'a' * 36}:word@host ", "ftp://ghp_***:***@host "),
+        ("home-path", "/home/ada/runs ", "/home/***/runs "),
+    ],
+)
+def test_a_text_full_of_secrets_is_masked_in_one_pass(ckpt, tmp_path, rule, piece, masked):
+    count = 200_000  # searching the rest anew after each would outlast the command's time limit
+    path = save(tmp_path / "log.pt", {"model": WEIGHTS, "log": piece * count})
+    ckpt.succeed("repair", path, "--fix", rule, "-o", tmp_path / "public.pt")
+    assert load(tmp_path / "public.pt")["log"] == masked * count
+
+
+def test_a_trainers_save_from_a_gpu_resumes_on_a_cpu(ckpt, tmp_path):
+    """transformers passes map_location for optimizer.pt, and not for scheduler.pt."""
+    folder = copy_folder("trainer", tmp_path, "checkpoint-4")
+    ckpt.succeed("redevice", folder / "optimizer.pt", "--to", "cuda:3")
+    assert "device-tag" not in rules(check(ckpt, folder, "--for", "cpu"))
+    assert ckpt.succeed("latest", tmp_path, "--for", "cpu") == f"{folder}\n"
+
+    rate = Tensor([0.5], shape=(), device="cuda:3")
+    save(folder / "scheduler.pt", {"last_epoch": 4, "base_lrs": [rate]})
+    assert finding(check(ckpt, folder, "--for", "cpu"), "device-tag")["severity"] == "error"
+
+
+def test_the_fixes_of_one_migration_are_one_command(ckpt, tmp_path):
+    weights = {"fc.weight": Tensor([1.0, 2.0], device="cuda:1")}
+    path = save(tmp_path / "last.pt", training_state(weights, args=Namespace(lr=1)))
+    report = check(ckpt, path, "--for", "torch-2.6,cpu")
+    assert finding(report, "device-tag")["fix"] == finding(report, "weights-only")["fix"]
