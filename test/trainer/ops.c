@@ -158,7 +158,7 @@ static const struct {
     double rounding, at_bends;
 } precisions[] = {{"fp32", 0, 0}, {"bf16", 4e-2, 4e-2}, {"fp16", 5e-3, 4e-2}};
 
-/* make_ops.py's BEND. */
+/* op_cases.py's BEND. */
 static bool has_bend(const ckpt_value *expected)
 {
     const char *config = ckpt_value_text(ckpt_value_get(expected, "config"), NULL);
@@ -193,7 +193,7 @@ START_TEST(every_op_has_a_case)
         for (size_t i = 0; i < ckpt_value_count(all); i++)
             used |= strstr(ckpt_value_text(ckpt_value_get(ckpt_value_item(all, i), "config"), NULL),
                            phrase_of("\"op\": \"%s\"", (*each)->name).text) != NULL;
-        ck_assert_msg(used, "add a case of %s to expected/make_ops.py", (*each)->name);
+        ck_assert_msg(used, "add a case of %s to expected/op_cases.py", (*each)->name);
     }
 }
 
