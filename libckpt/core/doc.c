@@ -165,3 +165,10 @@ void ckpt_doc_add_leftover(ckpt_doc *doc, const char *what)
         list[doc->leftover_count++] = what;
     }
 }
+
+ckpt_status ckpt_doc_check_unchanged(const ckpt_doc *doc, bool by_name, ckpt_error *err)
+{
+    for (const ckpt_source *file = doc->files; file; file = file->next)
+        CKPT_TRY(ckpt_source_check_unchanged(file, by_name, err));
+    return CKPT_OK;
+}

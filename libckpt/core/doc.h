@@ -75,6 +75,8 @@ ckpt_status ckpt_doc_open_file(const ckpt_source **out, ckpt_doc *doc, const cha
                                ckpt_error *err);
 /* Whether the path names one of the files that it has open. */
 bool ckpt_doc_reads_file(const ckpt_doc *doc, const char *path);
+/* ckpt_source_check_unchanged for each of them. */
+ckpt_status ckpt_doc_check_unchanged(const ckpt_doc *doc, bool by_name, ckpt_error *err);
 /* Adds to a list that is made on first use. */
 bool ckpt_doc_record(ckpt_doc *doc, ckpt_value **list, ckpt_value *item);
 /* Enters a record among those that ckpt_doc_verify reads, if it has a checksum. */

@@ -1,10 +1,7 @@
 /* Finding the checkpoints in a folder. */
-#include <string.h>
-#include <strings.h>
 
 #include "formats/formats.h"
 #include "io/folder.h"
-#include "util/bytes.h"
 #include "util/error.h"
 #include "util/mishap.h"
 #include "util/text.h"
@@ -21,31 +18,18 @@ typedef struct {
 
 static bool is_backup_or_temporary(const char *name)
 {
-    static const char *const endings[] = {".bak",     ".tmp",        ".temp",       ".part",
-                                          ".partial", ".incomplete", ".crdownload", "~"};
-    const char *numbered = strstr(name, ".bak.");
-    bool skipped =
-        *name == '.' || ckpt_name_starts(name, "tmp-checkpoint-") ||
-        (numbered && !numbered[strlen(".bak.") + strspn(numbered + strlen(".bak."), "0123456789")]);
-    for (size_t i = 0; i < CKPT_COUNT_OF(endings); i++)
-        skipped |= ckpt_name_ends(name, endings[i]);
-    return skipped;
+    return ckpt_name_matches(name, "@(.*|tmp-checkpoint-*|*~|*.bak.*([0-9])|"
+                                   "*.@(bak|tmp|temp|part|partial|incomplete|crdownload))");
 }
 
 /* An empty or garbled file is recognised only by its name. Data sets and token files are also
  * called .bin, .pkl and .tar, so those count by content unless the rest of the name says more. */
 static bool has_checkpoint_name(const char *name)
 {
-    static const char *const endings[] = {".pt",      ".pth",    ".ckpt", ".safetensors",
-                                          ".pth.tar", ".pt.tar", ".th",   ".msgpack"};
-    size_t size = strlen(name);
-    for (size_t i = 0; i < CKPT_COUNT_OF(endings); i++)
-        if (size > strlen(endings[i]) &&
-            strcasecmp(name + size - strlen(endings[i]), endings[i]) == 0)
+    for (const ckpt_format_type *const *format = ckpt_formats; *format; format++)
+        if (ckpt_name_has_ending(name, (*format)->checkpoint_endings))
             return true;
-    return (ckpt_name_ends(name, ".bin") || ckpt_name_ends(name, ".pkl")) &&
-           (strstr(name, "model") || strstr(name, "optimizer") || strstr(name, "checkpoint") ||
-            strstr(name, "weights"));
+    return ckpt_name_matches(name, "*@(model|optimizer|checkpoint|weights)*.@(bin|pkl)");
 }
 
 static bool has_checkpoint_content(const char *path)
@@ -53,13 +37,13 @@ static bool has_checkpoint_content(const char *path)
     ckpt_arena arena = {0};
     ckpt_source *file = NULL;
     ckpt_error ignored;
-    ckpt_head head = {0};
-    bool readable = ckpt_source_open(&file, &arena, path, &ignored) == CKPT_OK;
-    head.size = readable ? ckpt_min(sizeof head.bytes, file->size) : 0;
-    readable = readable && ckpt_source_read(head.bytes, file, 0, head.size, &ignored) == CKPT_OK;
+    ckpt_head head;
+    bool readable = ckpt_source_open(&file, &arena, path, &ignored) == CKPT_OK &&
+                    ckpt_head_read(&head, file, &ignored) == CKPT_OK;
     ckpt_source_close(file);
     ckpt_arena_free(&arena);
-    return readable && ckpt_head_is_checkpoint(&head);
+    const ckpt_format_type *format = readable ? ckpt_recognise_file(&head) : NULL;
+    return format && format->marks_checkpoint && format->marks_checkpoint(&head);
 }
 
 bool ckpt_is_checkpoint_file(const ckpt_folder_entry *entry)
@@ -78,11 +62,19 @@ static ckpt_status report(search *s, const char *path)
     return status;
 }
 
+/* Whether opening the folder takes in this entry of it. */
+static bool is_part_of(const ckpt_format_type *format, const char *folder,
+                       const ckpt_folder_entry *entry)
+{
+    return format->reads ? format->reads(folder, entry)
+                         : format->own_files && ckpt_name_matches(entry->name, format->own_files);
+}
+
 /* A checkpoint folder can hold further checkpoints, which opening it would not reach. */
 static ckpt_status search_folder(search *s, const char *path, bool is_link, int depth)
 {
-    ckpt_format format = ckpt_folder_format(path);
-    if (format != CKPT_FORMAT_FILES)
+    const ckpt_format_type *format = ckpt_format_of(ckpt_recognise_folder(path)->id);
+    if (format->id != CKPT_FORMAT_FILES)
         CKPT_TRY(report(s, path));
     if (is_link || depth > MAX_DEPTH)
         return CKPT_OK;
@@ -90,7 +82,7 @@ static ckpt_status search_folder(search *s, const char *path, bool is_link, int 
     CKPT_TRY(ckpt_folder_list(&folder, &s->arena, path, s->err));
     for (const ckpt_folder_entry *entry = folder.entries; entry < folder.entries + folder.count;
          entry++) {
-        if (is_backup_or_temporary(entry->name) || ckpt_folder_reads(format, path, entry))
+        if (is_backup_or_temporary(entry->name) || is_part_of(format, path, entry))
             continue;
         if (entry->is_folder)
             CKPT_TRY(search_folder(s, entry->path, entry->is_link, depth + 1));

@@ -1,9 +1,10 @@
 libckpt_sources += files(
-  'extensions.c',
   'find.c',
   'foreign.c',
   'formats.c',
   'losses.c',
+  'open.c',
+  'save.c',
   'unwrap.c',
   'writing.c',
   'flax/msgpack_read.c',

@@ -60,9 +60,8 @@ static ckpt_status check_inputs(const averaging *a)
 static bool wants_state_dict(const averaging *a)
 {
     const ckpt_source *source = a->plan->doc->source;
-    ckpt_format format;
-    return !ckpt_format_of_name(&format, a->convert.output) || a->convert.max_shard_size > 0 ||
-           (format != CKPT_FORMAT_TORCH_ZIP && format != CKPT_FORMAT_MSGPACK) ||
+    const ckpt_format_type *format = ckpt_format_asked_by(a->convert.output);
+    return !format || format->root != CKPT_ROOT_TREE || a->convert.max_shard_size > 0 ||
            (source && S_ISDIR(source->found->st_mode));
 }
 

@@ -72,11 +72,15 @@ static ckpt_status fail_no_format(const char *output, ckpt_error *err)
             err, CKPT_INVALID, output,
             "this is a folder; name the file to write in it, such as " CKPT_MODEL_FILE);
     ckpt_typo typo = {strrchr(output, '.') ? strrchr(output, '.') : ""};
-    return CKPT_FAIL(
-        err, CKPT_INVALID, output,
-        "its extension names no format; %send it with .safetensors, .pt, .pth, .ckpt, .bin, "
-        ".msgpack, .npz or .npy",
-        ask_among(&typo, CKPT_NAMES(".safetensors", ".pt", ".ckpt", ".msgpack", ".npz")));
+    char known[200];
+    ckpt_line line = ckpt_line_start(known, sizeof known);
+    for (const ckpt_format_type *const *format = ckpt_formats; *format; format++)
+        for (const char *const *ending = (*format)->output_endings; ending && *ending; ending++) {
+            ckpt_line_print(&line, "%s%s", line.size ? ", " : "", *ending);
+            ckpt_typo_offer(&typo, *ending);
+        }
+    return CKPT_FAIL(err, CKPT_INVALID, output, "its extension names no format; %send it with %s",
+                     ckpt_typo_question(&typo), known);
 }
 
 static ckpt_status choose_target(ckpt_converter *c, const ckpt_convert_options *options)
@@ -86,27 +90,21 @@ static ckpt_status choose_target(ckpt_converter *c, const ckpt_convert_options *
     if (names_index)
         path = ckpt_arena_copy(&c->doc->arena, output, strlen(output) - strlen(CKPT_INDEX_SUFFIX));
     CKPT_TRY(ckpt_doc_check_whole(c->doc, c->err));
-    ckpt_format format;
-    if (!ckpt_format_of_name(&format, path))
+    const ckpt_format_type *format = ckpt_format_asked_by(path);
+    if (!format)
         return fail_no_format(output, c->err);
-    c->target.format = format;
+    c->target.format = format->id;
     if (names_index || options->max_shard_size)
         c->target.sharding = (ckpt_sharding){path, options->max_shard_size ? options->max_shard_size
                                                                            : DEFAULT_SHARD_SIZE};
     bool sharded = c->target.sharding.path;
-    if (sharded && format != CKPT_FORMAT_SAFETENSORS && format != CKPT_FORMAT_TORCH_ZIP)
+    if (sharded && !format->shards)
         return CKPT_FAIL(c->err, CKPT_INVALID, output,
-                         "%s has no shards; write .safetensors or .bin, or one file",
-                         ckpt_format_name(format));
-    if (options->drop_tied && format != CKPT_FORMAT_SAFETENSORS)
+                         "%s has no shards; write .safetensors or .bin, or one file", format->name);
+    if (options->drop_tied && format->id != CKPT_FORMAT_SAFETENSORS)
         return CKPT_FAIL(c->err, CKPT_INVALID, output,
                          "only safetensors can record dropped ties; leave out --drop-tied");
-    c->holds = format == CKPT_FORMAT_SAFETENSORS ? ckpt_safetensors_holds
-               : format == CKPT_FORMAT_MSGPACK   ? ckpt_msgpack_holds
-               : format == CKPT_FORMAT_NPZ       ? ckpt_npz_holds
-               : format == CKPT_FORMAT_NPY       ? ckpt_npy_holds
-               : sharded                         ? is_tensor
-                                                 : NULL;
+    c->holds = sharded && !format->holds ? is_tensor : format->holds;
     return ckpt_refuse_input_as_output(c->doc, output, c->err);
 }
 

@@ -17,6 +17,7 @@ enum { OPEN = 1, SEARCHED = 2, HAS_ARRAYS = 4 };
 
 typedef struct {
     ckpt_converter *c;
+    const ckpt_format_type *format;
     ckpt_doc *doc;
     uint8_t *marks; /* by value id */
     uint32_t mark_count;
@@ -108,7 +109,7 @@ static bool settle_tie(fitter *f, const ckpt_tensor *tensor, const ckpt_path *pa
 /* Tells what a tensor loses outside PyTorch's format. Returns whether it is to be written. */
 static bool settle_tensor(fitter *f, const ckpt_tensor *tensor, const ckpt_path *path)
 {
-    if (f->c->target.format == CKPT_FORMAT_TORCH_ZIP)
+    if (!f->format->bare_arrays)
         return true;
     f->has_devices |= strcmp(ckpt_tensor_device(tensor), "cpu") != 0;
     if (tensor->form == CKPT_TENSOR_SPARSE)
@@ -240,7 +241,7 @@ static ckpt_status fit(ckpt_value **out, fitter *f, ckpt_value *value, const ckp
 
 static ckpt_status check_result(const fitter *f, const ckpt_value *root)
 {
-    const char *path = f->doc->info.path, *format = ckpt_format_name(f->c->target.format);
+    const char *path = f->doc->info.path, *format = f->format->name;
     size_t count = ckpt_value_count(f->flat);
     if (f->refused > 0)
         return CKPT_FAIL(f->c->err, CKPT_UNSUPPORTED, path,
@@ -251,9 +252,9 @@ static ckpt_status check_result(const fitter *f, const ckpt_value *root)
         return CKPT_FAIL(
             f->c->err, CKPT_UNSUPPORTED, path,
             "it has no tensors that %s can hold; `ckpt inspect --tree` shows what it has", format);
-    if (f->c->target.format == CKPT_FORMAT_NPY && count > 1)
+    if (f->format->root == CKPT_ROOT_ARRAY && count > 1)
         return CKPT_FAIL(f->c->err, CKPT_UNSUPPORTED, path,
-                         "it has %zu tensors, and npy holds one; write .npz instead", count);
+                         "it has %zu tensors, and %s holds one; write .npz instead", count, format);
     return CKPT_OK;
 }
 
@@ -269,13 +270,15 @@ ckpt_status ckpt_convert_fit(ckpt_converter *c)
     ckpt_arena *arena = &doc->arena;
     CKPT_TRY(ckpt_doc_walk(doc, enter, NULL, c->err)); /* which refuses too many paths quickly */
     fitter f = {.c = c,
+                .format = ckpt_format_of(c->target.format),
                 .doc = doc,
                 .marks = ckpt_arena_alloc(arena, doc->value_count, 1),
                 .mark_count = doc->value_count,
                 .names = {.arena = arena},
                 .views = {.arena = arena}};
     f.refusals = ckpt_line_start(f.refusal_text, sizeof f.refusal_text);
-    f.flat = c->target.format == CKPT_FORMAT_MSGPACK ? NULL : ckpt_map_new(doc);
+    /* A format that holds everything is fitted only for its shards, which are flat. */
+    f.flat = f.format->root == CKPT_ROOT_TREE && f.format->holds ? NULL : ckpt_map_new(doc);
     ckpt_value *root;
     arena->limit = EXPANSION_ALLOWANCE + EXPANSION_GROWTH * arena->reserved;
     ckpt_status status = fit(&root, &f, doc->root, NULL, 0);
@@ -285,7 +288,7 @@ ckpt_status ckpt_convert_fit(ckpt_converter *c)
     CKPT_TRY(check_result(&f, root));
     if (f.has_devices)
         ckpt_plan_tell_path(c->plan, CKPT_WHOLE_FILE, "device tags", "dropped", true);
-    if (c->target.format == CKPT_FORMAT_NPY)
+    if (f.format->root == CKPT_ROOT_ARRAY)
         root = ckpt_value_item(f.flat, 0);
     else if (f.flat)
         root = f.flat;

@@ -1,7 +1,6 @@
 /* Where the result of a plan may be written, and in which format. */
 #include <string.h>
 
-#include "formats/folders/members.h"
 #include "plan/plan.h"
 #include "util/error.h"
 #include "util/mishap.h"
@@ -11,13 +10,11 @@
  * torch.load picks its reader by ".safetensors". */
 static ckpt_format choose_format(const ckpt_doc *doc, const char *output)
 {
-    ckpt_format format = doc->info.format;
-    if (output && ckpt_format_of_name(&format, output) && format != CKPT_FORMAT_TORCH_ZIP)
-        return format;
-    if (format == CKPT_FORMAT_TORCH_ZIP || format == CKPT_FORMAT_TORCHSCRIPT ||
-        !ckpt_format_is_writable(format))
-        return doc->info.constants ? CKPT_FORMAT_TORCHSCRIPT : CKPT_FORMAT_TORCH_ZIP;
-    return format;
+    const ckpt_format_type *asked = output ? ckpt_format_asked_by(output) : NULL;
+    const ckpt_format_type *format = asked ? asked : ckpt_format_of(doc->info.format);
+    if (format->write && format->bare_arrays)
+        return format->id;
+    return doc->info.constants ? CKPT_FORMAT_TORCHSCRIPT : CKPT_FORMAT_TORCH_ZIP;
 }
 
 static void list_dropped(ckpt_plan *plan, const char *what)
@@ -31,8 +28,7 @@ static void list_container_changes(ckpt_plan *plan, ckpt_format format)
     if (format != doc->info.format) {
         ckpt_plan_tell_path(plan, CKPT_WHOLE_FILE, ckpt_format_name(doc->info.format),
                             ckpt_format_name(format), false);
-        if (!plan->conversion && format != CKPT_FORMAT_TORCH_ZIP &&
-            format != CKPT_FORMAT_TORCHSCRIPT)
+        if (!plan->conversion && ckpt_format_of(format)->bare_arrays)
             list_dropped(
                 plan,
                 "device tags, sharing, sparse layouts, module versions and any extra records");

@@ -5,7 +5,7 @@
 
 #include "core/doc.h"
 #include "core/locate.h"
-#include "formats/formats.h"
+#include "formats/folders/shards.h"
 
 /* The container that a document has been made to fit, with all that this loses told already. */
 typedef struct {

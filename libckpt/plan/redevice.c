@@ -226,8 +226,7 @@ ckpt_status ckpt_plan_redevice(ckpt_plan *plan, const ckpt_device_move *moves, s
     const ckpt_roles *roles;
     CKPT_TRY(check_moves(plan, moves, count, err));
     ckpt_format format = doc->info.format;
-    if (format == CKPT_FORMAT_SAFETENSORS || format == CKPT_FORMAT_NPY ||
-        format == CKPT_FORMAT_NPZ || format == CKPT_FORMAT_MSGPACK) {
+    if (ckpt_format_of(format)->bare_arrays) {
         ckpt_plan_remark(plan, false, "%s has no device tags: the loader chooses the device",
                          ckpt_format_name(format));
         return ckpt_doc_check_whole(doc, err);

@@ -167,7 +167,7 @@ static ckpt_status finish(ckpt_report *report, ckpt_checker *c)
     report->verdict = judge(c);
     CKPT_TRY(ckpt_doc_check_whole(doc, c->err));
     bool keeps_container =
-        ckpt_format_is_writable(doc->info.format) && doc->leftover_count == 0 && !doc->unwrapped;
+        ckpt_format_of(doc->info.format)->write && doc->leftover_count == 0 && !doc->unwrapped;
     /* One migration makes all its edits, so one lossy edit decides for each of them. */
     bool migration_loses = false;
     for (const ckpt_record *record = c->records; record != c->records + c->record_count; record++)

@@ -1,4 +1,5 @@
 /* Files that no framework claims. The search by structure does all the work. */
+#include "formats/formats.h"
 #include "state/roles.h"
 
 static int bid_pytorch(const ckpt_doc *doc)
@@ -7,7 +8,8 @@ static int bid_pytorch(const ckpt_doc *doc)
         return ckpt_value_equals(ckpt_value_get(doc->info.metadata, "format"), "pt")
                    ? CKPT_BID_FORMAT
                    : 0;
-    if (doc->info.format == CKPT_FORMAT_NPY || doc->info.format == CKPT_FORMAT_NPZ)
+    /* In msgpack, what Flax's layout does not claim has the dotted names of a state dict. */
+    if (ckpt_format_of(doc->info.format)->bare_arrays && doc->info.format != CKPT_FORMAT_MSGPACK)
         return 0;
     bool has_torch_tensors = doc->info.format != CKPT_FORMAT_PICKLE;
     for (uint32_t i = 0; i < doc->storage_count; i++)

@@ -147,6 +147,14 @@ bool ckpt_name_among(const char *name, const char *const *names)
     return *names != NULL;
 }
 
+bool ckpt_name_has_ending(const char *name, const char *const *endings)
+{
+    for (size_t size = strlen(name); endings && *endings; endings++)
+        if (size >= strlen(*endings) && strcasecmp(name + size - strlen(*endings), *endings) == 0)
+            return true;
+    return false;
+}
+
 bool ckpt_name_matches(const char *name, const char *pattern)
 {
     return strlen(name) <= NAME_MAX && fnmatch(pattern, name, FNM_EXTMATCH) == 0;

@@ -26,6 +26,8 @@ bool ckpt_name_ends(const char *name, const char *suffix);
 #define CKPT_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 /* `names` ends with NULL. */
 bool ckpt_name_among(const char *name, const char *const *names);
+/* Whether it ends in one of these, in either case. The list may be NULL. */
+bool ckpt_name_has_ending(const char *name, const char *const *endings);
 /* By a shell pattern with the extensions ?(a|b), @(a|b), +(a), *(a) and !(a). Nothing longer than
  * a file's name matches. */
 bool ckpt_name_matches(const char *name, const char *pattern);

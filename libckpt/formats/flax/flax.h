@@ -8,6 +8,8 @@
 #ifndef CKPT_FLAX_H
 #define CKPT_FLAX_H
 
+#include "formats/formats.h"
+
 enum { CKPT_FLAX_INTEGER_KEY = 1, CKPT_FLAX_LIST_KEY = 2, CKPT_FLAX_TUPLE_KEY = 4 };
 
 /* Extension types. An array or a NumPy scalar holds [shape, type's name, row-major bytes], and a
@@ -20,5 +22,9 @@ enum { CKPT_FLAX_MAX_CHUNK = 1 << 30 };
 
 /* Python's msgpack unpacks no deeper. */
 enum { CKPT_FLAX_MAX_DEPTH = 1024 };
+
+ckpt_status ckpt_msgpack_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+bool ckpt_msgpack_holds(const ckpt_value *value);
+bool ckpt_msgpack_has_dtype(ckpt_dtype dtype);
 
 #endif

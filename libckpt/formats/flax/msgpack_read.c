@@ -11,6 +11,7 @@
 #include "formats/pickle/pickle.h"
 #include "formats/writing.h"
 #include "scan/join.h"
+#include "util/text.h"
 
 enum { LONGEST_START = 9 }; /* a marker and a 64-bit number */
 
@@ -58,7 +59,7 @@ static frame frame_at(const uint8_t *bytes)
 }
 
 /* There is no signature. Take a map whose first key is text, an array, or lists of either. */
-bool ckpt_msgpack_matches(const ckpt_head *head)
+static bool msgpack_matches(const ckpt_head *head)
 {
     const uint8_t *at = head->bytes;
     frame f = frame_at(at);
@@ -378,7 +379,7 @@ static ckpt_status read_value(ckpt_value **out, unpacker *u)
     return status;
 }
 
-ckpt_status ckpt_msgpack_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status msgpack_read(ckpt_doc *doc, ckpt_error *err)
 {
     unpacker u = {.doc = doc};
     ckpt_extent *whole = ckpt_extent_new(&doc->arena, doc->source, 0, doc->source->size);
@@ -397,3 +398,18 @@ ckpt_status ckpt_msgpack_read(ckpt_doc *doc, ckpt_error *err)
     ckpt_doc_add_leftover(doc, excess);
     return CKPT_OK;
 }
+
+const ckpt_format_type ckpt_format_msgpack = {
+    .id = CKPT_FORMAT_MSGPACK,
+    .name = "msgpack",
+    .title = "msgpack",
+    .bare_arrays = true,
+    .matches = msgpack_matches,
+    .read = msgpack_read,
+    .marks_checkpoint = msgpack_matches,
+    .checkpoint_endings = CKPT_NAMES(".msgpack"),
+    .write = ckpt_msgpack_write,
+    .output_endings = CKPT_NAMES(".msgpack"),
+    .holds = ckpt_msgpack_holds,
+    .root = CKPT_ROOT_TREE,
+};

@@ -43,7 +43,7 @@ typedef struct {
     uint64_t unread; /* bytes of the ranks' files */
 } reading;
 
-bool ckpt_dcp_matches(const char *folder)
+static bool dcp_matches(const char *folder)
 {
     return ckpt_folder_has_match(folder, "*.distcp") ||
            (ckpt_folder_has(folder, ".metadata") && !ckpt_folder_has_match(folder, "[!.]*"));
@@ -79,9 +79,9 @@ static ckpt_status open_rank(const ckpt_source **out, reading *r, const char *na
     if (*out)
         return CKPT_OK;
     CKPT_TRY(ckpt_member_open(out, r->doc, r->doc->info.path, name, r->err));
-    ckpt_head head = {.size = ckpt_min(sizeof head.bytes, (*out)->size)};
-    CKPT_TRY(ckpt_source_read(head.bytes, *out, 0, head.size, r->err));
-    if (ckpt_safetensors_matches(&head))
+    ckpt_head head;
+    CKPT_TRY(ckpt_head_read(&head, *out, r->err));
+    if (ckpt_format_safetensors.matches(&head))
         return CKPT_FAIL(r->err, CKPT_UNSUPPORTED, r->doc->info.path,
                          "it was saved as SerializationFormat.SAFETENSORS, which dcp.load cannot "
                          "read by default either; save it again in the default format");
@@ -319,7 +319,7 @@ static ckpt_status add_lightning_rest(ckpt_doc *doc, ckpt_error *err)
     return CKPT_OK;
 }
 
-ckpt_status ckpt_dcp_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status dcp_read(ckpt_doc *doc, ckpt_error *err)
 {
     const char *folder = doc->info.path;
     if (!ckpt_folder_has(folder, ".metadata") && ckpt_folder_has(folder, "__0.metadata"))
@@ -337,3 +337,12 @@ ckpt_status ckpt_dcp_read(ckpt_doc *doc, ckpt_error *err)
     ckpt_doc_close(r.metadata);
     return status == CKPT_OK ? add_lightning_rest(doc, err) : status;
 }
+
+const ckpt_format_type ckpt_format_dcp = {
+    .id = CKPT_FORMAT_DCP,
+    .name = "dcp",
+    .title = "PyTorch distributed checkpoint",
+    .matches_folder = dcp_matches,
+    .read = dcp_read,
+    .own_files = "@(*.distcp|meta.pt)",
+};

@@ -52,7 +52,7 @@ ckpt_status ckpt_members_read(ckpt_doc *doc, const char *needed, ckpt_error *err
     return ckpt_doc_check_whole(doc, err);
 }
 
-ckpt_status ckpt_files_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status files_read(ckpt_doc *doc, ckpt_error *err)
 {
     CKPT_TRY(ckpt_members_read(doc, NULL, err));
     if (ckpt_value_count(doc->root) == 0)
@@ -61,3 +61,17 @@ ckpt_status ckpt_files_read(ckpt_doc *doc, ckpt_error *err)
             "this folder is not one checkpoint; name one in it, or let `ckpt latest` choose");
     return CKPT_OK;
 }
+
+static bool is_any_folder(const char *path)
+{
+    (void)path;
+    return true;
+}
+
+const ckpt_format_type ckpt_format_files = {
+    .id = CKPT_FORMAT_FILES,
+    .name = "files",
+    .title = "folder of checkpoint files",
+    .matches_folder = is_any_folder,
+    .read = files_read,
+};

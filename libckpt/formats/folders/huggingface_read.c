@@ -41,13 +41,13 @@ static bool is_accelerate_save(const char *folder)
             ckpt_folder_has_match(folder, "@(model.safetensors|pytorch_model.bin)"));
 }
 
-bool ckpt_huggingface_save_matches(const char *folder)
+static bool huggingface_save_matches(const char *folder)
 {
     return is_trainer_save(folder) || is_accelerate_save(folder);
 }
 
 /* A model that was exported into a run's folder does not make the run's saves its own. */
-bool ckpt_huggingface_model_matches(const char *folder)
+static bool huggingface_model_matches(const char *folder)
 {
     return !ckpt_folder_has_match(folder, "*@([0-9]|last|latest|best|checkpoint).@(pt|pth|ckpt)") &&
            (ckpt_folder_has(folder, "config.json") ||
@@ -61,12 +61,13 @@ static bool is_part_of_a_save(const ckpt_folder_entry *entry)
 {
     return entry->is_folder && entry->name[0] != '.' &&
            !ckpt_name_matches(entry->name, SAVE_FOLDERS) &&
-           !ckpt_huggingface_save_matches(entry->path) && ckpt_is_checkpoint_folder(entry->path);
+           !huggingface_save_matches(entry->path) &&
+           ckpt_recognise_folder(entry->path)->id != CKPT_FORMAT_FILES;
 }
 
-bool ckpt_huggingface_reads(const char *folder, const ckpt_folder_entry *entry)
+static bool huggingface_reads(const char *folder, const ckpt_folder_entry *entry)
 {
-    return !entry->is_folder || (ckpt_huggingface_save_matches(folder) && is_part_of_a_save(entry));
+    return !entry->is_folder || (huggingface_save_matches(folder) && is_part_of_a_save(entry));
 }
 
 static ckpt_status add_folders(size_t *count, ckpt_doc *doc, ckpt_error *err)
@@ -119,14 +120,14 @@ static const char *find_gap(const char *folder, bool has_folders)
     return NULL;
 }
 
-ckpt_status ckpt_huggingface_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status huggingface_read(ckpt_doc *doc, ckpt_error *err)
 {
     const char *folder = doc->info.path;
     CKPT_TRY(ckpt_members_read(doc,
                                "@(" WEIGHT_FILES "|" OPTIMIZER_FILES "|" SCHEDULER_FILES
                                "|" ACCELERATE_RNG_FILES "|training_args.bin)",
                                err));
-    if (ckpt_huggingface_save_matches(folder)) {
+    if (huggingface_save_matches(folder)) {
         size_t folders = 0;
         CKPT_TRY(add_folders(&folders, doc, err));
         const char *gap = find_gap(folder, folders > 0);
@@ -135,3 +136,18 @@ ckpt_status ckpt_huggingface_read(ckpt_doc *doc, ckpt_error *err)
     }
     return add_settings(doc, err);
 }
+
+const ckpt_format_type ckpt_format_huggingface_save = {
+    .id = CKPT_FORMAT_HUGGINGFACE,
+    .name = "huggingface",
+    .title = "Hugging Face folder",
+    .matches_folder = huggingface_save_matches,
+    .read = huggingface_read,
+    .reads = huggingface_reads,
+};
+
+const ckpt_format_type ckpt_format_huggingface_model = {
+    .id = CKPT_FORMAT_HUGGINGFACE,
+    .matches_folder = huggingface_model_matches,
+    .read = huggingface_read,
+};

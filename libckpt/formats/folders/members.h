@@ -2,6 +2,7 @@
 #ifndef CKPT_MEMBERS_H
 #define CKPT_MEMBERS_H
 
+#include "formats/folders/shards.h"
 #include "formats/formats.h"
 #include "io/folder.h"
 #include "util/error.h"
@@ -38,9 +39,6 @@ ckpt_status ckpt_shards_add(ckpt_value *files, ckpt_doc *doc, const ckpt_source 
                             bool optional, ckpt_error *err);
 /* Fails for a shard that no index lists. */
 ckpt_status ckpt_index_is_missing(const ckpt_doc *doc, const char *shard, ckpt_error *err);
-/* The name of an index beside the document's file that lists other names for it than it now holds,
- * or NULL. */
-const char *ckpt_index_at_odds(ckpt_doc *doc);
 /* Sets the root to a map from the name of each checkpoint file to its content. `needed`, a pattern
  * or NULL, names files that count as checkpoints whatever they hold. */
 ckpt_status ckpt_members_read(ckpt_doc *doc, const char *needed, ckpt_error *err);

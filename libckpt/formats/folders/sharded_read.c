@@ -15,7 +15,7 @@ typedef struct {
     ckpt_value *shards;
 } shard_set;
 
-bool ckpt_index_matches(const ckpt_head *head)
+static bool index_matches(const ckpt_head *head)
 {
     char text[sizeof head->bytes + 1] = {0};
     memcpy(text, head->bytes, head->size);
@@ -25,7 +25,7 @@ bool ckpt_index_matches(const ckpt_head *head)
 }
 
 /* transformers takes a single model.safetensors before any index. */
-bool ckpt_sharded_matches(const char *folder)
+static bool sharded_matches(const char *folder)
 {
     return ckpt_folder_has_match(folder, "@(" CKPT_INDEX_NAMES "|" CKPT_SHARD_NAMES ")") &&
            !ckpt_folder_has(folder, CKPT_MODEL_FILE) &&
@@ -214,14 +214,14 @@ static ckpt_status read_settings(ckpt_doc *doc, ckpt_error *err)
                : CKPT_OK;
 }
 
-ckpt_status ckpt_sharded_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status sharded_read(ckpt_doc *doc, ckpt_error *err)
 {
     shard_set set = {.doc = doc, .err = err};
     bool by_folder = S_ISDIR(doc->source->found->st_mode);
     CKPT_TRY(by_folder ? choose_index(&set, doc, err) : read_index(&set, doc->source));
     if (!set.shards) {
         doc->info.format = CKPT_FORMAT_FILES;
-        return ckpt_files_read(doc, err);
+        return ckpt_format_files.read(doc, err);
     }
     ckpt_value *files = ckpt_map_new(doc);
     CKPT_TRY(add_shards(files, &set));
@@ -234,7 +234,7 @@ ckpt_status ckpt_sharded_read(ckpt_doc *doc, ckpt_error *err)
 }
 
 /* Another set of shards is left to its own index. */
-bool ckpt_sharded_reads(const char *folder, const ckpt_folder_entry *entry)
+static bool sharded_reads(const char *folder, const ckpt_folder_entry *entry)
 {
     if (!ckpt_name_matches(entry->name, CKPT_INDEX_NAMES))
         return ckpt_name_matches(entry->name, "@(training_args.bin|" CKPT_SHARD_NAMES ")");
@@ -287,3 +287,15 @@ const char *ckpt_index_at_odds(ckpt_doc *doc)
     ckpt_doc_close(scratch);
     return at_odds;
 }
+
+/* Shards are opened by their folder or by their index. */
+const ckpt_format_type ckpt_format_sharded = {
+    .id = CKPT_FORMAT_SHARDED,
+    .name = "sharded",
+    .title = "shards with an index",
+    .matches = index_matches,
+    .matches_folder = sharded_matches,
+    .read = sharded_read,
+    .reads = sharded_reads,
+    .marks_checkpoint = index_matches,
+};

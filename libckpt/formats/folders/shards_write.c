@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "formats/formats.h"
+#include "formats/folders/shards.h"
 #include "io/folder.h"
 #include "scan/workload.h"
 #include "util/error.h"

@@ -32,7 +32,7 @@ typedef struct {
     ckpt_table weights;  /* name -> tensor, for those in the root */
 } reading;
 
-bool ckpt_deepspeed_matches(const char *folder)
+static bool deepspeed_matches(const char *folder)
 {
     return ckpt_folder_has_match(folder, STATE_FILES);
 }
@@ -58,26 +58,26 @@ static bool latest_is(const char *folder, bool present)
 {
     ckpt_arena arena = {0};
     const char *save = latest_save(&arena, folder);
-    bool matches = save && ckpt_deepspeed_matches(save) == present &&
+    bool matches = save && deepspeed_matches(save) == present &&
                    (present || ckpt_name_matches(strrchr(save, '/'), "/global_step+([0-9])"));
     ckpt_arena_free(&arena);
     return matches;
 }
 
-bool ckpt_deepspeed_run_matches(const char *folder)
+static bool deepspeed_run_matches(const char *folder)
 {
     return latest_is(folder, true);
 }
 
-bool ckpt_deepspeed_lost_run_matches(const char *folder)
+static bool deepspeed_lost_run_matches(const char *folder)
 {
     return latest_is(folder, false);
 }
 
-ckpt_status ckpt_deepspeed_run_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status deepspeed_run_read(ckpt_doc *doc, ckpt_error *err)
 {
     const char *save = latest_save(&doc->arena, doc->info.path);
-    if (!save || !ckpt_deepspeed_matches(save))
+    if (!save || !deepspeed_matches(save))
         return CKPT_FAIL(err, CKPT_INCOMPLETE, doc->info.path,
                          "the save that its file `latest` names is missing or empty");
     doc->info.format = CKPT_FORMAT_DEEPSPEED;
@@ -353,7 +353,7 @@ static ckpt_status add_training_state(reading *r, ckpt_value *optimizer)
     return CKPT_OK;
 }
 
-ckpt_status ckpt_deepspeed_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status deepspeed_read(ckpt_doc *doc, ckpt_error *err)
 {
     const char *folder = doc->info.path;
     ckpt_value *model, *optimizer = NULL;
@@ -377,3 +377,26 @@ ckpt_status ckpt_deepspeed_read(ckpt_doc *doc, ckpt_error *err)
         doc->storages[i]->device = "cpu";
     return add_training_state(&r, optimizer);
 }
+
+const ckpt_format_type ckpt_format_deepspeed = {
+    .id = CKPT_FORMAT_DEEPSPEED,
+    .name = "deepspeed",
+    .title = "DeepSpeed checkpoint",
+    .matches_folder = deepspeed_matches,
+    .read = deepspeed_read,
+    .own_files = "*mp_rank_*_states.pt",
+};
+
+/* A run holds saves, rather than being one. It opens as its latest. */
+const ckpt_format_type ckpt_format_deepspeed_run = {
+    .id = CKPT_FORMAT_FILES,
+    .matches_folder = deepspeed_run_matches,
+    .read = deepspeed_run_read,
+};
+
+/* One whose latest is gone counts as a checkpoint, so that checking reports it. */
+const ckpt_format_type ckpt_format_deepspeed_lost_run = {
+    .id = CKPT_FORMAT_DEEPSPEED,
+    .matches_folder = deepspeed_lost_run_matches,
+    .read = deepspeed_run_read,
+};

@@ -7,6 +7,7 @@
 #include "formats/pickle/meanings.h"
 #include "formats/pickle/pickle.h"
 #include "scan/join.h"
+#include "util/text.h"
 
 enum { MAX_HEADER = 1 << 20 };
 
@@ -18,7 +19,7 @@ typedef struct {
     uint64_t size; /* of the data, unless that is pickled */
 } array;
 
-bool ckpt_npy_matches(const ckpt_head *head)
+static bool npy_matches(const ckpt_head *head)
 {
     return memcmp(head->bytes, CKPT_NPY_MAGIC, CKPT_NPY_MAGIC_SIZE) == 0;
 }
@@ -170,8 +171,22 @@ ckpt_status ckpt_npy_read_array(ckpt_value **out, ckpt_doc *doc, ckpt_extent *ex
     return CKPT_OK;
 }
 
-ckpt_status ckpt_npy_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status npy_read(ckpt_doc *doc, ckpt_error *err)
 {
     ckpt_extent *whole = ckpt_extent_new(&doc->arena, doc->source, 0, doc->source->size);
     return whole ? ckpt_npy_read_array(&doc->root, doc, whole, err) : ckpt_doc_exhausted(doc, err);
 }
+
+/* A lone array is nearly always data, so a search for checkpoints passes it by. */
+const ckpt_format_type ckpt_format_npy = {
+    .id = CKPT_FORMAT_NPY,
+    .name = "npy",
+    .title = "NumPy array",
+    .bare_arrays = true,
+    .matches = npy_matches,
+    .read = npy_read,
+    .write = ckpt_npy_write,
+    .output_endings = CKPT_NAMES(".npy"),
+    .holds = ckpt_npy_holds,
+    .root = CKPT_ROOT_ARRAY,
+};

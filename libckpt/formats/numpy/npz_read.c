@@ -8,7 +8,7 @@
 #include "util/text.h"
 
 /* By the name of the first record. Only an array can have one too long to be seen here. */
-bool ckpt_npz_matches(const ckpt_head *head)
+static bool npz_matches(const ckpt_head *head)
 {
     char name[sizeof head->bytes] = {0};
     size_t size = ckpt_load_le(head->bytes + 26, 2);
@@ -39,7 +39,7 @@ static ckpt_status read_content(ckpt_value **out, ckpt_doc *doc, ckpt_extent *re
     if (!named)
         CKPT_TRY(ckpt_reader_read(head.bytes, &doc->reader, record, 0,
                                   ckpt_min(record->size, CKPT_NPY_MAGIC_SIZE), err));
-    ckpt_status status = named || ckpt_npy_matches(&head)
+    ckpt_status status = named || ckpt_format_npy.matches(&head)
                              ? ckpt_npy_read_array(out, doc, record, err)
                              : read_bytes(out, doc, record, err);
     /* What is now in memory is not read again, and a wrong checksum explains a failure best. */
@@ -92,7 +92,7 @@ static ckpt_status reaches_directory(bool *out, ckpt_doc *doc, ckpt_extent *last
     return CKPT_OK;
 }
 
-ckpt_status ckpt_npz_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status npz_read(ckpt_doc *doc, ckpt_error *err)
 {
     ckpt_zip zip;
     bool complete = true;
@@ -112,3 +112,17 @@ ckpt_status ckpt_npz_read(ckpt_doc *doc, ckpt_error *err)
                      ckpt_lost_value(doc));
     return CKPT_OK;
 }
+
+const ckpt_format_type ckpt_format_npz = {
+    .id = CKPT_FORMAT_NPZ,
+    .name = "npz",
+    .title = "NumPy archive",
+    .bare_arrays = true,
+    .matches = npz_matches,
+    .read = npz_read,
+    .marks_checkpoint = npz_matches,
+    .write = ckpt_npz_write,
+    .output_endings = CKPT_NAMES(".npz"),
+    .holds = ckpt_npz_holds,
+    .root = CKPT_ROOT_FLAT,
+};

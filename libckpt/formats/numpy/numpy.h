@@ -35,4 +35,9 @@ ckpt_value *ckpt_literal_parse(ckpt_doc *doc, const char *text, bool latin1);
 /* Into a stream in memory. Returns false for a value that parsing cannot have made. */
 bool ckpt_literal_print(FILE *stream, const ckpt_value *value);
 
+ckpt_status ckpt_npy_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+bool ckpt_npy_holds(const ckpt_value *value);
+ckpt_status ckpt_npz_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+bool ckpt_npz_holds(const ckpt_value *value);
+
 #endif

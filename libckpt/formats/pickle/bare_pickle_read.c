@@ -10,13 +10,13 @@ static bool declares_protocol(const uint8_t *bytes)
 }
 
 /* Protocols 0 and 1 have no signature: take what could start a container, a call or a scalar. */
-bool ckpt_bare_pickle_matches(const ckpt_head *head)
+static bool bare_pickle_matches(const ckpt_head *head)
 {
     return declares_protocol(head->bytes) ||
            (head->bytes[0] && strchr("()]}cNIJKMLFGSTUVX", head->bytes[0]));
 }
 
-ckpt_status ckpt_bare_pickle_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status bare_pickle_read(ckpt_doc *doc, ckpt_error *err)
 {
     ckpt_extent *whole = ckpt_extent_new(&doc->arena, doc->source, 0, doc->source->size);
     if (!whole)
@@ -53,3 +53,11 @@ void ckpt_note_trailer(ckpt_doc *doc, const ckpt_cursor *cursor)
         doc, ckpt_arena_print(&doc->arena, "%" PRIu64 " bytes after its end, perhaps a second save",
                               size));
 }
+
+const ckpt_format_type ckpt_format_pickle = {
+    .id = CKPT_FORMAT_PICKLE,
+    .name = "pickle",
+    .title = "plain pickle",
+    .matches = bare_pickle_matches,
+    .read = bare_pickle_read,
+};

@@ -437,7 +437,7 @@ ckpt_status ckpt_pt2_read(ckpt_doc *doc, const ckpt_zip *zip, ckpt_error *err)
 }
 
 /* By the name of the first record, so that an archive without its directory is known too. */
-bool ckpt_pt2_head_matches(const ckpt_head *head)
+static bool pt2_head_matches(const ckpt_head *head)
 {
     char name[sizeof head->bytes] = {0};
     size_t size = ckpt_load_le(head->bytes + 26, 2);
@@ -448,14 +448,14 @@ bool ckpt_pt2_head_matches(const ckpt_head *head)
                                    "data/@(weights|aotinductor)/*))");
 }
 
-ckpt_status ckpt_pt2_open(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status pt2_open(ckpt_doc *doc, ckpt_error *err)
 {
     ckpt_zip zip;
     CKPT_TRY(ckpt_zip_read(&zip, &doc->arena, &doc->reader, doc->source, err));
     if (ckpt_pt2_matches(&zip))
         return ckpt_pt2_read(doc, &zip, err);
     doc->info.format = CKPT_FORMAT_TORCH_ZIP;
-    return ckpt_torch_zip_read(doc, err);
+    return ckpt_format_torch_zip.read(doc, err);
 }
 
 size_t ckpt_doc_exported(const ckpt_exported **out, const ckpt_doc *doc)
@@ -463,3 +463,12 @@ size_t ckpt_doc_exported(const ckpt_exported **out, const ckpt_doc *doc)
     *out = doc->exported;
     return doc->info.format == CKPT_FORMAT_PT2 ? doc->exported_count : 0;
 }
+
+/* It is no part of a checkpoint that it lies beside, so nothing marks it as one. */
+const ckpt_format_type ckpt_format_pt2 = {
+    .id = CKPT_FORMAT_PT2,
+    .name = "pt2",
+    .title = "torch.export archive",
+    .matches = pt2_head_matches,
+    .read = pt2_open,
+};

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "core/dtype.h"
-#include "formats/formats.h"
+#include "formats/safetensors/safetensors.h"
 #include "formats/writing.h"
 #include "util/bytes.h"
 #include "util/error.h"
@@ -24,7 +24,7 @@ typedef struct {
     const char *at, *end; /* of the text that is left */
 } header;
 
-bool ckpt_safetensors_matches(const ckpt_head *head)
+static bool safetensors_matches(const ckpt_head *head)
 {
     const uint8_t *json = head->bytes + LENGTH_SIZE;
     while (json < head->bytes + sizeof head->bytes - 1 && *json && strchr(" \t\r\n", *json))
@@ -276,7 +276,7 @@ static ckpt_status check_coverage(const header *h)
                      "it has %" PRIu64 " bytes, and its header describes %" PRIu64, size, end);
 }
 
-ckpt_status ckpt_safetensors_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status safetensors_read(ckpt_doc *doc, ckpt_error *err)
 {
     uint64_t size;
     CKPT_TRY(ckpt_source_read(&size, doc->source, 0, LENGTH_SIZE, err));
@@ -293,3 +293,19 @@ ckpt_status ckpt_safetensors_read(ckpt_doc *doc, ckpt_error *err)
     free(text);
     return status == CKPT_OK ? check_coverage(&h) : status;
 }
+
+const ckpt_format_type ckpt_format_safetensors = {
+    .id = CKPT_FORMAT_SAFETENSORS,
+    .name = "safetensors",
+    .title = "safetensors",
+    .bare_arrays = true,
+    .matches = safetensors_matches,
+    .read = safetensors_read,
+    .marks_checkpoint = safetensors_matches,
+    .checkpoint_endings = CKPT_NAMES(".safetensors"),
+    .write = ckpt_safetensors_write,
+    .output_endings = CKPT_NAMES(".safetensors"),
+    .holds = ckpt_safetensors_holds,
+    .root = CKPT_ROOT_FLAT,
+    .shards = true,
+};

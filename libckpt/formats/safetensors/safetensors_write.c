@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "core/dtype.h"
-#include "formats/formats.h"
+#include "formats/safetensors/safetensors.h"
 #include "formats/writing.h"
 #include "util/bytes.h"
 #include "util/error.h"

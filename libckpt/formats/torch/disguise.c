@@ -1,8 +1,8 @@
 /* Files that are valid in one format, and that torch.load reads as another. It takes what starts
  * like a ZIP as one, else what tarfile opens as a tar, and unpickles the rest from the first byte.
  */
-#include "formats/formats.h"
 #include "formats/pickle/pickle.h"
+#include "formats/torch/torch.h"
 #include "io/zip.h"
 
 static ckpt_status could_import(bool *out, ckpt_doc *doc, const ckpt_head *head, ckpt_error *err)

@@ -2,7 +2,7 @@
 #ifndef CKPT_TORCH_H
 #define CKPT_TORCH_H
 
-#include "core/doc.h"
+#include "formats/formats.h"
 #include "io/zip.h"
 
 /* The persistent id ("storage", class, key, device, count, ...). */
@@ -56,5 +56,14 @@ ckpt_status ckpt_archive_read(ckpt_doc *doc, ckpt_error *err);
 /* The record named prefix + folder + name, or NULL if there is none or it is dropped. */
 ckpt_extent *ckpt_archive_find(const ckpt_torch_archive *archive, const char *folder,
                                const char *name);
+
+ckpt_status ckpt_torch_zip_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+ckpt_status ckpt_torchscript_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
+
+/* Whether Python's tarfile may find members in a file, whatever else that is. */
+ckpt_status ckpt_tar_opens(bool *out, const ckpt_source *source, const ckpt_head *head,
+                           ckpt_error *err);
+/* Notes a flaw if torch.load would take the file as another format than `doc->info.format`. */
+ckpt_status ckpt_note_disguise(ckpt_doc *doc, const ckpt_head *head, ckpt_error *err);
 
 #endif

@@ -15,7 +15,7 @@ typedef struct {
     ckpt_table views;    /* key -> the first storage cut under it */
 } legacy;
 
-bool ckpt_legacy_matches(const ckpt_head *head)
+static bool legacy_matches(const ckpt_head *head)
 {
     return (head->bytes[0] == OP_PROTO && memmem(head->bytes, 32, magic, strlen(magic))) ||
            memcmp(head->bytes, magic_as_text, strlen(magic_as_text)) == 0;
@@ -151,7 +151,16 @@ ckpt_status ckpt_legacy_read_source(ckpt_value **out, ckpt_doc *doc, const ckpt_
     return CKPT_OK;
 }
 
-ckpt_status ckpt_legacy_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status legacy_read(ckpt_doc *doc, ckpt_error *err)
 {
     return ckpt_legacy_read_source(&doc->root, doc, doc->source, err);
 }
+
+const ckpt_format_type ckpt_format_torch_legacy = {
+    .id = CKPT_FORMAT_TORCH_LEGACY,
+    .name = "torch-legacy",
+    .title = "PyTorch legacy stream",
+    .matches = legacy_matches,
+    .read = legacy_read,
+    .marks_checkpoint = legacy_matches,
+};

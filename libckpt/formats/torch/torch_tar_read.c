@@ -17,7 +17,7 @@ typedef struct {
     ckpt_table by_key; /* int64_t -> storage or tensor */
 } tar;
 
-bool ckpt_tar_matches(const ckpt_head *head)
+static bool tar_matches(const ckpt_head *head)
 {
     return memcmp(head->bytes + CKPT_TAR_MAGIC_AT, "ustar", strlen("ustar")) == 0;
 }
@@ -221,7 +221,7 @@ static ckpt_status resolve(ckpt_value **out, void *context, ckpt_value *id, ckpt
     return *out ? CKPT_OK : damaged(t);
 }
 
-ckpt_status ckpt_tar_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status tar_read(ckpt_doc *doc, ckpt_error *err)
 {
     ckpt_extent *members[MEMBER_COUNT] = {0};
     tar t = {.doc = doc, .err = err, .by_key = {.arena = &doc->arena}};
@@ -232,3 +232,11 @@ ckpt_status ckpt_tar_read(ckpt_doc *doc, ckpt_error *err)
     ckpt_cursor_start(&t.cursor, &doc->reader, members[PICKLE], "its pickle", err);
     return ckpt_unpickle(&doc->root, doc, &t.cursor, &(ckpt_resolver){resolve, &t});
 }
+
+const ckpt_format_type ckpt_format_torch_tar = {
+    .id = CKPT_FORMAT_TORCH_TAR,
+    .name = "torch-tar",
+    .title = "PyTorch tar",
+    .matches = tar_matches,
+    .read = tar_read,
+};

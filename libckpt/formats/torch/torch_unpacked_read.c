@@ -8,7 +8,7 @@
 
 enum { MAX_DEPTH = 16 };
 
-bool ckpt_unpacked_matches(const char *folder)
+static bool unpacked_matches(const char *folder)
 {
     return ckpt_folder_has(folder, "data.pkl") &&
            (ckpt_folder_has(folder, "version") || ckpt_folder_has(folder, ".data/version"));
@@ -42,7 +42,7 @@ static ckpt_status add_records(ckpt_doc *doc, const char *path, const char *pref
     return CKPT_OK;
 }
 
-ckpt_status ckpt_unpacked_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status unpacked_read(ckpt_doc *doc, ckpt_error *err)
 {
     if (!(doc->archive = ckpt_arena_alloc(&doc->arena, 1, sizeof *doc->archive)))
         return ckpt_doc_exhausted(doc, err);
@@ -60,3 +60,12 @@ ckpt_status ckpt_unpacked_read(ckpt_doc *doc, ckpt_error *err)
     doc->info.format = CKPT_FORMAT_TORCH_UNPACKED;
     return CKPT_OK;
 }
+
+const ckpt_format_type ckpt_format_torch_unpacked = {
+    .id = CKPT_FORMAT_TORCH_UNPACKED,
+    .name = "torch-unpacked",
+    .title = "extracted PyTorch ZIP",
+    .matches_folder = unpacked_matches,
+    .read = unpacked_read,
+    .own_files = "*",
+};

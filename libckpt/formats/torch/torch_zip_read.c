@@ -17,7 +17,7 @@ typedef struct {
     const char *folder; /* of the pickle's storages */
 } pickle_place;
 
-bool ckpt_torch_zip_matches(const ckpt_head *head)
+static bool torch_zip_matches(const ckpt_head *head)
 {
     uint64_t signature = ckpt_load_le(head->bytes, 4);
     return signature == CKPT_ZIP_LOCAL || signature == CKPT_ZIP_END || signature == CKPT_ZIP_END64;
@@ -270,7 +270,7 @@ ckpt_status ckpt_archive_read(ckpt_doc *doc, ckpt_error *err)
     return CKPT_OK;
 }
 
-ckpt_status ckpt_torch_zip_read(ckpt_doc *doc, ckpt_error *err)
+static ckpt_status torch_zip_read(ckpt_doc *doc, ckpt_error *err)
 {
     ckpt_torch_archive *archive = doc->archive = ckpt_arena_alloc(&doc->arena, 1, sizeof *archive);
     if (!archive)
@@ -290,3 +290,31 @@ ckpt_status ckpt_torch_zip_read(ckpt_doc *doc, ckpt_error *err)
                          "it does not start with a record, so PyTorch takes it for no ZIP");
     return CKPT_OK;
 }
+
+static bool starts_with_pickle(const ckpt_head *head)
+{
+    return memmem(head->bytes, head->size, "/data.pkl", strlen("/data.pkl")) != NULL;
+}
+
+const ckpt_format_type ckpt_format_torch_zip = {
+    .id = CKPT_FORMAT_TORCH_ZIP,
+    .name = "torch-zip",
+    .title = "PyTorch ZIP",
+    .matches = torch_zip_matches,
+    .read = torch_zip_read,
+    .marks_checkpoint = starts_with_pickle,
+    .checkpoint_endings = CKPT_NAMES(".pt", ".pth", ".ckpt", ".th", ".pt.tar", ".pth.tar"),
+    .write = ckpt_torch_zip_write,
+    .output_endings = CKPT_NAMES(".pt", ".pth", ".ckpt", ".bin", ".tar", ".th"),
+    .root = CKPT_ROOT_TREE,
+    .shards = true,
+};
+
+/* Reading a ZIP finds out that it is this. */
+const ckpt_format_type ckpt_format_torchscript = {
+    .id = CKPT_FORMAT_TORCHSCRIPT,
+    .name = "torchscript",
+    .title = "TorchScript archive",
+    .write = ckpt_torchscript_write,
+    .root = CKPT_ROOT_TREE,
+};
