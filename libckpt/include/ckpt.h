@@ -15,6 +15,7 @@
 #include <ckpt/doc.h>
 #include <ckpt/edit.h>
 #include <ckpt/exported.h>
+#include <ckpt/history.h>
 #include <ckpt/jobs.h>
 #include <ckpt/roles.h>
 #include <ckpt/state.h>

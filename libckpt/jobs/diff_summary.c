@@ -89,10 +89,8 @@ static ckpt_diff_layer *layer_of(numbered_layer *list, ckpt_table *known, const 
         char name[CKPT_NAME_SIZE];
     } key;
     key.role = weight->leaf.role;
-    char *last_dot = strrchr(ckpt_node_dotted_name(key.name, weight), '.');
-    if (last_dot)
-        *last_dot = '\0';
-    size_t size = sizeof(ckpt_role *) + strlen(key.name);
+    size_t size =
+        sizeof(ckpt_role *) + ckpt_layer_name_size(ckpt_node_dotted_name(key.name, weight));
     ckpt_diff_layer *found = ckpt_table_find(known, &key, size);
     if (found)
         return found;

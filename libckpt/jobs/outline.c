@@ -292,6 +292,18 @@ char *ckpt_dotted_text(char *out, const char *text)
     return use_dots(out);
 }
 
+char *ckpt_dotted_key(char *out, const ckpt_value *key)
+{
+    ckpt_path_format(out, CKPT_NAME_SIZE, &(ckpt_path){.key = key});
+    return use_dots(out);
+}
+
+size_t ckpt_layer_name_size(const char *name)
+{
+    const char *last_dot = strrchr(name, '.');
+    return last_dot ? (size_t)(last_dot - name) : strlen(name);
+}
+
 char *ckpt_node_dotted_path(char *out, const ckpt_node *node)
 {
     ckpt_path_format(out, CKPT_NAME_SIZE, node->leaf.path);
@@ -307,10 +319,8 @@ const ckpt_node *ckpt_node_head(const ckpt_node *node)
 
 char *ckpt_node_dotted_name(char *out, const ckpt_node *node)
 {
-    if (node->name) {
-        ckpt_path_format(out, CKPT_NAME_SIZE, &(ckpt_path){.key = node->name});
-        return use_dots(out);
-    }
+    if (node->name)
+        return ckpt_dotted_key(out, node->name);
     const ckpt_node *head = ckpt_node_head(node);
     size_t skipped = head ? strlen(ckpt_node_dotted_path(out, head)) : 0;
     const char *rest = ckpt_node_dotted_path(out, node);

@@ -52,9 +52,12 @@ enum { CKPT_NAME_SIZE = 2048 };
 
 /* These write safe text to CKPT_NAME_SIZE bytes, with '.' for every '/'. They return `out`. */
 char *ckpt_dotted_text(char *out, const char *text);
+char *ckpt_dotted_key(char *out, const ckpt_value *key);
 char *ckpt_node_dotted_path(char *out, const ckpt_node *node);
 /* Its name as a weight, or else its path from its head. */
 char *ckpt_node_dotted_name(char *out, const ckpt_node *node);
+/* How much of a weight's dotted name is that of its layer. */
+size_t ckpt_layer_name_size(const char *name);
 
 static inline bool ckpt_node_has_role(const ckpt_node *node, ckpt_role_kind kind)
 {
