@@ -24,7 +24,7 @@ static ckpt_status check_one(void *context, const char *path, ckpt_error *err)
     }
     if (s->json) {
         json_open(NULL, '{');
-        json_report(path, found, s->settings.runtime);
+        json_report(path, found, s->settings.runtime, LISTED_PATHS);
         json_close('}');
     } else {
         print_report(path, found, s->settings.runtime, CKPT_NOTE);

@@ -28,7 +28,10 @@ const char *fix_command(const ckpt_finding *finding, const char *path, const cha
 /* Findings from `least` up, then the verdict. */
 void print_report(const char *path, const ckpt_report *report, const char *runtime,
                   ckpt_severity least);
-/* The members of an open object. */
-void json_report(const char *path, const ckpt_report *report, const char *runtime);
+const char *verdict_words(ckpt_verdict verdict);
+enum { LISTED_PATHS = 1000 };
+/* The members of an open object, with up to `most_paths` further paths for each finding. */
+void json_report(const char *path, const ckpt_report *report, const char *runtime,
+                 size_t most_paths);
 
 #endif

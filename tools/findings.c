@@ -7,7 +7,7 @@
 #include "selection.h"
 #include "terminal.h"
 
-enum { LISTED_PATHS = 1000, LISTED_NAMES = 8 };
+enum { LISTED_NAMES = 8 };
 
 bool report_fails(const ckpt_report *report, bool strict)
 {
@@ -102,8 +102,7 @@ static void print_finding(const ckpt_finding *finding, const char *path, const c
         printf("          %s%s%s\n", paint(STYLE_DIM), finding->rule->advice, paint(STYLE_PLAIN));
 }
 
-void print_report(const char *path, const ckpt_report *report, const char *runtime,
-                  ckpt_severity least)
+const char *verdict_words(ckpt_verdict verdict)
 {
     static const char *const verdicts[] = {
         [CKPT_RESUMES_EXACTLY] = "resumes exactly",
@@ -114,12 +113,18 @@ void print_report(const char *path, const ckpt_report *report, const char *runti
         [CKPT_WILL_NOT_LOAD] = "will not load",
         [CKPT_UNSAFE] = "unsafe to load",
     };
+    return verdicts[verdict];
+}
+
+void print_report(const char *path, const ckpt_report *report, const char *runtime,
+                  ckpt_severity least)
+{
     printf("%s%s%s\n", paint(STYLE_BOLD), escaped(path).text, paint(STYLE_PLAIN));
     for (size_t i = 0; i < report->count && report->findings[i].severity >= least; i++)
         print_finding(&report->findings[i], path, runtime);
     bool fails = report->verdict >= CKPT_WILL_NOT_RESUME;
-    printf("  %sverdict %s%s", paint(fails ? STYLE_ERROR : STYLE_GOOD), verdicts[report->verdict],
-           paint(STYLE_PLAIN));
+    printf("  %sverdict %s%s", paint(fails ? STYLE_ERROR : STYLE_GOOD),
+           verdict_words(report->verdict), paint(STYLE_PLAIN));
     for (size_t i = 0; i < report->reason_count; i++)
         printf("%s%s", i ? "; " : ": ", report->reasons[i]);
     printf("%s\n", fails || report->verified
@@ -156,7 +161,8 @@ static void json_strings(const char *key, const char *const *strings, size_t cou
     json_close(']');
 }
 
-void json_report(const char *path, const ckpt_report *report, const char *runtime)
+void json_report(const char *path, const ckpt_report *report, const char *runtime,
+                 size_t most_paths)
 {
     json_string("path", path);
     json_string("verdict", ckpt_verdict_name(report->verdict));
@@ -172,7 +178,7 @@ void json_report(const char *path, const ckpt_report *report, const char *runtim
         json_string("message", finding->message);
         json_integer("count", (int64_t)finding->count);
         json_open("more_paths", '[');
-        for (size_t i = 1; i < finding->count && i <= LISTED_PATHS; i++)
+        for (size_t i = 1; i < finding->count && i <= most_paths; i++)
             json_path(NULL, finding->paths[i]);
         json_close(']');
         if (finding->name_count > 0)

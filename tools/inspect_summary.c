@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "byte_parts.h"
 #include "inspect.h"
 #include "terminal.h"
 
@@ -223,31 +224,18 @@ static void print_census(const census *c)
     printf("\n");
 }
 
-/* Shares are of the data's own size, which for a deflated file is more than the file's. */
 static void print_bytes(const ckpt_doc_info *info, const ckpt_roles *roles)
 {
-    enum { OTHER = CKPT_ROLE_COUNT, STRUCTURE, PART_COUNT };
-    uint64_t parts[PART_COUNT] = {[OTHER] = roles->other_bytes}, total = roles->other_bytes;
-    for (size_t i = 0; i < roles->count; i++) {
-        parts[roles->roles[i].kind] += roles->roles[i].bytes;
-        total += roles->roles[i].bytes;
-    }
-    if (!info->deflated && info->file_size > total) {
-        parts[STRUCTURE] = info->file_size - total;
-        total = info->file_size;
-    }
+    uint64_t parts[BYTE_PART_COUNT], total = share_out_bytes(parts, info, roles);
     const char *heading = "bytes";
-    for (int part = 0; part < PART_COUNT; part++) {
+    for (int part = 0; part < BYTE_PART_COUNT; part++) {
         double share = (double)parts[part] / (double)total;
         if (parts[part] == 0 || (part > CKPT_ROLE_OPTIMIZER && share < 0.005))
             continue;
         print_label(heading);
         heading = "";
-        printf("%-14s%9s %3.0f%%  %s",
-               part == OTHER       ? "other tensors"
-               : part == STRUCTURE ? "structure"
-                                   : ckpt_role_name(part),
-               byte_size(parts[part]).text, 100 * share, paint(STYLE_KEY));
+        printf("%-14s%9s %3.0f%%  %s", byte_part_name(part), byte_size(parts[part]).text,
+               100 * share, paint(STYLE_KEY));
         for (int i = 0; i < (int)(share * BAR_WIDTH + 0.5); i++)
             printf("█");
         printf("%s\n", paint(STYLE_PLAIN));

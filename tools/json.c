@@ -11,21 +11,32 @@ enum { LINED_DEPTH = 2, REPLACEMENT_CHARACTER = 0xFFFD };
 
 static int depth;
 static bool follows_item, follows_key;
+static FILE *page; /* or NULL */
+
+void json_divert(FILE *html)
+{
+    page = html;
+}
+
+static FILE *stream(void)
+{
+    return page ? page : stdout;
+}
 
 static void put(const char *text)
 {
     while (*text)
-        putchar_unlocked(*text++);
+        putc_unlocked(*text++, stream());
 }
 
 static void put_quoted(const char *text, size_t size)
 {
     put("\"");
     for (size_t at = 0; at < size;) {
-        if (text[at] >= ' ' && text[at] <= '~') {
+        if (text[at] >= ' ' && text[at] <= '~' && !(page && text[at] == '<')) {
             if (text[at] == '"' || text[at] == '\\')
                 put("\\");
-            putchar_unlocked(text[at++]);
+            putc_unlocked(text[at++], stream());
             continue;
         }
         utf8proc_int32_t code;
@@ -33,17 +44,20 @@ static void put_quoted(const char *text, size_t size)
             utf8proc_iterate((const uint8_t *)text + at, (utf8proc_ssize_t)(size - at), &code);
         at += length > 0 ? (size_t)length : 1;
         if (length > 0 && code > 0xFFFF)
-            printf("\\u%04x\\u%04x", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF));
+            fprintf(stream(), "\\u%04x\\u%04x", 0xD800 + ((code - 0x10000) >> 10),
+                    0xDC00 + (code & 0x3FF));
         else if (code == '\n')
             put("\\n");
         else
-            printf("\\u%04x", length > 0 ? code : REPLACEMENT_CHARACTER);
+            fprintf(stream(), "\\u%04x", length > 0 ? code : REPLACEMENT_CHARACTER);
     }
     put("\"");
 }
 
 static void put_line_break(void)
 {
+    if (page)
+        return;
     put("\n");
     for (int i = 0; i < depth; i++)
         put("  ");
@@ -56,7 +70,7 @@ static void begin(const char *key)
         return;
     }
     if (follows_item)
-        put(depth > LINED_DEPTH ? ", " : ",");
+        put(depth > LINED_DEPTH && !page ? ", " : ",");
     if (depth > 0 && depth <= LINED_DEPTH)
         put_line_break();
     follows_item = true;
@@ -76,7 +90,7 @@ void json_key(const char *text, size_t size)
 void json_open(const char *key, char bracket)
 {
     begin(key);
-    putchar_unlocked(bracket);
+    putc_unlocked(bracket, stream());
     depth++;
     follows_item = false;
 }
@@ -85,7 +99,7 @@ void json_close(char bracket)
 {
     if (--depth < LINED_DEPTH && follows_item)
         put_line_break();
-    putchar_unlocked(bracket);
+    putc_unlocked(bracket, stream());
     follows_item = depth > 0;
     if (depth == 0)
         put("\n");

@@ -6,6 +6,11 @@
 #define TOOLS_JSON_H
 
 #include <ckpt.h>
+#include <stdio.h>
+
+/* Writes into a <script> element instead: compactly, and with no '<' that could end the element.
+ * NULL returns to standard output. */
+void json_divert(FILE *html);
 
 /* `bracket` is '{' or '['. Items of the two outer levels get a line each. */
 void json_open(const char *key, char bracket);

@@ -3,6 +3,7 @@ ckpt_exe = executable(
   cmdline_sources,
   files(
     'average.c',
+    'byte_parts.c',
     'check.c',
     'convert.c',
     'diff.c',
@@ -29,6 +30,7 @@ ckpt_exe = executable(
     'redevice.c',
     'repair.c',
     'rules.c',
+    'saves.c',
     'selection.c',
     'support.c',
     'terminal.c',

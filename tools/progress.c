@@ -19,9 +19,13 @@ static int64_t now_ms(void)
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
-static void draw(void *context, uint64_t done, uint64_t total)
+void progress_start(void)
 {
-    (void)context;
+    next_draw_ms = isatty(STDERR_FILENO) ? now_ms() + QUIET_MS : INT64_MAX;
+}
+
+void progress_show(uint64_t done, uint64_t total)
+{
     if (now_ms() < next_draw_ms || total == 0)
         return;
     next_draw_ms = now_ms() + REDRAW_MS;
@@ -33,9 +37,15 @@ static void draw(void *context, uint64_t done, uint64_t total)
     drawn_width = fprintf(stderr, "\r%-*s", drawn_width, line) - 1;
 }
 
+static void draw(void *context, uint64_t done, uint64_t total)
+{
+    (void)context;
+    progress_show(done, total);
+}
+
 void progress_watch(ckpt_doc *doc)
 {
-    next_draw_ms = now_ms() + QUIET_MS;
+    progress_start();
     if (isatty(STDERR_FILENO))
         ckpt_doc_watch(doc, draw, NULL);
 }

@@ -90,7 +90,8 @@ static void json_outcome(const char *path, const ckpt_outcome *outcome, const wr
     json_close(']');
     if (after) {
         json_open("check", '{');
-        json_report(outcome->output ? outcome->output : path, after, w->check->runtime);
+        json_report(outcome->output ? outcome->output : path, after, w->check->runtime,
+                    LISTED_PATHS);
         json_close('}');
     }
     json_close('}');

@@ -1,0 +1,29 @@
+/* The saves of a run, and how far it had come in each. */
+#ifndef TOOLS_SAVES_H
+#define TOOLS_SAVES_H
+
+#include <time.h>
+
+#include "command.h"
+
+typedef struct {
+    const char *path;
+    int64_t epoch, step; /* -1 where unknown */
+    uint64_t bytes;
+    size_t weight_count;
+    struct timespec modified;
+    bool opened, is_link;
+    const char *problem; /* why it is passed over, or NULL; at first, that it cannot be read */
+} found_save;
+
+typedef struct {
+    found_save *items;
+    size_t count;
+} save_list;
+
+/* A visitor for ckpt_find_checkpoints, whose context is a save_list. Reads only the structure. */
+ckpt_status add_save(void *context, const char *path, ckpt_error *err);
+/* By the counters stored in them. What cannot be opened comes before all others. */
+void sort_newest_first(save_list *all);
+
+#endif
