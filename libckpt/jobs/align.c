@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "state/wrappers.h"
 #include "util/error.h"
 #include "util/text.h"
 
@@ -86,13 +87,6 @@ static uint64_t by_role_and_name(const pass *self, const ckpt_node *node, int si
     return key == NO_KEY ? NO_KEY : hash_text(key, node->leaf.role->name);
 }
 
-static bool is_wrapper(const char *segment)
-{
-    static const char *const wrappers[] = {"module", "_orig_mod", "_fsdp_wrapped_module",
-                                           "_checkpoint_wrapped_module", NULL};
-    return ckpt_name_among(segment, wrappers);
-}
-
 static uint64_t by_unwrapped_name(const pass *self, const ckpt_node *node, int side)
 {
     char name[CKPT_NAME_SIZE];
@@ -100,11 +94,14 @@ static uint64_t by_unwrapped_name(const pass *self, const ckpt_node *node, int s
         return NO_KEY;
     uint64_t key = role_key(self, node) + 1;
     int skipped = self->skipped[side], counted = 0;
-    for (char *rest = ckpt_node_dotted_name(name, node), *segment; (segment = strsep(&rest, "."));)
-        if (!is_wrapper(segment) && skipped-- <= 0) {
+    for (char *rest = ckpt_node_dotted_name(name, node); rest;) {
+        bool is_wrapper = ckpt_wrapper_size(rest) > 0;
+        const char *segment = strsep(&rest, ".");
+        if (!is_wrapper && skipped-- <= 0) {
             key = hash_text(key, segment);
             counted++;
         }
+    }
     if (self->skipped[0] + self->skipped[1] > 0 && node->name)
         key = hash_shape(key, node->leaf.value->tensor);
     return counted > 0 ? key : NO_KEY;

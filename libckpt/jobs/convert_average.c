@@ -3,10 +3,9 @@
 
 #include "jobs/convert.h"
 #include "state/roles.h"
+#include "state/wrappers.h"
 #include "util/error.h"
 #include "util/text.h"
-
-static const char wrapper_prefix[] = "module.";
 
 static bool same_shape(const ckpt_value *a, const ckpt_value *b)
 {
@@ -72,25 +71,22 @@ static ckpt_value *unwrap(ckpt_doc *doc, const ckpt_value *tensors)
 {
     ckpt_value *unwrapped = ckpt_map_new(doc);
     for (size_t i = 0; i < ckpt_value_count(tensors); i++) {
-        const char *name = ckpt_value_string(ckpt_value_key(tensors, i));
+        const char *name = ckpt_below_module(ckpt_value_string(ckpt_value_key(tensors, i)));
         ckpt_value *tensor = ckpt_value_item(tensors, i);
-        if (name && ckpt_name_starts(name, wrapper_prefix))
-            ckpt_map_add(doc, unwrapped, ckpt_string_new(doc, name + strlen(wrapper_prefix)),
-                         tensor);
+        if (name)
+            ckpt_map_add(doc, unwrapped, ckpt_string_new(doc, name), tensor);
         else if (tensor->tensor->count != 1)
             return NULL;
     }
     return ckpt_value_count(unwrapped) > 0 ? unwrapped : NULL;
 }
 
-/* Without the prefixes that DistributedDataParallel and torch.compile put before every name. Gives
+/* Without the prefixes that wrappers put before every name. Gives
  * the same map if there are none. */
 static ckpt_value *without_wrappers(ckpt_doc *doc, ckpt_value *tensors)
 {
     const char *first = ckpt_value_string(ckpt_value_key(tensors, 0));
-    size_t size = 0;
-    while (first && ckpt_name_matches(first + size, "@(module|_orig_mod).*"))
-        size += strcspn(first + size, ".") + 1;
+    size_t size = first ? (size_t)(ckpt_past_wrappers(first) - first) : 0;
     ckpt_value *bare = size > 0 ? ckpt_map_new(doc) : NULL;
     for (size_t i = 0; bare && i < ckpt_value_count(tensors); i++) {
         const char *name = ckpt_value_string(ckpt_value_key(tensors, i));

@@ -92,8 +92,8 @@ static bool names_entry(ckpt_doc *doc, const char *wanted, const ckpt_node *node
     const char *name = ckpt_value_string(node->step.key);
     if (!name || !node->leaf.role || node->parent->leaf.value != node->leaf.role->value)
         return false;
-    if (ckpt_name_starts(name, "module.") && ckpt_is_average_container(node->leaf.role->value)) {
-        name += strlen("module.");
+    if (ckpt_below_module(name) && ckpt_is_average_container(node->leaf.role->value)) {
+        name = ckpt_below_module(name);
         if (ckpt_key_matches(wanted, ckpt_dotted_text(text, name), true))
             return true;
     }

@@ -167,8 +167,9 @@ static const char *rename_inside_average(void *context, const char *name)
 {
     const renaming *r = context;
     const char *renamed =
-        ckpt_name_starts(name, "module.") ? r->rename(r->context, name + strlen("module.")) : NULL;
-    return renamed ? ckpt_arena_print(&r->plan->doc->arena, "module.%s", renamed) : NULL;
+        ckpt_below_module(name) ? r->rename(r->context, ckpt_below_module(name)) : NULL;
+    return renamed ? ckpt_arena_print(&r->plan->doc->arena, CKPT_MODULE_PREFIX "%s", renamed)
+                   : NULL;
 }
 
 static ckpt_status rename_entries(const renaming *r, ckpt_value *map, const ckpt_role *role)

@@ -3,6 +3,7 @@
 
 #include "rules/checker.h"
 #include "scan/elements.h"
+#include "state/wrappers.h"
 #include "util/bytes.h"
 #include "util/text.h"
 
@@ -46,8 +47,7 @@ typedef struct {
 static const char *unwrapped(const ckpt_value *key)
 {
     const char *name = ckpt_value_string(key);
-    while (name && (ckpt_name_starts(name, "module.") || ckpt_name_starts(name, "_orig_mod.") ||
-                    ckpt_name_starts(name, "ema_model.")))
+    while (name && (ckpt_wrapper_size(name) > 0 || ckpt_name_starts(name, "ema_model.")))
         name = strchr(name, '.') + 1;
     return name;
 }

@@ -5,6 +5,7 @@
 
 #include "rules/pairing.h"
 #include "rules/plain.h"
+#include "state/wrappers.h"
 #include "util/text.h"
 
 ckpt_value *ckpt_map_of(ckpt_doc *doc, const ckpt_pair *pairs)
@@ -77,11 +78,10 @@ static void take_average(ckpt_run *run, ckpt_checker *c, const ckpt_role *weight
     if (!ema || ema->value == weights->value)
         return;
     ckpt_table by_name = {.arena = &c->doc->arena};
+    bool contained = ckpt_is_average_container(ema->value);
     for (size_t i = 0; i < ckpt_value_count(ema->tensors); i++) {
         const char *name = ckpt_value_string(ckpt_value_key(ema->tensors, i));
-        name = name && ckpt_is_average_container(ema->value) && ckpt_name_starts(name, "module.")
-                   ? name + strlen("module.")
-                   : name;
+        name = contained && ckpt_below_module(name) ? ckpt_below_module(name) : name;
         void **slot = name ? ckpt_table_at(&by_name, name, strlen(name)) : NULL;
         if (slot)
             *slot = ckpt_value_item(ema->tensors, i);

@@ -1,6 +1,7 @@
 /* A run as MMEngine's Runner resumes it. */
 #include "rules/envelope.h"
 #include "rules/plain.h"
+#include "state/wrappers.h"
 
 /* Loading updates the scheduler's attributes, so its settings come from the config. */
 static ckpt_value *scheduler_states(ckpt_doc *doc, const ckpt_run_optimizer *optimizer)
@@ -21,7 +22,8 @@ static ckpt_value *swapped_average(ckpt_doc *doc, const ckpt_run *run)
                    ckpt_scalar_tensor(doc, ckpt_int_new(doc, run->average_updates)));
     for (size_t i = 0; i < ckpt_value_count(run->weights); i++) {
         const char *name = ckpt_value_string(ckpt_value_key(run->weights, i)),
-                   *wrapped = name ? ckpt_arena_print(&doc->arena, "module.%s", name) : NULL;
+                   *wrapped =
+                       name ? ckpt_arena_print(&doc->arena, CKPT_MODULE_PREFIX "%s", name) : NULL;
         if (wrapped)
             ckpt_map_add(doc, map, ckpt_string_new(doc, wrapped), ckpt_value_item(run->weights, i));
     }

@@ -2,24 +2,13 @@
 #include <string.h>
 
 #include "rules/checker.h"
+#include "state/wrappers.h"
 #include "util/text.h"
-
-/* These are never a layer's own name, so they count wherever they stand. */
-static const char *const wrappers[] = {"_orig_mod.", "_fsdp_wrapped_module.",
-                                       "_checkpoint_wrapped_module."};
 
 typedef struct {
     ckpt_doc *doc;
     const char *common; /* the start of every name, up to its last "module."; or NULL */
 } stripper;
-
-static size_t wrapper_size(const char *segment, bool or_module)
-{
-    for (size_t i = 0; i < CKPT_COUNT_OF(wrappers); i++)
-        if (ckpt_name_starts(segment, wrappers[i]))
-            return strlen(wrappers[i]);
-    return or_module && ckpt_name_starts(segment, "module.") ? strlen("module.") : 0;
-}
 
 static const char *strip(void *context, const char *name)
 {
@@ -29,7 +18,9 @@ static const char *strip(void *context, const char *name)
         return NULL;
     char *stripped = ckpt_arena_alloc(&s->doc->arena, strlen(name) + 1, 1), *end = stripped;
     for (const char *at = name; stripped && *at;) {
-        size_t skipped = wrapper_size(at, at < name + common), size = strcspn(at, ".");
+        /* The other wrappers' names are never a layer's own, so they count wherever they stand. */
+        bool skipped = ckpt_wrapper_size(at) > 0 && (at < name + common || !ckpt_below_module(at));
+        size_t size = strcspn(at, ".");
         size += at[size] == '.';
         if (!skipped)
             end = mempcpy(end, at, size);
@@ -50,9 +41,10 @@ static const char *common_module_prefix(ckpt_doc *doc, const ckpt_value *weights
             same++;
         shared = same;
     }
-    for (size_t at = 0; at + strlen("module.") <= shared; at += strcspn(first + at, ".") + 1)
-        if (ckpt_name_starts(first + at, "module."))
-            size = at + strlen("module.");
+    for (size_t at = 0; at + strlen(CKPT_MODULE_PREFIX) <= shared;
+         at += strcspn(first + at, ".") + 1)
+        if (ckpt_below_module(first + at))
+            size = at + strlen(CKPT_MODULE_PREFIX);
     return size ? ckpt_arena_copy(&doc->arena, first, size) : NULL;
 }
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "state/roles.h"
+#include "state/wrappers.h"
 #include "util/text.h"
 
 static int bid_mmengine(const ckpt_doc *doc)
@@ -38,10 +39,10 @@ static void read_mmengine(ckpt_finder *finder)
         ckpt_role *weights = ckpt_claim(finder, CKPT_ROLE_WEIGHTS, "ema_state_dict");
         ckpt_value *unwrapped = ckpt_map_new(finder->doc);
         for (size_t i = 0; i < ckpt_value_count(weights->tensors); i++) {
-            const char *name = ckpt_value_string(ckpt_value_key(weights->tensors, i));
-            if (name && ckpt_name_starts(name, "module."))
-                ckpt_map_add(finder->doc, unwrapped,
-                             ckpt_string_new(finder->doc, name + strlen("module.")),
+            const char *name =
+                ckpt_below_module(ckpt_value_string(ckpt_value_key(weights->tensors, i)));
+            if (name)
+                ckpt_map_add(finder->doc, unwrapped, ckpt_string_new(finder->doc, name),
                              ckpt_value_item(weights->tensors, i));
         }
         if (ckpt_value_count(unwrapped) > 0)

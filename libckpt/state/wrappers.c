@@ -1,4 +1,4 @@
-/* The wrappers' prefixes that the names of a state dict have in common. */
+/* The wrappers' prefixes, and those that the names of a state dict have in common. */
 #include "state/wrappers.h"
 
 #include <string.h>
@@ -6,23 +6,43 @@
 #include "util/error.h"
 #include "util/text.h"
 
+size_t ckpt_wrapper_size(const char *name)
+{
+    /* Then those of torch.compile, FSDP and activation checkpointing. */
+    static const char *const segments[] = {CKPT_MODULE_PREFIX, "_orig_mod.",
+                                           "_fsdp_wrapped_module.", "_checkpoint_wrapped_module."};
+    for (size_t i = 0; i < CKPT_COUNT_OF(segments); i++)
+        if (*name == *segments[i] && ckpt_name_starts(name, segments[i]))
+            return strlen(segments[i]);
+    return 0;
+}
+
+const char *ckpt_past_wrappers(const char *name)
+{
+    for (size_t size; (size = ckpt_wrapper_size(name));)
+        name += size;
+    return name;
+}
+
+const char *ckpt_below_module(const char *name)
+{
+    return name && ckpt_name_starts(name, CKPT_MODULE_PREFIX) ? name + strlen(CKPT_MODULE_PREFIX)
+                                                              : NULL;
+}
+
 /* The size of the wrappers' segments at the start of the name that also start `limit`. */
 static size_t common_wrappers(const char *name, const char *limit, size_t most)
 {
-    static const char *const segments[] = {"module.", "_orig_mod."};
-    size_t size = 0;
-    for (size_t i = 0; i < CKPT_COUNT_OF(segments) && size < most;) {
-        bool common = ckpt_name_starts(name + size, segments[i]) &&
-                      ckpt_name_starts(limit + size, segments[i]);
-        size += common ? strlen(segments[i]) : 0;
-        i = common ? 0 : i + 1;
-    }
+    size_t size = 0, next;
+    while (size < most && (next = ckpt_wrapper_size(name + size)) &&
+           strncmp(name + size, limit + size, next) == 0)
+        size += next;
     return size;
 }
 
 static const char *prefix_of(ckpt_doc *doc, const ckpt_value *map)
 {
-    const char *outer = ckpt_is_average_container(map) ? "module." : "", *first = NULL;
+    const char *outer = ckpt_is_average_container(map) ? CKPT_MODULE_PREFIX : "", *first = NULL;
     size_t size = SIZE_MAX;
     for (size_t i = 0; i < ckpt_value_count(map) && size > 0; i++) {
         const char *name = ckpt_value_string(ckpt_value_key(map, i));

@@ -1,9 +1,20 @@
-/* Weights and their average can spell one name differently, since DistributedDataParallel or
- * torch.compile often wraps only one of them. */
+/* What wrappers put before the names of weights. Weights and their average can spell one name
+ * differently, since DistributedDataParallel or torch.compile often wraps only one of them. */
 #ifndef CKPT_WRAPPERS_H
 #define CKPT_WRAPPERS_H
 
 #include "state/roles.h"
+
+/* DataParallel's, and that of averaging wrappers. Unlike the others it can be a layer's own name.
+ */
+#define CKPT_MODULE_PREFIX "module."
+
+/* The size of the wrapper's segment that the name starts with, with its dot; or 0. */
+size_t ckpt_wrapper_size(const char *name);
+/* The name after all of those. */
+const char *ckpt_past_wrappers(const char *name);
+/* The name after CKPT_MODULE_PREFIX, or NULL if it has none. `name` may be NULL. */
+const char *ckpt_below_module(const char *name);
 
 /* Prefixes such as "module.", or "". */
 typedef struct {

@@ -351,6 +351,8 @@ def test_names_the_other_place_of_a_shared_dict(ckpt, tmp_path, flags):
         ("module.", "", {}, "module."),
         ("", "module.", {}, ""),
         ("module._orig_mod.", "module.", {}, "module."),
+        ("_fsdp_wrapped_module.", "", {}, ""),
+        ("_checkpoint_wrapped_module._orig_mod.", "_orig_mod.", {}, "_orig_mod."),
     ],
 )
 def test_a_name_reaches_weights_and_average_under_other_wrappers(

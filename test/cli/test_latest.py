@@ -29,7 +29,13 @@ def test_the_stored_step_decides_over_names_and_dates(ckpt, tmp_path):
 
 
 def test_a_messy_folder_gives_the_newest_that_passes_and_says_what_it_skipped(ckpt, tmp_path):
-    debris = ("step_9.pt.bak", "step_9.pt.bak.1", "step_9.pt.tmp", ".step_9.pt")
+    debris = (
+        "step_9.pt.bak",
+        "step_9.pt.bak.1",
+        "step_9.bak.pt.bak.1",
+        "step_9.pt.tmp",
+        ".step_9.pt",
+    )
     skipped = {"nan.pt": "nan_weight", "flipped.pt": STEP_4800, "cut.pt": STEP_4800}
     fill(tmp_path, {**dict.fromkeys(debris, STEP_4800), **skipped, "good.pt": STEP_3})
     fill(tmp_path, {"weights.pt": "repeated_layers", "hazard.pt": "calls_os"})
