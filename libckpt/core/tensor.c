@@ -83,8 +83,8 @@ void ckpt_storage_lose(ckpt_storage *storage)
 ckpt_value *ckpt_storage_value(ckpt_storage *storage, ckpt_dtype dtype, bool untyped)
 {
     static const int64_t unit_stride = 1;
-    ckpt_value *value = ckpt_value_new(storage->doc, CKPT_TENSOR);
-    ckpt_tensor *tensor = ckpt_arena_alloc(&storage->doc->arena, 1, sizeof *tensor);
+    ckpt_value *value = ckpt_value_new_aside(storage->doc, CKPT_TENSOR);
+    ckpt_tensor *tensor = ckpt_arena_alloc_aside(&storage->doc->arena, 1, sizeof *tensor);
     if (!value || !tensor)
         return NULL;
     *tensor = (ckpt_tensor){.form = CKPT_TENSOR_STORAGE,

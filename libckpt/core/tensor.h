@@ -37,12 +37,12 @@ typedef struct {
 } ckpt_tensor_extras;
 
 typedef struct ckpt_tensor {
+    ckpt_value *attributes; /* Python state attached to it, or NULL */
+    ckpt_tensor_extras *extras;
     ckpt_storage *storage; /* NULL for sparse, meta and wrapper tensors */
     const int64_t *shape, *strides;
     int64_t offset;
     uint64_t count;
-    ckpt_value *attributes; /* Python state attached to it, or NULL */
-    ckpt_tensor_extras *extras;
     ckpt_value
         *view_arguments; /* its recipe's tuple (storage, offset, size, stride, ...), or NULL */
     uint8_t form;        /* ckpt_tensor_form */

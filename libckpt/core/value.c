@@ -1,4 +1,5 @@
 /* Making values and reading them back. */
+#define CKPT_ACCESSOR /* here they are compiled for other programs */
 #include "core/value.h"
 
 #include <string.h>
@@ -6,18 +7,35 @@
 #include "core/doc.h"
 #include "util/error.h"
 
-ckpt_value *ckpt_value_new(ckpt_doc *doc, ckpt_kind kind)
+static void *allocate(ckpt_doc *doc, bool aside, size_t count, size_t size)
+{
+    return aside ? ckpt_arena_alloc_aside(&doc->arena, count, size)
+                 : ckpt_arena_alloc(&doc->arena, count, size);
+}
+
+static ckpt_value *new_value(ckpt_doc *doc, ckpt_kind kind, bool aside)
 {
     if (doc->value_count == UINT32_MAX) {
         doc->arena.failed = doc->arena.over_limit = true;
         return NULL;
     }
-    ckpt_value *value = ckpt_arena_alloc(&doc->arena, 1, sizeof *value);
+    ckpt_value *value = allocate(doc, aside, 1, sizeof *value);
     if (value) {
         value->kind = kind;
         value->id = doc->value_count++;
     }
     return value;
+}
+
+/* Most tuples are the arguments in recipes, which walks do not enter. */
+ckpt_value *ckpt_value_new(ckpt_doc *doc, ckpt_kind kind)
+{
+    return new_value(doc, kind, kind == CKPT_TUPLE);
+}
+
+ckpt_value *ckpt_value_new_aside(ckpt_doc *doc, ckpt_kind kind)
+{
+    return new_value(doc, kind, true);
 }
 
 /* Scalars never change, so the common ones are made once. */
@@ -100,7 +118,7 @@ ckpt_value *ckpt_object_new(ckpt_doc *doc, ckpt_call_style style, ckpt_value *ca
                             ckpt_value *args)
 {
     ckpt_value *value = ckpt_value_new(doc, CKPT_OBJECT);
-    ckpt_recipe *recipe = ckpt_arena_alloc(&doc->arena, 1, sizeof *recipe);
+    ckpt_recipe *recipe = ckpt_arena_alloc_aside(&doc->arena, 1, sizeof *recipe);
     if (!value || !recipe || !callable || !args)
         return NULL;
     *recipe = (ckpt_recipe){.callable = callable, .args = args};
@@ -118,7 +136,8 @@ bool ckpt_value_extend(ckpt_doc *doc, ckpt_value *container, ckpt_value *const *
             doc->arena.failed = doc->arena.over_limit = true;
             return false;
         }
-        ckpt_value **larger = ckpt_arena_alloc(&doc->arena, capacity, sizeof(ckpt_value *));
+        ckpt_value **larger =
+            allocate(doc, container->kind == CKPT_TUPLE, capacity, sizeof(ckpt_value *));
         if (!larger)
             return false;
         for (size_t i = 0; i < used; i++)
@@ -154,35 +173,10 @@ bool ckpt_value_set(ckpt_doc *doc, ckpt_value *map, const char *key, ckpt_value 
     return true;
 }
 
-ckpt_kind ckpt_value_kind(const ckpt_value *value)
-{
-    return value ? value->kind : CKPT_NONE;
-}
-
-size_t ckpt_value_count(const ckpt_value *value)
-{
-    if (!ckpt_value_has_items(value))
-        return 0;
-    return value->kind == CKPT_MAP ? value->items.used / 2 : value->items.used;
-}
-
-ckpt_value *ckpt_value_item(const ckpt_value *value, size_t index)
-{
-    if (index >= ckpt_value_count(value))
-        return NULL;
-    return value->items.slots[value->kind == CKPT_MAP ? 2 * index + 1 : index];
-}
-
-ckpt_value *ckpt_value_key(const ckpt_value *map, size_t index)
-{
-    bool present = ckpt_value_is(map, CKPT_MAP) && index < ckpt_value_count(map);
-    return present ? map->items.slots[2 * index] : NULL;
-}
-
 static bool is_string(const ckpt_value *value, const char *text, size_t size)
 {
     return ckpt_value_is(value, CKPT_STRING) && value->text.size == size &&
-           memcmp(value->text.data, text, size) == 0;
+           *value->text.data == *text && memcmp(value->text.data, text, size) == 0;
 }
 
 bool ckpt_value_equals(const ckpt_value *value, const char *text)

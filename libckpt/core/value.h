@@ -57,6 +57,8 @@ struct ckpt_value {
 
 /* A zeroed value. Like all constructors, returns NULL when out of memory. */
 ckpt_value *ckpt_value_new(ckpt_doc *doc, ckpt_kind kind);
+/* The same with ckpt_arena_alloc_aside. */
+ckpt_value *ckpt_value_new_aside(ckpt_doc *doc, ckpt_kind kind);
 /* Borrows `data`, which lasts as long as the document and has a NUL after it. */
 ckpt_value *ckpt_text_new(ckpt_doc *doc, ckpt_kind kind, const char *data, size_t size);
 ckpt_value *ckpt_global_new(ckpt_doc *doc, const char *module, const char *attribute);
@@ -69,6 +71,36 @@ bool ckpt_value_extend(ckpt_doc *doc, ckpt_value *container, ckpt_value *const *
 bool ckpt_map_add(ckpt_doc *doc, ckpt_value *map, ckpt_value *key, ckpt_value *item);
 /* Where the value for a string key is kept, or NULL. The last of equal keys wins, as in Python. */
 ckpt_value **ckpt_map_slot(const ckpt_value *map, const char *key);
+
+/* These public calls are in every loop, so the library has them inline. */
+#ifndef CKPT_ACCESSOR
+#define CKPT_ACCESSOR extern inline __attribute__((gnu_inline, always_inline))
+#endif
+
+CKPT_ACCESSOR ckpt_kind ckpt_value_kind(const ckpt_value *value)
+{
+    return value ? value->kind : CKPT_NONE;
+}
+
+CKPT_ACCESSOR size_t ckpt_value_count(const ckpt_value *value)
+{
+    if (!value || value->kind < CKPT_LIST || value->kind > CKPT_MAP)
+        return 0;
+    return value->kind == CKPT_MAP ? value->items.used / 2 : value->items.used;
+}
+
+CKPT_ACCESSOR ckpt_value *ckpt_value_item(const ckpt_value *value, size_t index)
+{
+    if (index >= ckpt_value_count(value))
+        return NULL;
+    return value->items.slots[value->kind == CKPT_MAP ? 2 * index + 1 : index];
+}
+
+CKPT_ACCESSOR ckpt_value *ckpt_value_key(const ckpt_value *map, size_t index)
+{
+    bool present = index < ckpt_value_count(map) && map->kind == CKPT_MAP;
+    return present ? map->items.slots[2 * index] : NULL;
+}
 
 static inline bool ckpt_value_is(const ckpt_value *value, ckpt_kind kind)
 {

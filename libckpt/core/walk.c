@@ -8,7 +8,7 @@
 #include "util/error.h"
 
 enum { SEEN = 1, OPEN = 2, SEEN_AS_STATE = 4, REPEATED_STEPS = 1 << 17 };
-enum { LOOK_AHEAD = 12, TENSOR_DISTANCE = 104 };
+enum { LOOK_AHEAD = 12, TENSOR_DISTANCE = 64 };
 
 /* Visitors keep nodes, print paths and search text, so a visit can count as several steps. */
 enum { REVISIT_STEPS = 8, LEVEL_SIZE = 8, PATH_BYTES_A_STEP = 64, TEXT_BYTES_A_STEP = 256 };
@@ -118,6 +118,12 @@ static bool walk_children(walker *w, ckpt_value *value, const ckpt_path *path)
            walk_part(w, recipe->keywords, path, "(keywords)") && walk_state(w, recipe->state, path);
 }
 
+static bool is_bare_tensor(const walker *w, const ckpt_value *value)
+{
+    return value->kind == CKPT_TENSOR && !(w->flags & CKPT_WALK_RECIPES) &&
+           !value->tensor->attributes && !value->tensor->extras;
+}
+
 /* Short tuples of scalars are shared by accident, so they count as scalars do. */
 static bool is_constant(const ckpt_value *value)
 {
@@ -178,6 +184,8 @@ static bool walk_value(walker *w, ckpt_value *value, const ckpt_path *path)
     ckpt_walk_step step = w->visit(w->context, value, path);
     if (step != CKPT_WALK_INTO)
         return step == CKPT_WALK_PAST;
+    if (is_bare_tensor(w, value))
+        return true;
     if (w->depth == CKPT_MAX_DEPTH) {
         w->refusal = "its values nest more than 2000 deep";
         return false;
@@ -206,9 +214,10 @@ ckpt_status ckpt_walk(ckpt_doc *doc, ckpt_value *start, unsigned flags, ckpt_vis
                 .context = context,
                 .flags = flags,
                 .marks = calloc(doc->value_count, 1),
-                .steps_left =
-                    (1 << 20) + REPEATED_STEPS * REVISIT_STEPS * !!(flags & CKPT_WALK_REPEATS) +
-                    doc->arena.reserved - doc->arena.room + doc->info.file_size / FILE_BYTES_A_STEP,
+                .steps_left = (1 << 20) +
+                              REPEATED_STEPS * REVISIT_STEPS * !!(flags & CKPT_WALK_REPEATS) +
+                              doc->arena.reserved - doc->arena.usual.room +
+                              doc->info.file_size / FILE_BYTES_A_STEP,
                 .repeats_left = flags & CKPT_WALK_REPEATS ? REPEATED_STEPS : 0};
     if (!w.marks)
         return CKPT_FAIL_MEMORY(err, doc->info.path);

@@ -94,7 +94,11 @@ static void compact(ckpt_checker *c, usage *u, uint64_t kept)
 
 static ckpt_status detect(ckpt_checker *c)
 {
-    uint32_t count = c->doc->storage_count;
+    uint32_t count = c->doc->storage_count, small = 0;
+    while (small < count && c->doc->storages[small]->size < WORTH_SAYING)
+        small++;
+    if (small == count)
+        return CKPT_OK;
     survey s = {c, ckpt_arena_alloc(&c->doc->arena, count, sizeof *s.storages)};
     if (!s.storages)
         return ckpt_doc_exhausted(c->doc, c->err);

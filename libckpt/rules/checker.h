@@ -70,6 +70,7 @@ struct ckpt_checker {
     size_t reason_count;
 
     uint8_t *number_flags;  /* by value id; made by ckpt_scan_numbers */
+    uint8_t found_flags;    /* all that any tensor has */
     ckpt_workload measured; /* the tensors that those flags were not enough for */
 };
 

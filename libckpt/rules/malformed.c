@@ -71,6 +71,8 @@ static const ckpt_value *find_repeat(ckpt_doc *doc, const ckpt_value *map)
     ckpt_arena arena = {0};
     ckpt_table texts = {.arena = &arena}, integers = {.arena = &arena};
     const ckpt_value *repeat = NULL;
+    if (count > FEW_KEYS)
+        ckpt_table_reserve(ckpt_value_key(map, 0)->kind == CKPT_INT ? &integers : &texts, count);
     for (size_t i = 0; i < count && !repeat; i++) {
         ckpt_value *key = map->items.slots[2 * i];
         for (size_t earlier = 0; count <= FEW_KEYS && earlier < i; earlier++)

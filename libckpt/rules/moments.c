@@ -55,7 +55,7 @@ static void **shape_slot(pool *p, const ckpt_tensor *tensor)
 }
 
 /* The parameters of every model in the file, in order. */
-static ckpt_status gather(pool *p, ckpt_checker *c)
+static ckpt_status gather(pool *p, ckpt_checker *c, bool with_names)
 {
     ckpt_arena *arena = &c->doc->arena;
     size_t most = 0;
@@ -64,7 +64,7 @@ static ckpt_status gather(pool *p, ckpt_checker *c)
     }
     *p = (pool){
         ckpt_arena_alloc(arena, most, sizeof *p->weights), 0, {.arena = arena}, {.arena = arena}};
-    if (!p->weights)
+    if (!p->weights || !ckpt_table_reserve(&p->by_name, with_names ? most : 0))
         return ckpt_doc_exhausted(c->doc, c->err);
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_WEIGHTS) {
         const ckpt_value *parameters = ckpt_weights_parameters(c->doc, role);
@@ -75,7 +75,7 @@ static ckpt_status gather(pool *p, ckpt_checker *c)
     for (size_t i = p->count; i-- > 0;) {
         weight *w = &p->weights[i];
         void **alike = shape_slot(p, w->tensor);
-        void **named = ckpt_value_string(w->name)
+        void **named = with_names && ckpt_value_string(w->name)
                            ? ckpt_table_at(&p->by_name, w->name->text.data, w->name->text.size)
                            : NULL;
         if (alike) {
@@ -163,12 +163,23 @@ static void report_unmatched(ckpt_checker *c, const pool *p, const ckpt_value *u
         ckpt_approximate(c, "some optimizer state matches no saved weight");
 }
 
+static bool names_parameters(const ckpt_checker *c)
+{
+    bool any = false;
+    CKPT_EACH_ROLE (role, c, CKPT_ROLE_OPTIMIZER) {
+        CKPT_EACH_ENTRY (entry, role->optimizer) {
+            any |= entry->name != NULL;
+        }
+    }
+    return any;
+}
+
 static ckpt_status detect_shapes(ckpt_checker *c)
 {
     pool p;
     if (!ckpt_nth_role(c, CKPT_ROLE_OPTIMIZER, 0) || c->doc->info.losses)
         return CKPT_OK;
-    CKPT_TRY(gather(&p, c));
+    CKPT_TRY(gather(&p, c, names_parameters(c)));
     ckpt_value *unmatched = ckpt_list_new(c->doc);
     size_t listed = 0, out_of_place = 0;
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_OPTIMIZER) {
@@ -250,10 +261,10 @@ static ckpt_status detect_order(ckpt_checker *c)
 {
     const ckpt_role *weights = ckpt_nth_role(c, CKPT_ROLE_WEIGHTS, 0);
     pool p;
-    if (!weights || !keeps_order(c, weights->tensors) ||
-        !ckpt_nth_role(c, CKPT_ROLE_OPTIMIZER, 0) || c->doc->info.losses)
+    if (!weights || !ckpt_nth_role(c, CKPT_ROLE_OPTIMIZER, 0) || c->doc->info.losses ||
+        !keeps_order(c, weights->tensors))
         return CKPT_OK;
-    CKPT_TRY(gather(&p, c));
+    CKPT_TRY(gather(&p, c, false));
     size_t models = ckpt_count_roles(c, CKPT_ROLE_WEIGHTS);
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_OPTIMIZER) {
         const ckpt_value *moment = find_disorder(&p, role->optimizer, models);

@@ -81,8 +81,11 @@ static ckpt_status scan_parts(pass *p)
     c->doc->arena.failed |= p->scratch.failed;
     CKPT_TRY(ckpt_doc_check_whole(c->doc, c->err));
     CKPT_TRY(ckpt_pool_run(p->count, ckpt_doc_stored_bytes(c->doc), scan_part, p->parts, c->err));
-    for (size_t i = 0; i < p->count; i++)
-        add_flags(&c->number_flags[p->parts[i].tensor->id], &p->parts[i]);
+    for (size_t i = 0; i < p->count; i++) {
+        uint8_t *flags = &c->number_flags[p->parts[i].tensor->id];
+        add_flags(flags, &p->parts[i]);
+        c->found_flags |= *flags;
+    }
     return CKPT_OK;
 }
 
@@ -223,16 +226,18 @@ static ckpt_walk_step judge_other(void *context, ckpt_value *value, const ckpt_p
 static ckpt_status detect_non_finite(ckpt_checker *c)
 {
     CKPT_TRY(ckpt_scan_numbers(c));
+    bool any = c->found_flags & CKPT_HAS_NONFINITE;
     for (const ckpt_role *role = c->roles->roles; role < c->roles->roles + c->roles->count;
          role++) {
-        for (size_t i = 0; i < ckpt_value_count(role->tensors); i++)
+        for (size_t i = 0; any && i < ckpt_value_count(role->tensors); i++)
             CKPT_TRY(judge(c, ckpt_value_item(role->tensors, i),
                            ckpt_value_string(ckpt_value_key(role->tensors, i)), role->kind));
         if (role->kind == CKPT_ROLE_OPTIMIZER)
             CKPT_TRY(judge_optimizer(c, role->optimizer));
     }
     c->err->status = CKPT_OK;
-    CKPT_TRY(ckpt_walk(c->doc, c->doc->root, CKPT_WALK_ONCE, judge_other, c, c->err));
+    if (any)
+        CKPT_TRY(ckpt_walk(c->doc, c->doc->root, CKPT_WALK_ONCE, judge_other, c, c->err));
     return c->err->status;
 }
 

@@ -268,12 +268,26 @@ static bool is_tied(ckpt_table *seen, ckpt_tensor *tensor)
     return first && ckpt_tensor_same_view(*first, tensor);
 }
 
+/* Tensors whose storages come one after another share none. */
+static bool may_have_ties(const ckpt_value *flat)
+{
+    int64_t previous = -1;
+    for (size_t i = 0; i < ckpt_value_count(flat); i++) {
+        const ckpt_storage *storage = ckpt_value_item(flat, i)->tensor->storage;
+        if (storage && storage->index <= previous)
+            return true;
+        previous = storage ? storage->index : previous;
+    }
+    return false;
+}
+
 /* Adds the parameters to `parameters`, unless that is NULL, and counts both kinds into `role`. */
 static void sort_out(ckpt_doc *doc, ckpt_role *role, ckpt_value *parameters)
 {
     size_t count = ckpt_value_count(role->tensors);
-    ckpt_table seen = {.arena = &doc->arena};
-    ckpt_table_reserve(&seen, count);
+    ckpt_arena scratch = {0};
+    ckpt_table seen = {.arena = &scratch};
+    bool with_ties = may_have_ties(role->tensors) && ckpt_table_reserve(&seen, count);
     bool marked = false; /* a pickled module does say */
     for (size_t i = 0; i < count && ckpt_is_module(role->value); i++)
         marked |= ckpt_value_item(role->tensors, i)->tensor->parameter;
@@ -281,12 +295,14 @@ static void sort_out(ckpt_doc *doc, ckpt_role *role, ckpt_value *parameters)
         ckpt_value *key = ckpt_value_key(role->tensors, i),
                    *value = ckpt_value_item(role->tensors, i);
         bool buffer = marked ? !value->tensor->parameter : looks_like_buffer(key, value->tensor);
-        if (is_tied(&seen, value->tensor))
+        if (with_ties && is_tied(&seen, value->tensor))
             continue;
         *(buffer ? &role->buffers : &role->parameters) += value->tensor->count;
         if (parameters && !buffer)
             ckpt_map_add(doc, parameters, key, value);
     }
+    doc->arena.failed |= scratch.failed;
+    ckpt_arena_free(&scratch);
 }
 
 void ckpt_weights_count(ckpt_doc *doc, ckpt_role *role)

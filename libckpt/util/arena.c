@@ -1,10 +1,13 @@
-/* A bump allocator on anonymous mappings, which come zeroed. */
+/* A bump allocator. Its blocks come zeroed: small ones from calloc, and the rest as mappings. */
 #include "util/arena.h"
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+
+#include "util/bytes.h"
 
 #ifndef __has_feature
 #define __has_feature(feature) 0 // NOLINT(bugprone-reserved-identifier): how Clang tells of ASan
@@ -20,7 +23,9 @@ enum { GAP = 0 };
 #endif
 
 enum {
-    FIRST_BLOCK = 256 << 10,
+    FIRST_BLOCK = 32 << 10,
+    SMALLEST_MAPPING = 128 << 10, /* below this, system calls and faults cost more than clearing */
+    LARGEST_ASIDE_SPAN = 128 << 10,
     LARGEST_BLOCK = 16 << 20,
     HUGE_PAGE = 2 << 20,
     FIRST_ELEMENTS = 4,
@@ -45,7 +50,7 @@ static size_t next_block_size(const ckpt_arena *arena)
     return LARGEST_BLOCK;
 }
 
-static uint8_t *map_block(ckpt_arena *arena, size_t usable)
+static uint8_t *add_block(ckpt_arena *arena, size_t usable)
 {
     size_t size = sizeof(struct ckpt_arena_block) + usable;
     if (arena->limit && arena->reserved + size > arena->limit) {
@@ -53,40 +58,61 @@ static uint8_t *map_block(ckpt_arena *arena, size_t usable)
         return refuse(arena);
     }
     struct ckpt_arena_block *block =
-        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (block == MAP_FAILED)
+        size < SMALLEST_MAPPING
+            ? calloc(1, size)
+            : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (!block || block == MAP_FAILED)
         return refuse(arena);
     if (size >= HUGE_PAGE)
         madvise(block, size, MADV_HUGEPAGE);
     *block = (struct ckpt_arena_block){arena->blocks, size};
     arena->blocks = block;
     arena->reserved += size;
-    ASAN_POISON_MEMORY_REGION(block + 1, usable);
     return (uint8_t *)(block + 1);
 }
 
-void *ckpt_arena_alloc(ckpt_arena *arena, size_t count, size_t size)
+/* Takes a piece that the span has no room for: a large one on its own, else from a new span. */
+static uint8_t *take_anew(ckpt_arena *arena, ckpt_arena_span *span, size_t taken)
+{
+    size_t block_size = next_block_size(arena);
+    bool aside = span == &arena->aside;
+    size_t size = aside ? ckpt_min(block_size / 8, LARGEST_ASIDE_SPAN)
+                        : block_size - sizeof(struct ckpt_arena_block);
+    size &= ~(size_t)7;
+    if (taken > size / 4)
+        size = taken;
+    uint8_t *piece = aside ? ckpt_arena_alloc(arena, size, 1) : add_block(arena, size);
+    if (piece)
+        ASAN_POISON_MEMORY_REGION(piece, size);
+    if (piece && size > taken)
+        *span = (ckpt_arena_span){piece + taken, size - taken};
+    return piece;
+}
+
+static inline void *take(ckpt_arena *arena, ckpt_arena_span *span, size_t count, size_t size)
 {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
         return refuse(arena);
     size_t taken = (bytes + GAP + 7) & ~(size_t)7;
-    uint8_t *piece = arena->next;
-    if (taken < arena->room) {
-        arena->next += taken;
-        arena->room -= taken;
-    } else if (taken > next_block_size(arena) / 4) {
-        piece = map_block(arena, taken);
-    } else {
-        size_t usable = next_block_size(arena) - sizeof(struct ckpt_arena_block);
-        if ((piece = map_block(arena, usable))) {
-            arena->next = piece + taken;
-            arena->room = usable - taken;
-        }
-    }
+    uint8_t *piece = span->next;
+    if (taken < span->room)
+        *span = (ckpt_arena_span){piece + taken, span->room - taken};
+    else
+        piece = take_anew(arena, span, taken);
     if (piece)
         ASAN_UNPOISON_MEMORY_REGION(piece, bytes);
     return piece;
+}
+
+void *ckpt_arena_alloc(ckpt_arena *arena, size_t count, size_t size)
+{
+    return take(arena, &arena->usual, count, size);
+}
+
+void *ckpt_arena_alloc_aside(ckpt_arena *arena, size_t count, size_t size)
+{
+    return take(arena, &arena->aside, count, size);
 }
 
 char *ckpt_arena_copy(ckpt_arena *arena, const void *data, size_t size)
@@ -132,7 +158,10 @@ void ckpt_arena_free(ckpt_arena *arena)
     for (struct ckpt_arena_block *block = arena->blocks, *previous; block; block = previous) {
         previous = block->previous;
         ASAN_UNPOISON_MEMORY_REGION(block, block->size);
-        munmap(block, block->size);
+        if (block->size < SMALLEST_MAPPING)
+            free(block);
+        else
+            munmap(block, block->size);
     }
     *arena = (ckpt_arena){0};
 }

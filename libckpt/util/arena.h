@@ -6,11 +6,16 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* What is left of the memory that pieces are being cut from. */
+typedef struct {
+    uint8_t *next;
+    size_t room;
+} ckpt_arena_span;
+
 /* Zero is a valid, empty arena. */
 typedef struct {
     struct ckpt_arena_block *blocks;
-    uint8_t *next;
-    size_t room;
+    ckpt_arena_span usual, aside;
     uint64_t reserved; /* bytes taken from the system */
     uint64_t limit;    /* on `reserved`; 0 for none */
     bool failed;       /* some request was refused; stays set */
@@ -19,6 +24,9 @@ typedef struct {
 
 /* Zeroed memory, aligned for pointers and doubles, or NULL. */
 void *ckpt_arena_alloc(ckpt_arena *arena, size_t count, size_t size);
+/* The same from a second span, for what is read at other times than the pieces around it. Each
+ * kind then lies closer together. */
+void *ckpt_arena_alloc_aside(ckpt_arena *arena, size_t count, size_t size);
 /* A copy with a NUL after it. */
 char *ckpt_arena_copy(ckpt_arena *arena, const void *data, size_t size);
 char *ckpt_arena_print(ckpt_arena *arena, const char *format, ...)

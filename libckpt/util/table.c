@@ -1,5 +1,7 @@
-/* Open addressing with linear probing, at most three quarters full. Keys come from files, so the
- * hash has a secret: otherwise a file could make all of them collide. */
+/* Open addressing with linear probing, at most three quarters full. A slot is only an entry's
+ * number under the upper bits of its hash, so that the part that is read at random stays in cache.
+ * Keys come from files, so the hash has a secret: otherwise a file could make all of them collide.
+ */
 #include "util/table.h"
 
 #include <string.h>
@@ -7,7 +9,9 @@
 
 #include "util/bytes.h"
 
-struct ckpt_table_slot {
+enum { FEWEST_ENTRIES = 12, MOST_ENTRIES = 1 << 30 };
+
+struct ckpt_table_entry {
     const void *key;
     void *value;
     uint32_t size, hash;
@@ -44,30 +48,52 @@ static uint32_t hash_of(const void *key, size_t size)
     return (uint32_t)((sum ^ sum >> 31) * secret[1] >> 32);
 }
 
-static struct ckpt_table_slot *probe(const ckpt_table *table, const void *key, size_t size,
-                                     uint32_t hash)
+/* The key's entry; or NULL, with `vacant` set to the slot that it would take. */
+static struct ckpt_table_entry *probe(uint32_t **vacant, const ckpt_table *table, const void *key,
+                                      size_t size, uint32_t hash)
 {
-    for (size_t at = hash;; at++) {
-        struct ckpt_table_slot *slot = &table->slots[at & (table->capacity - 1)];
-        if (!slot->key ||
-            (slot->hash == hash && slot->size == size && memcmp(slot->key, key, size) == 0))
-            return slot;
+    for (uint32_t at = hash;; at++) {
+        *vacant = &table->slots[at & table->mask];
+        uint32_t slot = **vacant;
+        if (!slot)
+            return NULL;
+        struct ckpt_table_entry *entry = &table->entries[(slot & table->mask) - 1];
+        if ((slot ^ hash) <= table->mask && entry->size == size &&
+            memcmp(entry->key, key, size) == 0)
+            return entry;
     }
+}
+
+static struct ckpt_table_entry *add(ckpt_table *table, uint32_t *vacant,
+                                    struct ckpt_table_entry entry)
+{
+    table->entries[table->count++] = entry;
+    *vacant = (entry.hash & ~table->mask) | (uint32_t)table->count;
+    return &table->entries[table->count - 1];
 }
 
 bool ckpt_table_reserve(ckpt_table *table, size_t count)
 {
-    if (count < table->capacity / 4 * 3)
+    if (count <= table->capacity)
         return true;
-    ckpt_table larger = {table->arena, NULL, table->count, 16};
-    while (count >= larger.capacity / 4 * 3)
-        larger.capacity *= 2;
-    if (!(larger.slots = ckpt_arena_alloc(table->arena, larger.capacity, sizeof *larger.slots)))
+    if (count > MOST_ENTRIES) {
+        table->arena->failed = table->arena->over_limit = true;
         return false;
-    for (size_t i = 0; i < table->capacity; i++) {
-        const struct ckpt_table_slot *slot = &table->slots[i];
-        if (slot->key)
-            *probe(&larger, slot->key, slot->size, slot->hash) = *slot;
+    }
+    ckpt_table larger = {.arena = table->arena,
+                         .capacity = table->capacity ? 2 * table->capacity : FEWEST_ENTRIES};
+    larger.capacity = count > larger.capacity ? count : larger.capacity;
+    while (larger.capacity > (larger.mask + (size_t)1) / 4 * 3)
+        larger.mask = 2 * larger.mask + 1;
+    larger.slots = ckpt_arena_alloc(table->arena, larger.mask + (size_t)1, sizeof *larger.slots);
+    larger.entries = ckpt_arena_alloc(table->arena, larger.capacity, sizeof *larger.entries);
+    if (!larger.slots || !larger.entries)
+        return false;
+    for (size_t i = 0; i < table->count; i++) {
+        uint32_t at = table->entries[i].hash;
+        while (larger.slots[at & larger.mask])
+            at++;
+        add(&larger, &larger.slots[at & larger.mask], table->entries[i]);
     }
     *table = larger;
     return true;
@@ -75,20 +101,21 @@ bool ckpt_table_reserve(ckpt_table *table, size_t count)
 
 void **ckpt_table_at(ckpt_table *table, const void *key, size_t size)
 {
-    if (!ckpt_table_reserve(table, table->count + 1))
-        return NULL;
-    uint32_t hash = hash_of(key, size);
-    struct ckpt_table_slot *slot = probe(table, key, size, hash);
-    if (!slot->key) {
-        *slot = (struct ckpt_table_slot){key, NULL, (uint32_t)size, hash};
-        table->count++;
-    }
-    return &slot->value;
+    uint32_t hash = hash_of(key, size), *vacant = NULL;
+    struct ckpt_table_entry *entry = table->slots ? probe(&vacant, table, key, size, hash) : NULL;
+    if (entry)
+        return &entry->value;
+    if (!vacant || table->count == table->capacity)
+        return ckpt_table_reserve(table, table->count + 1) ? ckpt_table_at(table, key, size) : NULL;
+    return &add(table, vacant, (struct ckpt_table_entry){key, NULL, (uint32_t)size, hash})->value;
 }
 
 void *ckpt_table_find(const ckpt_table *table, const void *key, size_t size)
 {
-    return table->count ? probe(table, key, size, hash_of(key, size))->value : NULL;
+    uint32_t *vacant;
+    const struct ckpt_table_entry *entry =
+        table->count ? probe(&vacant, table, key, size, hash_of(key, size)) : NULL;
+    return entry ? entry->value : NULL;
 }
 
 bool ckpt_table_add_keys(ckpt_table *table, const ckpt_value *container)

@@ -8,8 +8,10 @@
 /* Valid and empty with only `arena` set. */
 typedef struct {
     ckpt_arena *arena;
-    struct ckpt_table_slot *slots;
-    size_t count, capacity;
+    struct ckpt_table_entry *entries; /* in the order they were added */
+    uint32_t *slots;
+    size_t count, capacity; /* of entries */
+    uint32_t mask;          /* one less than the number of slots */
 } ckpt_table;
 
 /* Makes room for `count` keys at once. */

@@ -129,20 +129,9 @@ bool ckpt_name_has_word(const char *name, const char *word)
     return false;
 }
 
-bool ckpt_name_starts(const char *name, const char *prefix)
-{
-    return strncmp(name, prefix, strlen(prefix)) == 0;
-}
-
-bool ckpt_name_ends(const char *name, const char *suffix)
-{
-    size_t size = strlen(name), tail = strlen(suffix);
-    return size >= tail && memcmp(name + size - tail, suffix, tail) == 0;
-}
-
 bool ckpt_name_among(const char *name, const char *const *names)
 {
-    while (*names && strcmp(name, *names) != 0)
+    while (*names && (**names != *name || strcmp(name, *names) != 0))
         names++;
     return *names != NULL;
 }

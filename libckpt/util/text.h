@@ -2,6 +2,8 @@
 #ifndef CKPT_TEXT_H
 #define CKPT_TEXT_H
 
+#include <string.h>
+
 #include "ckpt.h"
 
 typedef struct {
@@ -21,8 +23,18 @@ void ckpt_line_print(ckpt_line *line, const char *format, ...)
  * letter and where the case changes, so "netG_ema" and "ModelEMA" have "ema" and "schema" has not.
  */
 bool ckpt_name_has_word(const char *name, const char *word);
-bool ckpt_name_starts(const char *name, const char *prefix);
-bool ckpt_name_ends(const char *name, const char *suffix);
+
+static inline bool ckpt_name_starts(const char *name, const char *prefix)
+{
+    return !*prefix || (*name == *prefix && strncmp(name, prefix, strlen(prefix)) == 0);
+}
+
+static inline bool ckpt_name_ends(const char *name, const char *suffix)
+{
+    size_t size = strlen(name), tail = strlen(suffix);
+    return size >= tail && memcmp(name + size - tail, suffix, tail) == 0;
+}
+
 #define CKPT_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 /* `names` ends with NULL. */
 bool ckpt_name_among(const char *name, const char *const *names);

@@ -2,7 +2,6 @@
 #include <cjson/cJSON.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 
 #include "core/dtype.h"
@@ -20,8 +19,9 @@ typedef struct {
     uint64_t data_offset;
     ckpt_table names;
     uint32_t first_storage;
-    bool has_own_fields;  /* an entry has one beside the three that count */
+    const char *entry;    /* the start of the value being read */
     const char *at, *end; /* of the text that is left */
+    bool has_loose_sizes;
 } header;
 
 static bool safetensors_matches(const ckpt_head *head)
@@ -44,23 +44,49 @@ static bool read_naturals(int64_t *out, uint8_t *count, size_t most, const cJSON
     *count = 0;
     for (const cJSON *item = cJSON_IsArray(array) ? array->child : NULL; item; item = item->next) {
         double value = cJSON_GetNumberValue(item);
-        if (*count == most || !(value >= 0 && value < 0x1p53) || value != floor(value))
+        if (*count == most || !(value >= 0 && value < 0x1p53) || value != (double)(int64_t)value)
             return false;
         out[(*count)++] = (int64_t)value;
     }
     return cJSON_IsArray(array);
 }
 
-static void judge_fields(header *h, const cJSON *entry)
+static bool is_digit(char c)
 {
-    size_t known = 0;
-    for (const cJSON *field = entry->child; field; field = field->next) {
-        bool counts = ckpt_name_among(field->string, CKPT_NAMES("dtype", "shape", "data_offsets"));
-        known += counts;
-        h->has_own_fields |= !counts;
+    return c >= '0' && c <= '9';
+}
+
+/* Whether the lists in an entry's text have numbers such as 2.0, 2e0, 02 or -0, which cJSON takes
+ * for sizes and the safetensors library does not. */
+static bool has_loose_numbers(const char *at, const char *end)
+{
+    while ((at = memchr(at, '[', (size_t)(end - at))))
+        for (at++; at < end && *at != ']'; at++)
+            if (*at > '9' || *at == '.' || *at == '-' ||
+                (*at == '0' && !is_digit(at[-1]) && is_digit(at[1])))
+                return true;
+    return false;
+}
+
+typedef enum { FIELD_DTYPE, FIELD_SHAPE, FIELD_OFFSETS, FIELD_COUNT } field;
+
+/* Gives the first field of each name that counts, or NULL. */
+static void find_fields(const cJSON **out, header *h, const cJSON *entry)
+{
+    static const char *const names[FIELD_COUNT] = {"dtype", "shape", "data_offsets"};
+    bool has_others = false;
+    for (const cJSON *item = cJSON_IsObject(entry) ? entry->child : NULL; item; item = item->next) {
+        field which = 0;
+        while (which < FIELD_COUNT && strcmp(item->string, names[which]) != 0)
+            which++;
+        if (which == FIELD_COUNT)
+            has_others = true;
+        else if (out[which])
+            ckpt_doc_note_flaw(h->doc, "entry '%s' of its header has a field twice", entry->string);
+        else
+            out[which] = item;
     }
-    if (known > 3)
-        ckpt_doc_note_flaw(h->doc, "entry '%s' of its header has a field twice", entry->string);
+    h->has_loose_sizes |= !has_others && has_loose_numbers(h->entry, h->at);
 }
 
 static ckpt_status read_tensor(header *h, ckpt_value *name, const cJSON *entry)
@@ -70,15 +96,13 @@ static ckpt_status read_tensor(header *h, ckpt_value *name, const cJSON *entry)
     uint8_t range_count;
     ckpt_dtype dtype;
     ckpt_tensor view = {.shape = shape};
-    const char *type = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(entry, "dtype"));
-    if (!type ||
-        !read_naturals(shape, &view.rank, CKPT_MAX_RANK,
-                       cJSON_GetObjectItemCaseSensitive(entry, "shape")) ||
-        !read_naturals(range, &range_count, 2,
-                       cJSON_GetObjectItemCaseSensitive(entry, "data_offsets")) ||
-        range_count != 2 || range[0] > range[1])
+    const cJSON *fields[FIELD_COUNT] = {0};
+    find_fields(fields, h, entry);
+    const char *type = cJSON_GetStringValue(fields[FIELD_DTYPE]);
+    if (!type || !read_naturals(shape, &view.rank, CKPT_MAX_RANK, fields[FIELD_SHAPE]) ||
+        !read_naturals(range, &range_count, 2, fields[FIELD_OFFSETS]) || range_count != 2 ||
+        range[0] > range[1])
         return bad_entry(h, entry, "is not a tensor's type, shape and place");
-    judge_fields(h, entry);
     if (!ckpt_dtype_parse(&dtype, type, CKPT_SPELLING_SAFETENSORS))
         return CKPT_FAIL(h->err, CKPT_UNSUPPORTED, doc->info.path,
                          "tensor '%s' has the unknown type %s; a newer ckpt may know it",
@@ -124,9 +148,22 @@ static ckpt_status read_metadata(header *h, const cJSON *entry)
     return CKPT_OK;
 }
 
+/* Apart from the tensors, since a look-up in the root goes through all of the names. */
+static ckpt_value *new_name(ckpt_doc *doc, const char *text)
+{
+    size_t size = strlen(text);
+    ckpt_value *name = ckpt_value_new_aside(doc, CKPT_STRING);
+    char *copy = ckpt_arena_alloc_aside(&doc->arena, size + 1, 1);
+    if (!name || !copy)
+        return NULL;
+    name->text.data = memcpy(copy, text, size + 1);
+    name->text.size = size;
+    return name;
+}
+
 static ckpt_status read_entry(header *h, const cJSON *entry)
 {
-    ckpt_value *name = ckpt_string_new(h->doc, entry->string);
+    ckpt_value *name = new_name(h->doc, entry->string);
     void **seen = name ? ckpt_table_at(&h->names, name->text.data, name->text.size) : NULL;
     if (!seen)
         return ckpt_doc_exhausted(h->doc, h->err);
@@ -168,6 +205,7 @@ static ckpt_status not_json(const header *h)
 static ckpt_status take_entry(header *h)
 {
     cJSON *key = peek(h) == '"' ? take_value(h) : NULL;
+    h->entry = h->at;
     cJSON *entry = key && take(h, ':') ? take_value(h) : NULL;
     if (entry) {
         entry->string = key->valuestring;
@@ -199,24 +237,23 @@ static bool has_escaped_nul(const char *text)
     return false;
 }
 
-/* cJSON takes more than the safetensors library: control characters, any bytes, and sizes such as
- * 2.0 or 02. The text is JSON otherwise. */
-static bool is_strict(const header *h, const char *text, size_t size)
+/* cJSON takes more than the safetensors library: control characters, and any bytes. The text is
+ * JSON otherwise. */
+static bool is_strict_text(const char *text, size_t size)
 {
-    bool quoted = false, ascii = true;
+    uint8_t unusual = 0;
+    for (size_t i = 0; i < size; i++)
+        unusual |= (int8_t)text[i] < ' ';
+    if (!unusual)
+        return true;
+    bool quoted = false;
     for (const uint8_t *at = (const uint8_t *)text; *at; at++) {
-        bool digit = (unsigned)(*at - '0') < 10, next_digit = (unsigned)(at[1] - '0') < 10;
-        ascii &= *at < 0x80;
         if (*at < ' ' && (quoted || !strchr("\t\r\n", *at)))
-            return false;
-        if (!quoted && !h->has_own_fields &&
-            (*at == '-' || (digit && (at[1] == '.' || (at[1] | 0x20) == 'e')) ||
-             (*at == '0' && next_digit && (unsigned)(at[-1] - '0') >= 10)))
             return false;
         quoted ^= *at == '"';
         at += *at == '\\';
     }
-    return ascii || ckpt_is_unicode_string(&(ckpt_value){CKPT_STRING, .text = {text, size}});
+    return ckpt_is_unicode_string(&(ckpt_value){CKPT_STRING, .text = {text, size}});
 }
 
 static ckpt_status parse_header(header *h, char *text, size_t size)
@@ -233,7 +270,7 @@ static ckpt_status parse_header(header *h, char *text, size_t size)
     h->doc->root = ckpt_map_new(h->doc);
     ckpt_table_reserve(&h->names, size / USUAL_ENTRY_SIZE);
     CKPT_TRY(take_entries(h));
-    if (!is_strict(h, text, size))
+    if (h->has_loose_sizes || !is_strict_text(text, size))
         ckpt_doc_note_flaw(h->doc, "its header is not JSON as the safetensors library reads it");
     return CKPT_OK;
 }

@@ -210,6 +210,13 @@ static void note_stray_records(ckpt_doc *doc)
     }
 }
 
+static bool has_capitals(const char *name)
+{
+    while (*name && (*name < 'A' || *name > 'Z'))
+        name++;
+    return *name != '\0';
+}
+
 /* PyTorch finds records whatever their case, so it could read another than we did. */
 static ckpt_status check_case(ckpt_doc *doc, ckpt_error *err)
 {
@@ -218,9 +225,9 @@ static ckpt_status check_case(ckpt_doc *doc, ckpt_error *err)
     size_t prefix_size = strlen(archive->prefix);
     for (size_t i = 0; i < archive->zip.count; i++) {
         const char *name = archive->zip.records[i].record;
-        if (strncasecmp(name, archive->prefix, prefix_size) != 0 ||
-            (ckpt_name_starts(name, archive->prefix) &&
-             !strpbrk(name + prefix_size, "ABCDEFGHIJKLMNOPQRSTUVWXYZ")))
+        if (strncmp(name, archive->prefix, prefix_size) == 0
+                ? !has_capitals(name + prefix_size)
+                : strncasecmp(name, archive->prefix, prefix_size) != 0)
             continue;
         char *lower = ckpt_arena_copy(&doc->arena, name + prefix_size, strlen(name + prefix_size));
         for (char *at = lower; at && *at; at++)
