@@ -70,6 +70,11 @@ static inline ckpt_status ckpt_doc_exhausted(const ckpt_doc *doc, ckpt_error *er
     return doc->arena.over_limit ? CKPT_LIMIT : CKPT_NO_MEMORY;
 }
 
+static inline bool ckpt_doc_is_folder(const ckpt_doc *doc)
+{
+    return doc->source && S_ISDIR(doc->source->found->st_mode);
+}
+
 /* Opens a file for as long as the document lives. */
 ckpt_status ckpt_doc_open_file(const ckpt_source **out, ckpt_doc *doc, const char *path,
                                ckpt_error *err);

@@ -1,11 +1,14 @@
-/* A value as one line of text, in Python's notation. */
+/* A value as one line of text, in Python's notation; and a key path as text. */
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/doc.h"
 #include "core/tensor.h"
+#include "core/walk.h"
 #include "util/text.h"
 
 enum { SHOWN_DEPTH = 8, SHOWN_BIGINT_BYTES = 1024 };
@@ -158,4 +161,22 @@ size_t ckpt_path_format(char *out, size_t capacity, const ckpt_path *path)
     if (path)
         add_step(&line, path);
     return line.size;
+}
+
+const char *ckpt_path_below(ckpt_doc *doc, const char *parent, const char *format, ...)
+{
+    char steps[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(steps, sizeof steps, format, arguments);
+    va_end(arguments);
+    const char *joined = ckpt_arena_print(&doc->arena, "%s%s%s", parent, *parent ? "/" : "", steps);
+    return joined ? joined : "";
+}
+
+char *ckpt_path_use_dots(char *text)
+{
+    for (char *slash = text; (slash = strchr(slash, '/'));)
+        *slash = '.';
+    return text;
 }

@@ -19,5 +19,11 @@ ckpt_status ckpt_walk(ckpt_doc *doc, ckpt_value *start, unsigned flags, ckpt_vis
 const char *ckpt_path_name(const ckpt_path *path);
 /* ckpt_path_format into the document's arena. */
 const char *ckpt_path_copy(ckpt_doc *doc, const ckpt_path *path);
+/* "PARENT/STEPS", or the steps alone where the parent is "". It is "" when out of memory, which the
+ * document remembers. */
+const char *ckpt_path_below(ckpt_doc *doc, const char *parent, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* Puts '.' for every '/', since users may type either. Returns `text`. */
+char *ckpt_path_use_dots(char *text);
 
 #endif

@@ -25,13 +25,13 @@ static ckpt_status already_exists(const ckpt_draft *draft, ckpt_error *err)
 
 static ckpt_status open_folder(ckpt_draft *draft, ckpt_error *err)
 {
-    const char *path = draft->to.path, *slash = strrchr(path, '/');
+    const char *path = draft->to.path;
     char folder[PATH_MAX];
-    draft->name = slash ? slash + 1 : path;
+    draft->name = basename(path);
     if (snprintf(folder, sizeof folder, "%.*s.", (int)(draft->name - path), path) >= PATH_MAX)
         return CKPT_FAIL_ERRNO(err, path, "write it", ENAMETOOLONG);
     if (!*draft->name)
-        return CKPT_FAIL_ERRNO(err, path, "write it", slash ? EISDIR : ENOENT);
+        return CKPT_FAIL_ERRNO(err, path, "write it", *path ? EISDIR : ENOENT);
     draft->folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (draft->folder < 0 && errno == ENOENT)
         return CKPT_FAIL(err, CKPT_IO, path,

@@ -39,6 +39,7 @@ static int is_child(const struct dirent *entry)
 ckpt_status ckpt_folder_list(ckpt_folder *out, ckpt_arena *arena, const char *path, ckpt_error *err)
 {
     struct dirent **found;
+    path = *path ? path : ".";
     int count = scandir(path, &found, is_child, versionsort);
     if (count < 0)
         return CKPT_FAIL_ERRNO(err, path, "list it", errno);
@@ -51,7 +52,7 @@ ckpt_status ckpt_folder_list(ckpt_folder *out, ckpt_arena *arena, const char *pa
             type = (unsigned char)IFTODT(own.st_mode);
         if (out->entries && child)
             out->entries[out->count++] = (ckpt_folder_entry){
-                .name = strrchr(child, '/') + 1,
+                .name = basename(child),
                 .path = child,
                 .is_folder = type == DT_DIR || (type == DT_LNK && ckpt_path_is_folder(child)),
                 .is_link = type == DT_LNK,
@@ -89,4 +90,9 @@ const char *ckpt_folder_join(ckpt_arena *arena, const char *folder, const char *
 {
     return ckpt_arena_print(arena, "%s%s%s", folder,
                             !*folder || ckpt_name_ends(folder, "/") ? "" : "/", name);
+}
+
+const char *ckpt_folder_of(ckpt_arena *arena, const char *path)
+{
+    return ckpt_arena_copy(arena, path, (size_t)(basename(path) - path));
 }

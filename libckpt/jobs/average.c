@@ -59,10 +59,9 @@ static ckpt_status check_inputs(const averaging *a)
 /* A flat format or a folder of files has no room for more than one state dict. */
 static bool wants_state_dict(const averaging *a)
 {
-    const ckpt_source *source = a->plan->doc->source;
     const ckpt_format_type *format = ckpt_format_asked_by(a->convert.output);
     return !format || format->root != CKPT_ROOT_TREE || a->convert.max_shard_size > 0 ||
-           (source && S_ISDIR(source->found->st_mode));
+           ckpt_doc_is_folder(a->plan->doc);
 }
 
 /* An EMA is completed from the weights, so those are averaged with it. */

@@ -64,9 +64,7 @@ static ckpt_value *key_for(ckpt_doc *doc, const ckpt_role *role)
 {
     const char *path = *role->path ? role->path : ckpt_role_name(role->kind);
     char *name = ckpt_arena_copy(&doc->arena, path, strlen(path));
-    for (char *slash = name; slash && (slash = strchr(slash, '/'));)
-        *slash = '.';
-    return ckpt_text_new(doc, CKPT_STRING, name, strlen(path));
+    return ckpt_text_new(doc, CKPT_STRING, name ? ckpt_path_use_dots(name) : NULL, strlen(path));
 }
 
 static ckpt_walk_step mark_wanted(void *marks, ckpt_value *value, const ckpt_path *path)

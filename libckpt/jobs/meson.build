@@ -1,5 +1,6 @@
 libckpt_sources += files(
   'align.c',
+  'apply.c',
   'assign.c',
   'average.c',
   'convert.c',

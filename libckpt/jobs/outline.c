@@ -279,23 +279,16 @@ const ckpt_role *ckpt_outline_role(const ckpt_outline *outline, ckpt_role_kind k
     return NULL;
 }
 
-static char *use_dots(char *text)
-{
-    for (char *slash = text; (slash = strchr(slash, '/'));)
-        *slash = '.';
-    return text;
-}
-
 char *ckpt_dotted_text(char *out, const char *text)
 {
     ckpt_text_escape(out, CKPT_NAME_SIZE, text, strlen(text));
-    return use_dots(out);
+    return ckpt_path_use_dots(out);
 }
 
 char *ckpt_dotted_key(char *out, const ckpt_value *key)
 {
     ckpt_path_format(out, CKPT_NAME_SIZE, &(ckpt_path){.key = key});
-    return use_dots(out);
+    return ckpt_path_use_dots(out);
 }
 
 size_t ckpt_layer_name_size(const char *name)
@@ -307,7 +300,7 @@ size_t ckpt_layer_name_size(const char *name)
 char *ckpt_node_dotted_path(char *out, const ckpt_node *node)
 {
     ckpt_path_format(out, CKPT_NAME_SIZE, node->leaf.path);
-    return use_dots(out);
+    return ckpt_path_use_dots(out);
 }
 
 const ckpt_node *ckpt_node_head(const ckpt_node *node)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/walk.h"
 #include "jobs/keys.h"
 #include "jobs/literal.h"
 #include "state/roles.h"
@@ -20,16 +21,11 @@ static const char *const group_rates[] = {"lr", "initial_lr", "max_lr", "min_lr"
 /* MMEngine's extra group, which stands for the rate in the config. */
 static const char base_group[] = "base_param_settings";
 
-ckpt_value **ckpt_rate_slot(const ckpt_value *owner, const char *key)
+/* The slot of a map's entry or of an object's attribute, or NULL. */
+static ckpt_value **slot_of(const ckpt_value *owner, const char *key)
 {
     ckpt_value **slot = ckpt_map_slot(owner, key);
     return slot ? slot : ckpt_map_slot(ckpt_value_attributes(owner), key);
-}
-
-const char *ckpt_rate_path(ckpt_doc *doc, const char *path, const char *step)
-{
-    const char *joined = ckpt_arena_print(&doc->arena, "%s%s%s", path, *path ? "/" : "", step);
-    return joined ? joined : "";
 }
 
 void ckpt_rate_scale(ckpt_plan *plan, ckpt_value **slot, ckpt_scale scale, const char *path)
@@ -180,16 +176,11 @@ static void scale_step_sizes(ckpt_plan *plan, const ckpt_rescaling *r)
     const ckpt_optimizer *optimizer = r->role->optimizer;
     for (size_t i = 0; i < optimizer->entry_count && ckpt_value_get(r->groups[0], "lambd"); i++) {
         const ckpt_optimizer_entry *entry = &optimizer->entries[i];
-        char step[300];
-        ckpt_path_format(
-            step, sizeof step,
-            &(ckpt_path){.parent = &(ckpt_path){.parent = &(ckpt_path){.part = "state"},
-                                                .key = entry->key,
-                                                .index = i},
-                         .part = "eta"});
+        char key[300];
+        ckpt_path_format(key, sizeof key, &(ckpt_path){.key = entry->key, .index = i});
         if (entry->group < r->count)
             ckpt_rate_scale(plan, ckpt_map_slot(entry->slots, "eta"), r->scales[entry->group],
-                            ckpt_rate_path(plan->doc, r->role->path, step));
+                            ckpt_path_below(plan->doc, r->role->path, "state/%s/eta", key));
     }
 }
 
@@ -197,13 +188,11 @@ static void scale_groups(ckpt_plan *plan, const ckpt_rescaling *r)
 {
     for (size_t i = 0; i < r->count; i++)
         for (size_t k = 0; k < CKPT_COUNT_OF(group_rates); k++) {
-            char step[80];
-            if (i < own_groups(r))
-                snprintf(step, sizeof step, "param_groups/%zu/%s", i, group_rates[k]);
-            else
-                snprintf(step, sizeof step, "%s/%s", base_group, group_rates[k]);
-            ckpt_rate_scale(plan, ckpt_rate_slot(r->groups[i], group_rates[k]), r->scales[i],
-                            ckpt_rate_path(plan->doc, r->role->path, step));
+            const char *key = group_rates[k], *top = r->role->path;
+            ckpt_rate_scale(plan, slot_of(r->groups[i], key), r->scales[i],
+                            i < own_groups(r)
+                                ? ckpt_path_below(plan->doc, top, "param_groups/%zu/%s", i, key)
+                                : ckpt_path_below(plan->doc, top, "%s/%s", base_group, key));
         }
     scale_step_sizes(plan, r);
 }

@@ -22,10 +22,6 @@ typedef struct {
 
 /* Proposes to scale the number in the slot, if there is one, and lists that at `path`. */
 void ckpt_rate_scale(ckpt_plan *plan, ckpt_value **slot, ckpt_scale scale, const char *path);
-/* The slot of a map's entry or of an object's attribute, or NULL. */
-ckpt_value **ckpt_rate_slot(const ckpt_value *owner, const char *key);
-/* "PATH/STEP", or the step alone at the top level. Never NULL. */
-const char *ckpt_rate_path(ckpt_doc *doc, const char *path, const char *step);
 bool ckpt_rescaling_is_uniform(const ckpt_rescaling *r);
 
 /* False for a scheduler of momentum or weight decay. */

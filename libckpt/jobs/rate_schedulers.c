@@ -1,8 +1,8 @@
 /* The rates that schedulers hold: PyTorch's, MMEngine's and timm's. */
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "core/walk.h"
 #include "jobs/rate.h"
 #include "state/roles.h"
 #include "util/error.h"
@@ -128,10 +128,8 @@ static ckpt_status scale_list(scaling *s, ckpt_value *list, const char *path)
     if (!uniform && ckpt_value_count(list) != r->count)
         return refuse(s, path, "does not have a rate for each group; give one rate for all");
     for (size_t i = 0; i < ckpt_value_count(list); i++) {
-        char index[24];
-        snprintf(index, sizeof index, "%zu", i);
         ckpt_rate_scale(s->plan, &list->items.slots[i], r->scales[i < r->count ? i : 0],
-                        ckpt_rate_path(s->plan->doc, path, index));
+                        ckpt_path_below(s->plan->doc, path, "%zu", i));
     }
     s->understood = true;
     return CKPT_OK;
@@ -156,11 +154,9 @@ static ckpt_status scale_members(scaling *s, const ckpt_value *value, const char
     if (ckpt_is_scheduler(value))
         return scale_state(s, value, path, depth + 1);
     for (size_t i = 0; ckpt_value_is_sequence(value) && i < value->items.used; i++) {
-        char index[24];
-        snprintf(index, sizeof index, "%zu", i);
         if (ckpt_is_scheduler(value->items.slots[i]))
             CKPT_TRY(scale_state(s, value->items.slots[i],
-                                 ckpt_rate_path(s->plan->doc, path, index), depth + 1));
+                                 ckpt_path_below(s->plan->doc, path, "%zu", i), depth + 1));
     }
     return CKPT_OK;
 }
@@ -202,7 +198,7 @@ static ckpt_status scale_state(scaling *s, const ckpt_value *scheduler, const ch
             continue;
         ckpt_text_escape(step, sizeof step, key, strlen(key));
         CKPT_TRY(scale_entry(s, key, &map->items.slots[2 * i + 1],
-                             ckpt_rate_path(s->plan->doc, path, step), depth));
+                             ckpt_path_below(s->plan->doc, path, "%s", step), depth));
     }
     return CKPT_OK;
 }

@@ -1,5 +1,4 @@
 libckpt_sources += files(
-  'apply.c',
   'plan.c',
   'redevice.c',
   'rename.c',

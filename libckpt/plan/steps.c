@@ -26,8 +26,7 @@ static const char *step_path(ckpt_plan *plan, const ckpt_role *role, size_t inde
     char key[400];
     ckpt_path_format(key, sizeof key,
                      &(ckpt_path){.key = role->optimizer->entries[index].key, .index = index});
-    return ckpt_arena_print(&plan->doc->arena, "%s%sstate/%s/step", role->path,
-                            *role->path ? "/" : "", key);
+    return ckpt_path_below(plan->doc, role->path, "state/%s/step", key);
 }
 
 /* Names that scripts add to a group for their own use. */
@@ -118,9 +117,8 @@ static ckpt_status check_convertible(bool *out, ckpt_plan *plan, const ckpt_role
             continue;
         if (ckpt_tensor_verify(entry->step->tensor, &plan->doc->reader, err) != CKPT_OK)
             return ckpt_name_damage(plan->doc, err);
-        const char *path = step_path(plan, role, i);
         ckpt_plan_remark(plan, true, "%s is left alone: %s is not one whole number", name,
-                         path ? path : "a step");
+                         step_path(plan, role, i));
         return CKPT_OK;
     }
     *out = true;

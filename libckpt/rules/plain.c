@@ -21,7 +21,8 @@ static ckpt_value *with_items(ckpt_doc *doc, ckpt_kind kind, const ckpt_value *s
     return copy;
 }
 
-ckpt_value *ckpt_plain_map(ckpt_doc *doc, const ckpt_value *value)
+/* A new map with the entries of a map, or the attributes of an object. */
+static ckpt_value *plain_map(ckpt_doc *doc, const ckpt_value *value)
 {
     return with_items(doc, CKPT_MAP,
                       ckpt_value_is(value, CKPT_MAP) ? value : ckpt_value_attributes(value));
@@ -65,10 +66,10 @@ ckpt_value *ckpt_plain_optimizer(ckpt_doc *doc, const ckpt_role *role)
 {
     const ckpt_optimizer *optimizer = role->optimizer;
     bool pickled = role->value->kind == CKPT_OBJECT;
-    ckpt_value *result = ckpt_plain_map(doc, pickled ? NULL : role->value),
-               *state = ckpt_map_new(doc), *groups = ckpt_list_new(doc);
+    ckpt_value *result = plain_map(doc, pickled ? NULL : role->value), *state = ckpt_map_new(doc),
+               *groups = ckpt_list_new(doc);
     for (size_t g = 0, next = 0; g < ckpt_value_count(optimizer->groups); g++) {
-        ckpt_value *group = ckpt_plain_map(doc, ckpt_value_item(optimizer->groups, g)),
+        ckpt_value *group = plain_map(doc, ckpt_value_item(optimizer->groups, g)),
                    *positions = ckpt_list_new(doc);
         for (; next < optimizer->entry_count && optimizer->entries[next].group == g; next++) {
             ckpt_value *position = ckpt_int_new(doc, (int64_t)next);
@@ -284,7 +285,7 @@ static ckpt_value *plain_object(const char **description, ckpt_checker *c, ckpt_
     if (known)
         return known;
     if (state || count == 0) {
-        ckpt_value *map = ckpt_plain_map(doc, object);
+        ckpt_value *map = plain_map(doc, object);
         *description = "a dict";
         if (count > 0 && !ckpt_name_ends(ckpt_value_class(object), "._reconstructor"))
             ckpt_value_set(doc, map, "(args)", args);
@@ -309,7 +310,7 @@ static ckpt_value *plain_tensor_or_parts(const char **description, ckpt_doc *doc
     *description = "a plain tensor";
     if (tensor->form == CKPT_TENSOR_WRAPPER) {
         *description = "a dict of its parts";
-        return ckpt_plain_map(doc, tensor->attributes);
+        return plain_map(doc, tensor->attributes);
     }
     if (tensor->form == CKPT_TENSOR_DENSE || tensor->form == CKPT_TENSOR_SPARSE)
         return ckpt_plain_tensor(doc, value);
@@ -333,7 +334,7 @@ ckpt_value *ckpt_plain_value(const char **description, ckpt_checker *c, ckpt_val
         return plain_object(description, c, value);
     case CKPT_MAP:
         *description = "a dict";
-        return ckpt_plain_map(doc, value);
+        return plain_map(doc, value);
     case CKPT_LIST:
     case CKPT_SET:
         *description = value->kind == CKPT_SET ? "a tuple" : "a list";

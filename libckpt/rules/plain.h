@@ -12,9 +12,7 @@ ckpt_value *ckpt_plain_value(const char **description, ckpt_checker *c, ckpt_val
 /* An optimizer's state dict, whether it was saved as one or as an object. The map is new, and so
  * are its groups. */
 ckpt_value *ckpt_plain_optimizer(ckpt_doc *doc, const ckpt_role *role);
-/* A new map with the entries of a map, or the attributes of an object. */
-ckpt_value *ckpt_plain_map(ckpt_doc *doc, const ckpt_value *value);
-/* The same as an OrderedDict, which is what a state dict is. */
+/* A new OrderedDict, which is what a state dict is, with the entries of a map. */
 ckpt_value *ckpt_plain_state_dict(ckpt_doc *doc, const ckpt_value *tensors);
 
 #endif

@@ -127,9 +127,7 @@ static ckpt_status detect_initial_lr(ckpt_checker *c)
 static void compare_name(ckpt_checker *c, const ckpt_layout *layout, const char *marker,
                          int64_t stored, const char *what)
 {
-    const char *path = c->doc->info.path,
-               *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path,
-               *found = strstr(name, marker);
+    const char *name = basename(c->doc->info.path), *found = strstr(name, marker);
     if (!ckpt_layout_is(c, layout) || !found || stored < 0 || (found != name && found[-1] != '-'))
         return;
     char *end;

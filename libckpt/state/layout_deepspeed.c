@@ -1,4 +1,5 @@
 /* DeepSpeed as we consolidate it: the weights, beside "optimizer" and the engine's own state. */
+#include "core/walk.h"
 #include "state/roles.h"
 #include "util/error.h"
 
@@ -34,8 +35,7 @@ void ckpt_claim_deepspeed(ckpt_finder *finder, ckpt_value *save, const char *pat
         ckpt_value *part = ckpt_value_get(engine, parts[i].key);
         if (ckpt_value_kind(part) != CKPT_NONE)
             ckpt_role_add(finder, parts[i].kind, part,
-                          ckpt_arena_print(&finder->doc->arena, "%s%sdeepspeed/%s", path,
-                                           *path ? "/" : "", parts[i].key),
+                          ckpt_path_below(finder->doc, path, "deepspeed/%s", parts[i].key),
                           parts[i].key);
     }
     finder->found->step = CKPT_COUNTER(engine, "global_steps");

@@ -185,8 +185,7 @@ static void add_average_in_slots(ckpt_finder *finder, const ckpt_role *owner)
     }
     if (!slot_name)
         return;
-    const char *path = ckpt_arena_print(&doc->arena, "%s%sstate/*/%s", owner->path,
-                                        *owner->path ? "/" : "", slot_name);
+    const char *path = ckpt_path_below(doc, owner->path, "state/*/%s", slot_name);
     ckpt_role *average = ckpt_role_add(finder, CKPT_ROLE_EMA, tensors, path, owner->name);
     average->tensors = tensors;
     average->optimizer = optimizer;

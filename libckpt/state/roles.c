@@ -76,11 +76,10 @@ ckpt_role *ckpt_role_add_at(ckpt_finder *finder, ckpt_role_kind kind, ckpt_value
 
 ckpt_role *ckpt_claim(ckpt_finder *finder, ckpt_role_kind kind, const char *path)
 {
-    const char *slash = strrchr(path, '/');
     ckpt_role role = {.kind = kind,
                       .value = ckpt_value_at(finder->doc->root, path),
                       .path = path,
-                      .name = slash ? slash + 1 : path};
+                      .name = basename(path)};
     if (ckpt_value_kind(role.value) == CKPT_NONE)
         return &finder->spare;
     if (kind != CKPT_ROLE_WEIGHTS && kind != CKPT_ROLE_EMA)

@@ -152,7 +152,7 @@ static ckpt_walk_step add_weights(search *s, ckpt_value *value, const ckpt_path 
     role.kind =
         held || ckpt_value_get(role.tensors, "n_averaged") ? CKPT_ROLE_EMA : CKPT_ROLE_WEIGHTS;
     role.path = ckpt_path_copy(doc, path);
-    role.name = role.path && strrchr(role.path, '/') ? strrchr(role.path, '/') + 1 : role.path;
+    role.name = role.path ? basename(role.path) : NULL;
     ckpt_role *added = ckpt_weights_add(s->finder, &role);
     if (held && added->updates < 0)
         added->updates = ckpt_average_updates(s->average_holder);
@@ -260,10 +260,8 @@ static void find_counter(int64_t *out, ckpt_finder *finder, const char *const *k
             ckpt_value *counter = ckpt_value_get(map, *key);
             *out = counter ? CKPT_COUNTER(map, *key) : -1;
             if (*out >= 0 && counter->kind == CKPT_TENSOR && !ckpt_is_claimed(finder, map))
-                ckpt_role_add(
-                    finder, CKPT_ROLE_PROGRESS, counter,
-                    ckpt_arena_print(&finder->doc->arena, "%s%s%s", places[i], i ? "/" : "", *key),
-                    *key);
+                ckpt_role_add(finder, CKPT_ROLE_PROGRESS, counter,
+                              ckpt_path_below(finder->doc, places[i], "%s", *key), *key);
         }
     }
 }

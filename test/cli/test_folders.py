@@ -511,6 +511,15 @@ def test_a_model_folder_is_edited_into_one_state_dict(ckpt, tmp_path, lone_model
     }
 
 
+@pytest.mark.parametrize("command", ["repair", "redevice --to cpu", "migrate --to torch-2.6"])
+def test_every_command_writes_a_model_folder_as_its_weights(ckpt, tmp_path, lone_model, command):
+    weights = lone_model / "model.safetensors"
+    for suffix in (".safetensors", ".npz"):
+        ckpt.succeed(*command.split(), lone_model, "-o", tmp_path / f"out{suffix}")
+        ckpt.succeed("diff", weights, tmp_path / f"out{suffix}")
+    assert load(tmp_path / "out.safetensors") == load(weights)
+
+
 def test_dcp_in_the_safetensors_serialization_is_not_called_damaged(ckpt, tmp_path):
     folder = copy_folder("dcp_grid", tmp_path)
     for rank in folder.glob("*.distcp"):

@@ -17,7 +17,7 @@
 static bool is_named_like_a_save(const char *folder)
 {
     char full[PATH_MAX];
-    return realpath(folder, full) && ckpt_name_matches(strrchr(full, '/') + 1, SAVE_FOLDERS);
+    return realpath(folder, full) && ckpt_name_matches(basename(full), SAVE_FOLDERS);
 }
 
 /* The Trainer writes the weights, training_args.bin, the optimizer, the scheduler, the random

@@ -42,12 +42,11 @@ static int by_name(const void *left, const void *right)
 static ckpt_status read_index(shard_set *set, const ckpt_source *index)
 {
     ckpt_doc *doc = set->doc;
-    const char *slash = strrchr(index->path, '/');
+
     ckpt_value *json;
     CKPT_TRY(ckpt_json_read(&json, doc, index, set->err));
-    set->index_name = slash ? slash + 1 : index->path;
-    set->folder =
-        ckpt_arena_copy(&doc->arena, index->path, (size_t)(set->index_name - index->path));
+    set->index_name = basename(index->path);
+    set->folder = ckpt_folder_of(&doc->arena, index->path);
     set->weight_map = ckpt_value_get(json, "weight_map");
     set->shards = ckpt_list_new(doc);
     set->homes.arena = set->files.arena = &doc->arena;
@@ -126,7 +125,7 @@ static ckpt_status check_nothing_is_left(const shard_set *set)
                              name->text.data, file->text.data);
     }
     ckpt_folder folder;
-    CKPT_TRY(ckpt_folder_list(&folder, &doc->arena, *set->folder ? set->folder : ".", set->err));
+    CKPT_TRY(ckpt_folder_list(&folder, &doc->arena, set->folder, set->err));
     for (size_t i = 0; i < folder.count; i++) {
         const char *name = folder.entries[i].name;
         if (are_siblings(ckpt_value_item(set->shards, 0)->text.data, name) &&
@@ -217,7 +216,7 @@ static ckpt_status read_settings(ckpt_doc *doc, ckpt_error *err)
 static ckpt_status sharded_read(ckpt_doc *doc, ckpt_error *err)
 {
     shard_set set = {.doc = doc, .err = err};
-    bool by_folder = S_ISDIR(doc->source->found->st_mode);
+    bool by_folder = ckpt_doc_is_folder(doc);
     CKPT_TRY(by_folder ? choose_index(&set, doc, err) : read_index(&set, doc->source));
     if (!set.shards) {
         doc->info.format = CKPT_FORMAT_FILES;
@@ -266,9 +265,8 @@ static bool agrees_with_shard(const shard_set *set, const char *file, const ckpt
 
 const char *ckpt_index_at_odds(ckpt_doc *doc)
 {
-    const char *path = doc->info.path, *slash = strrchr(path, '/'),
-               *file = slash ? slash + 1 : path;
-    const char *home = slash ? ckpt_arena_copy(&doc->arena, path, (size_t)(file - path)) : ".";
+    const char *file = basename(doc->info.path),
+               *home = ckpt_folder_of(&doc->arena, doc->info.path);
     ckpt_doc *scratch = ckpt_doc_new();
     ckpt_folder folder = {0};
     ckpt_error ignored;

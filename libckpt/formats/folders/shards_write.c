@@ -14,7 +14,8 @@
 #include "util/mishap.h"
 #include "util/text.h"
 
-enum { MAX_SHARDS = 99999, NUMBERS_SIZE = sizeof "-00001-of-00002" - 1 };
+enum { MAX_SHARDS = 99999 };
+#define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 
 typedef struct {
     ckpt_value *tensors;
@@ -37,7 +38,6 @@ typedef struct {
     ckpt_draft guard;     /* never written: it keeps other writers of this name away */
     ckpt_draft *drafts; /* of the shards, then of an index of their interim names, then the index */
     size_t opened;
-    bool has_interim;
     ckpt_value *superseded; /* a list of names */
     ckpt_table kept;        /* the names that the new checkpoint has now */
 } set;
@@ -83,8 +83,8 @@ static ckpt_status fill_shards(set *s, uint64_t limit)
 static ckpt_status name_files(set *s, bool needs_index)
 {
     ckpt_arena *arena = &s->doc->arena;
-    const char *path = s->to.path, *slash = strrchr(path, '/');
-    s->name = slash ? slash + 1 : path;
+    const char *path = s->to.path;
+    s->name = basename(path);
     s->extension = strrchr(path, '.');
     if (needs_index || s->count > 1)
         s->index_path = ckpt_arena_print(arena, "%s" CKPT_INDEX_SUFFIX, path);
@@ -97,28 +97,17 @@ static ckpt_status name_files(set *s, bool needs_index)
     return ckpt_doc_check_whole(s->doc, s->err);
 }
 
-static const char *past_interim_mark(const char *text)
-{
-    if (!ckpt_name_starts(text, CKPT_INTERIM_MARK))
-        return text;
-    text += strlen(CKPT_INTERIM_MARK);
-    return text + strspn(text, "0123456789");
-}
-
 /* Whether a file belongs to an earlier checkpoint of this name, whole or in any number of shards.
  */
 static bool is_namesake(const set *s, const char *name)
 {
+    char pattern[160];
+    snprintf(pattern, sizeof pattern,
+             "@(%s?(" CKPT_INDEX_SUFFIX ")|-" FIVE_DIGITS "-of-" FIVE_DIGITS "?(" CKPT_INTERIM_MARK
+             "*([0-9]))%s)",
+             s->extension, s->extension);
     size_t stem = (size_t)(s->extension - s->name);
-    if (strncmp(name, s->name, stem) != 0)
-        return false;
-    const char *rest = name + stem;
-    if (ckpt_name_starts(rest, s->extension))
-        return !rest[strlen(s->extension)] ||
-               strcmp(rest + strlen(s->extension), CKPT_INDEX_SUFFIX) == 0;
-    return *rest == '-' && strspn(rest + 1, "0123456789") == 5 &&
-           ckpt_name_starts(rest + 6, "-of-") && strspn(rest + 10, "0123456789") == 5 &&
-           strcmp(past_interim_mark(rest + NUMBERS_SIZE), s->extension) == 0;
+    return strncmp(name, s->name, stem) == 0 && ckpt_name_matches(name + stem, pattern);
 }
 
 /* A loader would prefer a stale single file to our index, so the earlier checkpoint goes whole. */
@@ -126,9 +115,7 @@ static ckpt_status find_superseded(set *s)
 {
     ckpt_doc *doc = s->doc;
     ckpt_folder folder;
-    const char *path = s->name == s->to.path ? "."
-                                             : ckpt_arena_copy(&doc->arena, s->to.path,
-                                                               (size_t)(s->name - s->to.path));
+    const char *path = ckpt_folder_of(&doc->arena, s->to.path);
     CKPT_TRY(ckpt_doc_check_whole(doc, s->err));
     CKPT_TRY(ckpt_folder_list(&folder, &doc->arena, path, s->err));
     for (const ckpt_folder_entry *e = folder.entries; e < folder.entries + folder.count; e++) {
@@ -172,13 +159,11 @@ static ckpt_status choose_interim_paths(set *s)
     ckpt_table taken = {.arena = arena};
     ckpt_table_add_keys(&taken, s->superseded);
     for (unsigned number = 1; s->index_path && !arena->failed && meets_a_taken_name(s, &taken);
-         number++) {
+         number++)
         for (shard *part = s->shards; part < s->shards + s->count; part++)
             part->interim = ckpt_arena_print(arena, "%.*s" CKPT_INTERIM_MARK "%u%s",
                                              (int)(strlen(part->path) - strlen(s->extension)),
                                              part->path, number, s->extension);
-        s->has_interim = true;
-    }
     return ckpt_doc_check_whole(s->doc, s->err);
 }
 
@@ -305,7 +290,7 @@ static ckpt_status publish(set *s)
     }
     ckpt_draft_sweep(&s->guard, (size_t)(s->extension - s->name));
     CKPT_TRY(commit(s));
-    return remove_superseded(s, !s->has_interim || take_final_names(s));
+    return remove_superseded(s, !s->shards->interim || take_final_names(s));
 }
 
 static ckpt_status write_set(set *s)
@@ -326,7 +311,7 @@ static ckpt_status write_set(set *s)
     doc->root = root;
     doc->info.losses = losses;
     CKPT_TRY(status);
-    if (s->has_interim)
+    if (s->shards->interim)
         CKPT_TRY(write_index(s, true));
     if (s->index_path)
         CKPT_TRY(write_index(s, false));

@@ -59,7 +59,7 @@ static bool latest_is(const char *folder, bool present)
     ckpt_arena arena = {0};
     const char *save = latest_save(&arena, folder);
     bool matches = save && deepspeed_matches(save) == present &&
-                   (present || ckpt_name_matches(strrchr(save, '/'), "/global_step+([0-9])"));
+                   (present || ckpt_name_matches(basename(save), "global_step+([0-9])"));
     ckpt_arena_free(&arena);
     return matches;
 }

@@ -50,7 +50,7 @@ static ckpt_status check_fit_for_replacing(const ckpt_plan *plan, ckpt_format fo
     if (plan->doc->unwrapped)
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
                          "it would be unpacked from its archive, %s", advice);
-    if (S_ISDIR(plan->doc->source->found->st_mode) || info->format == CKPT_FORMAT_SHARDED)
+    if (ckpt_doc_is_folder(plan->doc) || info->format == CKPT_FORMAT_SHARDED)
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, info->path,
                          "a folder's files are not changed in place; give the command one of them, "
                          "or name a new file with -o, which gets all of it but is no longer the "
@@ -89,6 +89,17 @@ static ckpt_destination choose_destination(const ckpt_doc *doc, const ckpt_apply
     return to;
 }
 
+/* A folder's root is keyed by file name, or has its optimizer beside the weights, so a flat format
+ * takes it only by way of a conversion. */
+static ckpt_status flatten_folder(ckpt_plan *plan, const char *output, ckpt_error *err)
+{
+    const ckpt_format_type *format = output ? ckpt_format_asked_by(output) : NULL;
+    if (plan->conversion || !ckpt_doc_is_folder(plan->doc) || !format ||
+        format->root != CKPT_ROOT_FLAT)
+        return CKPT_OK;
+    return ckpt_plan_convert(plan, &(ckpt_convert_options){.output = output}, err);
+}
+
 ckpt_status ckpt_plan_apply(ckpt_outcome *out, ckpt_plan *plan, const ckpt_apply_options *options,
                             ckpt_error *err)
 {
@@ -102,6 +113,7 @@ ckpt_status ckpt_plan_apply(ckpt_outcome *out, ckpt_plan *plan, const ckpt_apply
                          ".safetensors, for the weights alone");
     plan->applied = true;
     CKPT_TRY(ckpt_plan_commit(plan, err));
+    CKPT_TRY(flatten_folder(plan, options->output, err));
     bool writes = options->output || plan->change_count > 0;
     const ckpt_conversion *conversion = plan->conversion;
     ckpt_format format = conversion ? conversion->format : choose_format(doc, options->output);
