@@ -109,17 +109,6 @@ ckpt_dtype ckpt_dtype_component(ckpt_dtype dtype)
                                       : dtype;
 }
 
-void ckpt_swap_bytes(void *numbers, size_t size, size_t unit)
-{
-    uint8_t *bytes = numbers;
-    for (size_t start = 0; start + unit <= size; start += unit)
-        for (size_t low = start, high = start + unit - 1; low < high; low++, high--) {
-            uint8_t kept = bytes[low];
-            bytes[low] = bytes[high];
-            bytes[high] = kept;
-        }
-}
-
 static inline float scale_value(uint32_t bits)
 {
     return bits == 0xFF ? NAN : bits == 0 ? 0x1p-127F : ckpt_float_from_bits(bits << 23);

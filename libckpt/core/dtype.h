@@ -35,8 +35,6 @@ const char *ckpt_dtype_spell(ckpt_dtype dtype, ckpt_spelling spelling);
 bool ckpt_dtype_parse(ckpt_dtype *out, const char *name, ckpt_spelling spelling);
 /* The type of each half of a complex number; any other type is its own. */
 ckpt_dtype ckpt_dtype_component(ckpt_dtype dtype);
-/* Reverses the bytes of each number of `unit` bytes. */
-void ckpt_swap_bytes(void *numbers, size_t size, size_t unit);
 /* Converts aligned elements of a float or integer type. */
 void ckpt_dtype_decode(double *out, ckpt_dtype dtype, const void *elements, size_t count);
 /* Rounds to aligned elements of a type of CKPT_CLASS_FLOAT, bit for bit as PyTorch does. A number

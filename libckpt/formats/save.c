@@ -19,18 +19,16 @@ ckpt_status ckpt_refuse_input_as_output(const ckpt_doc *doc, const char *path, c
 ckpt_status ckpt_doc_write_draft(ckpt_draft *draft, ckpt_doc *doc, ckpt_format format,
                                  ckpt_error *err)
 {
-    ckpt_output *output = ckpt_output_new(draft->fd);
+    ckpt_output *output = ckpt_output_new(draft->fd, draft->to.path, "write it");
     if (!output)
         return CKPT_FAIL_MEMORY(err, draft->to.path);
     ckpt_output_watch(output, doc->watcher);
     ckpt_status status = ckpt_format_of(format)->write(output, doc, err);
-    int failure = ckpt_output_finish(output);
+    status = ckpt_output_finish(output, status, err);
     /* A file that changes while it is copied looks damaged, so ask that first. */
     CKPT_TRY(ckpt_doc_check_unchanged(doc, false, err));
     if (status != CKPT_OK)
         return ckpt_name_damage(doc, err);
-    if (failure)
-        return CKPT_FAIL_ERRNO(err, draft->to.path, "write it", failure);
     CKPT_TRY(ckpt_doc_check_whole(doc, err));
     CKPT_TRY(ckpt_draft_sync(draft, err));
     return draft->to.back_up ? ckpt_doc_check_unchanged(doc, true, err) : CKPT_OK;

@@ -47,17 +47,14 @@ static ckpt_status unpack_zip(ckpt_output *output, ckpt_doc *doc, const ckpt_sou
             only = &zip.records[i];
     if (count != 1 || only->size > ALLOWANCE + MAX_RATIO * outer->size)
         return not_wrapped(outer, err);
-    for (size_t done = 0, size; done < only->size; done += size) {
-        size = ckpt_min(CKPT_PIECE, only->size - done);
-        uint8_t *piece = ckpt_output_claim(output, &size);
-        CKPT_TRY(ckpt_reader_read(piece, &doc->reader, only, done, size, err));
-    }
-    return ckpt_reader_verify(&doc->reader, only, err);
+    ckpt_output_copy(output, (ckpt_copy){only, 0, only->size});
+    return CKPT_OK;
 }
 
 ckpt_status ckpt_unwrap(const ckpt_source **out, ckpt_doc *doc, const ckpt_source *outer,
                         ckpt_error *err)
 {
+    static const char action[] = "unpack it in the temporary folder";
     uint8_t magic[2];
     CKPT_TRY(ckpt_source_read(magic, outer, 0, sizeof magic, err));
     bool gzip = magic[0] == 0x1F && magic[1] == 0x8B;
@@ -69,17 +66,14 @@ ckpt_status ckpt_unwrap(const ckpt_source **out, ckpt_doc *doc, const ckpt_sourc
         return CKPT_FAIL_MEMORY(err, outer->path);
     if ((inner->fd =
              open(folder && *folder ? folder : P_tmpdir, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600)) < 0)
-        return CKPT_FAIL_ERRNO(err, outer->path, "unpack it in the temporary folder", errno);
+        return CKPT_FAIL_ERRNO(err, outer->path, action, errno);
     doc->unwrapped = inner;
-    ckpt_output *output = ckpt_output_new(inner->fd);
+    ckpt_output *output = ckpt_output_new(inner->fd, outer->path, action);
     if (!output)
         return CKPT_FAIL_MEMORY(err, outer->path);
     ckpt_status status =
         gzip ? unpack_gzip(output, outer, err) : unpack_zip(output, doc, outer, err);
     inner->size = ckpt_output_position(output);
-    int failure = ckpt_output_finish(output);
     *out = inner;
-    return status == CKPT_OK && failure
-               ? CKPT_FAIL_ERRNO(err, outer->path, "unpack it in the temporary folder", failure)
-               : status;
+    return ckpt_output_finish(output, status, err);
 }

@@ -20,15 +20,23 @@ static ckpt_status write_piece(void *context, const void *elements, size_t size,
     (void)err;
     ckpt_summed_output *to = context;
     ckpt_write_bytes(to, elements, size);
-    return ckpt_output_failure(to->output) ? CKPT_IO : CKPT_OK;
+    return ckpt_output_has_failed(to->output) ? CKPT_IO : CKPT_OK;
 }
 
 ckpt_status ckpt_write_elements(ckpt_summed_output *to, ckpt_doc *doc, const ckpt_tensor *tensor,
                                 uint64_t first, uint64_t count, ckpt_error *err)
 {
+    size_t unit = ckpt_dtype_size(tensor->dtype);
+    if (ckpt_tensor_is_as_stored(tensor) &&
+        (!tensor->storage->extent->provider || ckpt_output_position(to->output) % unit == 0)) {
+        ckpt_output_copy(to->output, (ckpt_copy){tensor->storage->extent,
+                                                 ((uint64_t)tensor->offset + first) * unit,
+                                                 count * unit, to->crc});
+        return CKPT_OK;
+    }
     ckpt_status status = ckpt_elements_stream(tensor, first, count, &doc->reader,
                                               &(ckpt_sink){write_piece, to}, err);
-    if (ckpt_output_failure(to->output))
+    if (ckpt_output_has_failed(to->output))
         return CKPT_OK;
     CKPT_TRY(status);
     return first + count == tensor->count ? ckpt_tensor_verify(tensor, &doc->reader, err) : CKPT_OK;

@@ -11,7 +11,8 @@ typedef struct {
 } ckpt_summed_output;
 
 void ckpt_write_bytes(ckpt_summed_output *to, const void *data, size_t size);
-/* Row-major and little-endian. With the last element, the tensor's checksums are verified. */
+/* Row-major and little-endian. Once the last element is written, the output does not finish well
+ * unless the tensor's checksums hold. */
 ckpt_status ckpt_write_elements(ckpt_summed_output *to, ckpt_doc *doc, const ckpt_tensor *tensor,
                                 uint64_t first, uint64_t count, ckpt_error *err);
 

@@ -1,4 +1,5 @@
 libckpt_sources += files(
+  'checksum.c',
   'cursor.c',
   'draft.c',
   'folder.c',

@@ -1,105 +1,243 @@
-/* A ring of buffers, each written by its own short-lived thread while the next ones fill. */
+/* A ring of buffers. The caller puts small things in the current one, and leaves room for large
+ * copies. A short-lived thread for each full buffer then makes those and writes it. */
 #include "io/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "io/pool.h"
 #include "util/bytes.h"
+#include "util/error.h"
+#include "util/mishap.h"
 
-enum { BUFFER_SIZE = 2 << 20, BUFFER_COUNT = 4 };
+enum {
+    BUFFER_SIZE = 2 << 20,
+    WRITES_IN_FLIGHT = 4, /* buffers beyond those that the cores are filling */
+    MOST_BUFFERS = 12,
+    SMALL_COPY = 16 << 10, /* is made at once */
+    /* Each copy may be followed by its checksum, and those at both ends are cut. */
+    MOST_GAPS = 2 * (BUFFER_SIZE / SMALL_COPY + 2),
+};
 
+/* Room in a buffer for a copy or, if that has no extent, for bytes of its checksum. */
 typedef struct {
-    int fd;
+    ckpt_copy copy;
+    uint8_t *place;
+    uint32_t crc; /* of these bytes alone */
+} gap;
+
+typedef struct buffer {
+    ckpt_output *output;
+    struct buffer *next;
     uint8_t *bytes;
-    size_t size;
+    size_t size, gap_count;
     uint64_t offset;
     pthread_t thread;
     bool in_flight;
-    int failure;
+    sem_t turn; /* the checksums cover all earlier buffers */
+    ckpt_worker worker;
+    gap gaps[MOST_GAPS];
 } buffer;
 
 struct ckpt_output {
-    int fd, failure;
+    int fd;
+    const char *path, *action;
     uint64_t position, expected;
     ckpt_watcher watcher;
     bool preallocated;
-    uint8_t *memory;
-    buffer buffers[BUFFER_COUNT], *current;
+    ckpt_worker own;         /* the caller's reader, and the first failure */
+    const uint32_t *awaited; /* the checksum of the last copy that was left for later */
+    ckpt_arena arena;
+    ckpt_extent **copied;
+    size_t copied_count, buffer_count;
+    buffer *current, buffers[];
 };
 
-/* Returns whether the setting changed. File systems without direct I/O refuse, which is fine. */
-static bool set_direct(int fd, bool direct)
+/* ---- The work on a buffer ---- */
+
+/* `crc` is continued if the copy wants a checksum. */
+static void fill(uint8_t *place, uint32_t *crc, const ckpt_copy *copy, ckpt_worker *worker)
 {
-    int flags = fcntl(fd, F_GETFL), wanted = direct ? flags | O_DIRECT : flags & ~O_DIRECT;
-    return flags >= 0 && flags != wanted && fcntl(fd, F_SETFL, wanted) == 0;
+    for (size_t done = 0, size; done < copy->size && worker->err.status == CKPT_OK; done += size) {
+        size = ckpt_min(CKPT_PIECE, copy->size - done);
+        worker->err.status = ckpt_reader_read(place + done, &worker->reader, copy->extent,
+                                              copy->offset + done, size, &worker->err);
+        if (copy->swap_unit > 1)
+            ckpt_swap_bytes(place + done, size, copy->swap_unit);
+        if (copy->crc)
+            *crc = ckpt_crc32(*crc, place + done, size);
+    }
 }
 
-static void *write_buffer(void *argument)
+static void fill_gaps(buffer *b)
 {
-    buffer *b = argument;
+    for (gap *g = b->gaps; g < b->gaps + b->gap_count; g++)
+        if (g->copy.extent)
+            fill(g->place, &g->crc, &g->copy, &b->worker);
+}
+
+/* Buffers do this in turn. */
+static void close_gaps(buffer *b)
+{
+    for (const gap *g = b->gaps; g < b->gaps + b->gap_count; g++)
+        if (!g->copy.extent)
+            memcpy(g->place, (const uint8_t *)g->copy.crc + g->copy.offset, g->copy.size);
+        else if (g->copy.crc)
+            *g->copy.crc = ckpt_crc32_join(*g->copy.crc, g->crc, g->copy.size);
+    b->gap_count = 0;
+}
+
+/* File systems without direct I/O refuse, which is fine. */
+static void set_direct(int fd, bool direct)
+{
+    int flags = fcntl(fd, F_GETFL), wanted = direct ? flags | O_DIRECT : flags & ~O_DIRECT;
+    if (flags >= 0 && flags != wanted)
+        fcntl(fd, F_SETFL, wanted);
+}
+
+static void fail(const ckpt_output *output, ckpt_error *err, int code)
+{
+    if (err->status == CKPT_OK)
+        ckpt_error_set_errno(err, output->path, output->action, code);
+}
+
+static void write_buffer(const buffer *b, ckpt_error *err)
+{
+    int fd = b->output->fd;
     bool retried = false;
-    for (size_t done = 0; done < b->size && !b->failure;) {
-        ssize_t wrote = pwrite(b->fd, b->bytes + done, b->size - done, (off_t)(b->offset + done));
+    for (size_t done = 0; fd >= 0 && done < b->size && err->status == CKPT_OK;) {
+        ssize_t wrote = pwrite(fd, b->bytes + done, b->size - done, (off_t)(b->offset + done));
         if (wrote > 0) {
             done += (size_t)wrote;
         } else if (wrote < 0 && errno == EINVAL && !retried) {
             /* Direct I/O has alignment rules that a short write or the file system can break. */
-            set_direct(b->fd, false);
+            set_direct(fd, false);
             retried = true;
         } else if (wrote == 0 || errno != EINTR) {
-            b->failure = wrote == 0 ? EIO : errno;
+            fail(b->output, err, wrote == 0 ? EIO : errno);
         }
     }
+}
+
+static void *complete(void *argument)
+{
+    buffer *b = argument;
+    fill_gaps(b);
+    while (sem_wait(&b->turn) != 0) /* a signal interrupted it */
+        continue;
+    close_gaps(b);
+    sem_post(&b->next->turn);
+    write_buffer(b, &b->worker.err);
     return NULL;
 }
+
+/* ---- The ring ---- */
 
 static void wait_for(ckpt_output *output, buffer *b)
 {
     if (b->in_flight)
         pthread_join(b->thread, NULL);
-    if (!output->failure)
-        output->failure = b->failure;
     b->in_flight = false;
+    if (b->worker.err.status != CKPT_OK && !ckpt_output_has_failed(output))
+        output->own.err = b->worker.err;
 }
 
 static void send_current(ckpt_output *output)
 {
     buffer *b = output->current;
-    if (output->fd >= 0 && !output->failure) {
-        if (b->offset == 0)
+    if (!ckpt_output_has_failed(output)) {
+        if (b->offset == 0 && output->fd >= 0)
             set_direct(output->fd, true);
-        b->in_flight = pthread_create(&b->thread, NULL, write_buffer, b) == 0;
+        b->in_flight = pthread_create(&b->thread, NULL, complete, b) == 0;
         if (!b->in_flight)
-            write_buffer(b);
-        b = output->current = b + 1 < output->buffers + BUFFER_COUNT ? b + 1 : output->buffers;
+            complete(b);
+        b = output->current = b->next;
         wait_for(output, b);
     }
-    b->size = 0;
+    b->size = b->gap_count = 0;
     b->offset = output->position;
     if (output->watcher.report)
         output->watcher.report(output->watcher.context, output->position, output->expected);
 }
 
-ckpt_output *ckpt_output_new(int fd)
+void ckpt_output_wait(ckpt_output *output)
 {
-    ckpt_output *output = calloc(1, sizeof *output);
-    uint8_t *memory = aligned_alloc(BUFFER_SIZE, (size_t)BUFFER_SIZE * BUFFER_COUNT);
+    buffer *last = output->current;
+    if (!ckpt_output_has_failed(output))
+        fill_gaps(last);
+    for (buffer *b = last->next; b != last; b = b->next)
+        wait_for(output, b);
+    wait_for(output, last);
+    close_gaps(last);
+    output->awaited = NULL;
+}
+
+ckpt_output *ckpt_output_new(int fd, const char *path, const char *action)
+{
+    size_t count = ckpt_min(ckpt_core_count() + WRITES_IN_FLIGHT, MOST_BUFFERS);
+    ckpt_output *output = calloc(1, sizeof *output + count * sizeof(buffer));
+    uint8_t *memory = aligned_alloc(BUFFER_SIZE, BUFFER_SIZE * count);
     if (!output || !memory) {
         free(output);
         free(memory);
         return NULL;
     }
     /* Huge pages reach the disk as fewer, larger requests. */
-    madvise(memory, (size_t)BUFFER_SIZE * BUFFER_COUNT, MADV_HUGEPAGE);
-    *output = (ckpt_output){.fd = fd, .memory = memory, .current = output->buffers};
-    for (size_t i = 0; i < BUFFER_COUNT; i++)
-        output->buffers[i] = (buffer){.fd = fd, .bytes = memory + i * BUFFER_SIZE};
+    madvise(memory, BUFFER_SIZE * count, MADV_HUGEPAGE);
+    *output = (ckpt_output){fd, path, action, .buffer_count = count, .current = output->buffers};
+    for (size_t i = 0; i < count; i++) {
+        buffer *b = &output->buffers[i];
+        b->output = output;
+        b->next = &output->buffers[(i + 1) % count];
+        b->bytes = memory + i * BUFFER_SIZE;
+        sem_init(&b->turn, 0, i == 0);
+    }
     return output;
 }
+
+static ckpt_status verify_copied(void *context, size_t index, ckpt_worker *worker)
+{
+    const ckpt_output *output = context;
+    return ckpt_reader_verify(&worker->reader, output->copied[index], &worker->err);
+}
+
+static void write_end(ckpt_output *output)
+{
+    ckpt_error *err = &output->own.err;
+    err->status = ckpt_pool_run(output->copied_count, output->position, verify_copied, output, err);
+    if (output->fd >= 0)
+        set_direct(output->fd, false); /* the last buffer has any length */
+    write_buffer(output->current, err);
+    if (output->preallocated && ftruncate(output->fd, (off_t)output->position) != 0)
+        fail(output, err, errno);
+}
+
+ckpt_status ckpt_output_finish(ckpt_output *output, ckpt_status status, ckpt_error *err)
+{
+    ckpt_output_wait(output);
+    if (status == CKPT_OK && !ckpt_output_has_failed(output))
+        write_end(output);
+    if (status == CKPT_OK && (status = output->own.err.status) != CKPT_OK)
+        *err = output->own.err;
+    if (status == CKPT_IO || status == CKPT_NO_MEMORY) /* perhaps on a thread that is not watched */
+        ckpt_mishap_note(err);
+    for (size_t i = 0; i < output->buffer_count; i++) {
+        ckpt_reader_free(&output->buffers[i].worker.reader);
+        sem_destroy(&output->buffers[i].turn);
+    }
+    ckpt_reader_free(&output->own.reader);
+    ckpt_arena_free(&output->arena);
+    free(output->buffers[0].bytes);
+    free(output);
+    return status;
+}
+
+/* ---- Writing ---- */
 
 void ckpt_output_watch(ckpt_output *output, ckpt_watcher watcher)
 {
@@ -113,9 +251,8 @@ void ckpt_output_expect(ckpt_output *output, uint64_t size)
     if (output->fd < 0 || size < BUFFER_SIZE)
         return;
     output->preallocated = true;
-    if (fallocate(output->fd, 0, 0, (off_t)size) != 0 && (errno == ENOSPC || errno == EDQUOT) &&
-        !output->failure)
-        output->failure = errno;
+    if (fallocate(output->fd, 0, 0, (off_t)size) != 0 && (errno == ENOSPC || errno == EDQUOT))
+        fail(output, &output->own.err, errno);
 }
 
 uint8_t *ckpt_output_claim(ckpt_output *output, size_t *size)
@@ -147,30 +284,50 @@ void ckpt_output_repeat(ckpt_output *output, uint8_t byte, size_t count)
     }
 }
 
+/* Cuts a copy at the ends of buffers. */
+static void place_copy(ckpt_output *output, ckpt_copy rest, bool later)
+{
+    while (rest.size > 0 && !ckpt_output_has_failed(output)) {
+        ckpt_copy part = rest;
+        uint8_t *place = ckpt_output_claim(output, &part.size);
+        if (later)
+            output->current->gaps[output->current->gap_count++] = (gap){part, place};
+        else
+            fill(place, part.crc, &part, &output->own);
+        rest.offset += part.size;
+        rest.size -= part.size;
+    }
+}
+
+void ckpt_output_copy(ckpt_output *output, ckpt_copy copy)
+{
+    ckpt_extent **copied = ckpt_arena_grow(&output->arena, output->copied, output->copied_count,
+                                           sizeof(ckpt_extent *));
+    if (!copied) {
+        fail(output, &output->own.err, ENOMEM);
+        return;
+    }
+    output->copied = copied;
+    copied[output->copied_count++] = copy.extent;
+    bool later = copy.size >= SMALL_COPY && ckpt_extent_is_divisible(copy.extent);
+    output->awaited = later ? copy.crc : NULL;
+    place_copy(output, copy, later);
+}
+
+void ckpt_output_put_crc(ckpt_output *output, uint32_t *crc)
+{
+    if (crc == output->awaited)
+        place_copy(output, (ckpt_copy){.size = sizeof *crc, .crc = crc}, true);
+    else
+        ckpt_output_write(output, crc, sizeof *crc);
+}
+
 uint64_t ckpt_output_position(const ckpt_output *output)
 {
     return output->position;
 }
 
-int ckpt_output_failure(const ckpt_output *output)
+bool ckpt_output_has_failed(const ckpt_output *output)
 {
-    return output->failure;
-}
-
-int ckpt_output_finish(ckpt_output *output)
-{
-    for (size_t i = 0; i < BUFFER_COUNT; i++)
-        wait_for(output, &output->buffers[i]);
-    if (output->fd >= 0 && !output->failure) {
-        set_direct(output->fd, false); /* the last buffer has any length */
-        write_buffer(output->current);
-        output->failure = output->current->failure;
-    }
-    if (output->preallocated && !output->failure &&
-        ftruncate(output->fd, (off_t)output->position) != 0)
-        output->failure = errno;
-    int failure = output->failure;
-    free(output->memory);
-    free(output);
-    return failure;
+    return output->own.err.status != CKPT_OK;
 }

@@ -41,14 +41,19 @@ static void *work(void *argument)
     return NULL;
 }
 
+size_t ckpt_core_count(void)
+{
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0
+               ? ckpt_min((size_t)CPU_COUNT(&cores), MAX_THREADS)
+               : MAX_THREADS;
+}
+
 ckpt_status ckpt_pool_run(size_t count, uint64_t bytes, ckpt_job job, void *context,
                           ckpt_error *err)
 {
-    cpu_set_t cores;
-    size_t wanted =
-        sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : MAX_THREADS;
-    wanted = ckpt_min(ckpt_min(wanted, MAX_THREADS),
-                      ckpt_min(count, 1 + bytes / BYTES_PER_THREAD + count / JOBS_PER_THREAD));
+    size_t wanted = ckpt_min(
+        ckpt_core_count(), ckpt_min(count, 1 + bytes / BYTES_PER_THREAD + count / JOBS_PER_THREAD));
     /* Neighbours go to one thread when there are many, so that its read-ahead serves them. */
     queue q = {.job = job, .context = context, .count = count, .batch = 1 + count / 1024};
     member members[MAX_THREADS] = {{.queue = &q, .failed_at = SIZE_MAX}};

@@ -12,6 +12,9 @@ typedef struct {
 
 typedef ckpt_status (*ckpt_job)(void *context, size_t index, ckpt_worker *worker);
 
+/* How many threads are worth running at once. */
+size_t ckpt_core_count(void);
+
 /* For jobs that are each worth a thread, or whose size is not known. */
 #define CKPT_MUCH_WORK UINT64_MAX
 

@@ -1,7 +1,6 @@
 /* Reading extents: read-ahead, inflation and checksums. */
 #include "io/reader.h"
 
-#include <isa-l/crc.h>
 #include <stdlib.h>
 #include <zlib.h>
 
@@ -9,7 +8,13 @@
 #include "util/bytes.h"
 #include "util/error.h"
 
-enum { WINDOW_SIZE = 32 << 10, SMALL_READ = 4 << 10, LAVISH_READERS = 4 };
+enum {
+    WINDOW_SIZE = 32 << 10,
+    SMALL_READ = 4 << 10,
+    SMALL_RECORD = 64 << 10,
+    LAVISH_READERS = 4,
+    CACHE_LINE = 64
+};
 
 /* Spares a system call for each of many small neighbours. */
 struct ckpt_window {
@@ -24,17 +29,32 @@ struct ckpt_inflater {
     uint8_t input[WINDOW_SIZE];
 };
 
-void *ckpt_piece_new(size_t size)
+struct ckpt_piece {
+    size_t size;
+    _Alignas(CACHE_LINE) uint8_t bytes[];
+};
+
+void *ckpt_piece_take(ckpt_reader *reader, size_t size)
 {
-    enum { CACHE_LINE = 64, WORTH_ALIGNING = 16 << 10 };
-    return size < WORTH_ALIGNING
-               ? malloc(size)
-               : aligned_alloc(CACHE_LINE, (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE);
+    struct ckpt_piece *piece = reader->spare;
+    reader->spare = NULL;
+    if (piece && piece->size >= size)
+        return piece->bytes;
+    free(piece);
+    size = (size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    if (!(piece = aligned_alloc(CACHE_LINE, sizeof *piece + size)))
+        return NULL;
+    piece->size = size;
+    return piece->bytes;
 }
 
-uint32_t ckpt_crc32(uint32_t crc, const void *data, size_t size)
+void ckpt_piece_give_back(ckpt_reader *reader, void *bytes)
 {
-    return crc32_gzip_refl(crc, data, size);
+    struct ckpt_piece *piece = bytes ? (struct ckpt_piece *)bytes - 1 : NULL;
+    free(reader->spare);
+    reader->spare = reader->frugal ? NULL : piece;
+    if (reader->frugal)
+        free(piece);
 }
 
 static ckpt_status read_source(void *out, ckpt_reader *reader, const ckpt_source *source,
@@ -75,87 +95,46 @@ static ckpt_status select_extent(ckpt_reader *reader, ckpt_extent *extent, ckpt_
         CKPT_TRY(ckpt_zip_locate(&reader->data_offset, extent, header, err));
     }
     reader->extent = extent;
-    reader->summed = reader->crc = 0;
+    reader->front = (ckpt_summed_run){0};
     return CKPT_OK;
-}
-
-static ckpt_status need_scratch(ckpt_reader *reader, const ckpt_extent *extent, ckpt_error *err)
-{
-    if (!reader->scratch && !(reader->scratch = ckpt_piece_new(CKPT_PIECE)))
-        return CKPT_FAIL_MEMORY(err, extent->source->path);
-    return CKPT_OK;
-}
-
-#define SEGMENT_KNOWN ((uint64_t)1 << 32) /* set beside a segment's checksum */
-
-static uint64_t segment_count(const ckpt_extent *extent)
-{
-    return (extent->size + CKPT_SEGMENT - 1) / CKPT_SEGMENT;
 }
 
 void ckpt_extent_divide(ckpt_extent *record, ckpt_arena *arena)
 {
-    if (record->size > CKPT_SEGMENT && !record->deflated && !record->unbounded)
-        record->segments = ckpt_arena_alloc(arena, segment_count(record), sizeof *record->segments);
+    bool worthwhile = record->size > SMALL_RECORD && !record->deflated && !record->unbounded;
+    record->sums = worthwhile ? ckpt_sums_new(arena, record->size) : NULL;
 }
 
-static void judge(ckpt_extent *extent, uint32_t crc)
+bool ckpt_extent_is_divisible(const ckpt_extent *extent)
 {
-    extent->crc_state = crc == extent->crc ? CKPT_CRC_SOUND : CKPT_CRC_WRONG;
+    return extent->provider ? extent->provider->divisible : !extent->deflated;
 }
 
-static void judge_if_whole(ckpt_extent *extent)
-{
-    uint64_t count = segment_count(extent);
-    /* Reading goes forward, so a gap is found soonest from the end. */
-    for (uint64_t i = count; i > 0; i--)
-        if (!extent->segments[i - 1])
-            return;
-    uLong crc = 0;
-    for (uint64_t i = 0; i < count; i++)
-        crc = crc32_combine(crc, (uint32_t)extent->segments[i],
-                            (z_off_t)ckpt_min(CKPT_SEGMENT, extent->size - i * CKPT_SEGMENT));
-    judge(extent, (uint32_t)crc);
-}
-
-/* Takes bytes of the segment [start, end) into its checksum if they continue what that covers. */
-static void sum_within(ckpt_reader *reader, const uint8_t *bytes, uint64_t offset, size_t size,
-                       uint64_t start, uint64_t end)
+/* How far the reader's extent is summed from its start. Judges it if that is to its end. */
+static ckpt_summed_run take_stock(ckpt_reader *reader, uint64_t *gap_end)
 {
     ckpt_extent *extent = reader->extent;
-    if (extent->segments && extent->segments[start / CKPT_SEGMENT])
-        return;
-    if (offset == start && (reader->summed <= start || reader->summed >= end)) {
-        reader->summed = start;
-        reader->crc = 0;
-    }
-    if (offset > reader->summed || offset + size <= reader->summed)
-        return;
-    size_t known = reader->summed - offset;
-    reader->crc = ckpt_crc32(reader->crc, bytes + known, size - known);
-    reader->summed = offset + size;
-    if (reader->summed < end)
-        return;
-    if (extent->segments) {
-        extent->segments[start / CKPT_SEGMENT] = SEGMENT_KNOWN | reader->crc;
-        judge_if_whole(extent);
-    } else {
-        judge(extent, reader->crc);
-    }
+    *gap_end = extent->size;
+    ckpt_summed_run front = extent->sums ? ckpt_sums_front(extent->sums, gap_end) : reader->front;
+    if (front.end == extent->size)
+        extent->crc_state = front.crc == extent->crc ? CKPT_CRC_SOUND : CKPT_CRC_WRONG;
+    return front;
 }
 
 static void sum(ckpt_reader *reader, const uint8_t *bytes, uint64_t offset, size_t size)
 {
     const ckpt_extent *extent = reader->extent;
-    for (size_t length;
-         size > 0 && offset < extent->size && extent->crc_state == CKPT_CRC_UNCHECKED;
-         bytes += length, offset += length, size -= length) {
-        uint64_t start = extent->segments ? offset - offset % CKPT_SEGMENT : 0;
-        uint64_t end =
-            extent->segments ? ckpt_min(start + CKPT_SEGMENT, extent->size) : extent->size;
-        length = ckpt_min(size, end - offset);
-        sum_within(reader, bytes, offset, length, start, end);
+    ckpt_summed_run *front = &reader->front;
+    uint64_t end = ckpt_min(offset + size, extent->size), ignored;
+    if (extent->crc_state != CKPT_CRC_UNCHECKED)
+        return;
+    if (extent->sums) {
+        ckpt_sums_add(extent->sums, bytes, offset, size);
+    } else if (offset <= front->end && front->end < end) {
+        front->crc = ckpt_crc32(front->crc, bytes + (front->end - offset), end - front->end);
+        front->end = end;
     }
+    take_stock(reader, &ignored);
 }
 
 /* `size` is at most CKPT_PIECE. */
@@ -201,12 +180,15 @@ static ckpt_status inflate_up_to(ckpt_reader *reader, uint64_t offset, ckpt_erro
         stream->avail_in = 0;
         reader->inflater->extent = reader->extent;
     }
-    while (stream->total_out < offset) {
-        CKPT_TRY(need_scratch(reader, reader->extent, err));
-        CKPT_TRY(inflate_next(reader->scratch, reader,
-                              ckpt_min(CKPT_PIECE, offset - stream->total_out), err));
-    }
-    return CKPT_OK;
+    if (stream->total_out == offset)
+        return CKPT_OK;
+    uint8_t *skipped = ckpt_piece_take(reader, CKPT_PIECE);
+    ckpt_status status = skipped ? CKPT_OK : CKPT_FAIL_MEMORY(err, reader->extent->source->path);
+    while (status == CKPT_OK && stream->total_out < offset)
+        status =
+            inflate_next(skipped, reader, ckpt_min(CKPT_PIECE, offset - stream->total_out), err);
+    ckpt_piece_give_back(reader, skipped);
+    return status;
 }
 
 /* Reading a few bytes that come before the data spares a second pass for the checksum. */
@@ -228,8 +210,8 @@ ckpt_status ckpt_reader_read(void *out, ckpt_reader *reader, ckpt_extent *extent
     CKPT_TRY(select_extent(reader, extent, err));
     if (extent->deflated)
         CKPT_TRY(inflate_up_to(reader, offset, err));
-    else if (extent->crc_state == CKPT_CRC_UNCHECKED && reader->summed == 0 && offset > 0 &&
-             offset <= SMALL_READ)
+    else if (extent->crc_state == CKPT_CRC_UNCHECKED && !extent->sums && reader->front.end == 0 &&
+             offset > 0 && offset <= SMALL_READ)
         CKPT_TRY(sum_header(reader, offset, err));
     for (size_t done = 0; done < size; done += CKPT_PIECE) {
         uint8_t *piece = (uint8_t *)out + done;
@@ -245,33 +227,20 @@ ckpt_status ckpt_reader_read(void *out, ckpt_reader *reader, ckpt_extent *extent
     return CKPT_OK;
 }
 
-/* Reads the segment [start, end), but for what the reader has summed of it. */
-static ckpt_status finish_segment(ckpt_reader *reader, ckpt_extent *extent, uint64_t start,
-                                  uint64_t end, ckpt_error *err)
-{
-    CKPT_TRY(select_extent(reader, extent, err));
-    CKPT_TRY(need_scratch(reader, extent, err));
-    for (uint64_t at = reader->summed > start && reader->summed < end ? reader->summed : start;
-         at < end; at += CKPT_PIECE)
-        CKPT_TRY(ckpt_reader_read(reader->scratch, reader, extent, at,
-                                  ckpt_min(CKPT_PIECE, end - at), err));
-    return CKPT_OK;
-}
-
 static ckpt_status finish_sum(ckpt_reader *reader, ckpt_extent *extent, ckpt_error *err)
 {
-    if (!extent->segments) {
-        CKPT_TRY(finish_segment(reader, extent, 0, extent->size, err));
-        if (extent->size == 0)
-            judge(extent, 0);
-        return CKPT_OK;
+    CKPT_TRY(select_extent(reader, extent, err));
+    uint8_t *piece = ckpt_piece_take(reader, CKPT_PIECE);
+    ckpt_status status = piece ? CKPT_OK : CKPT_FAIL_MEMORY(err, extent->source->path);
+    while (status == CKPT_OK) {
+        uint64_t gap_end, at = take_stock(reader, &gap_end).end;
+        if (extent->crc_state != CKPT_CRC_UNCHECKED)
+            break;
+        status =
+            ckpt_reader_read(piece, reader, extent, at, ckpt_min(CKPT_PIECE, gap_end - at), err);
     }
-    for (uint64_t start = 0; start < extent->size; start += CKPT_SEGMENT)
-        if (!extent->segments[start / CKPT_SEGMENT])
-            CKPT_TRY(finish_segment(reader, extent, start,
-                                    ckpt_min(start + CKPT_SEGMENT, extent->size), err));
-    judge_if_whole(extent);
-    return CKPT_OK;
+    ckpt_piece_give_back(reader, piece);
+    return status;
 }
 
 ckpt_status ckpt_reader_verify(ckpt_reader *reader, ckpt_extent *extent, ckpt_error *err)
@@ -314,7 +283,7 @@ void ckpt_reader_free(ckpt_reader *reader)
         inflateEnd(&reader->inflater->stream);
     free(reader->inflater);
     free(reader->window);
-    free(reader->scratch);
+    free(reader->spare);
     free(reader->gathering);
     *reader = (ckpt_reader){0};
 }

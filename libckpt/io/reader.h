@@ -3,28 +3,22 @@
 #ifndef CKPT_READER_H
 #define CKPT_READER_H
 
+#include "io/checksum.h"
 #include "io/source.h"
 
 /* Bytes to handle at a time, so that they are still in cache for the next stage. */
 #define CKPT_PIECE ((size_t)256 << 10)
 
-/* A large record is checksummed in parts of this size, which threads may read in any order. */
-#define CKPT_SEGMENT ((uint64_t)4 << 20)
-
-/* Memory for pieces, to be freed with free. Vector loads from it straddle no cache lines. */
-void *ckpt_piece_new(size_t size);
-
 /* Zero is a valid, idle reader. */
 typedef struct ckpt_reader {
-    ckpt_extent *extent;  /* the one last read */
-    uint64_t data_offset; /* where its bytes start */
-    uint64_t summed;      /* `crc` covers them from the start of a segment up to here */
-    uint32_t crc;
+    ckpt_extent *extent;   /* the one last read */
+    uint64_t data_offset;  /* where its bytes start */
+    ckpt_summed_run front; /* what is summed of it, unless it has `sums` */
     struct ckpt_window *window;
     struct ckpt_inflater *inflater;
-    uint8_t *scratch;
+    struct ckpt_piece *spare;
     struct ckpt_gathering *gathering; /* one allocation, of scan/elements.c */
-    bool frugal;                      /* it is one of many, and so keeps no gathering */
+    bool frugal;                      /* it is one of many, and so keeps neither of those */
     struct ckpt_reader **inner;
     size_t inner_count;
 } ckpt_reader;
@@ -40,9 +34,15 @@ ckpt_status ckpt_reader_verify(ckpt_reader *reader, ckpt_extent *extent, ckpt_er
 ckpt_reader *ckpt_reader_inner(ckpt_reader *reader, size_t index);
 void ckpt_reader_free(ckpt_reader *reader);
 
-/* Lets a large record's segments be read apart. Without this, or without memory, it is one. */
-void ckpt_extent_divide(ckpt_extent *record, ckpt_arena *arena);
+/* Memory for a piece, or NULL. Vector loads from it straddle no cache lines. The reader keeps the
+ * last one that was given back, since fresh pages cost more than the work done in them. */
+void *ckpt_piece_take(ckpt_reader *reader, size_t size);
+void ckpt_piece_give_back(ckpt_reader *reader, void *bytes);
 
-uint32_t ckpt_crc32(uint32_t crc, const void *data, size_t size);
+/* Gives a large record `sums`. Without them, it is read again to be verified unless one reader has
+ * gone through it from its start. */
+void ckpt_extent_divide(ckpt_extent *record, ckpt_arena *arena);
+/* Whether its parts can be read in any order, by any threads, at no extra cost. */
+bool ckpt_extent_is_divisible(const ckpt_extent *extent);
 
 #endif

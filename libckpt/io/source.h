@@ -32,6 +32,7 @@ typedef struct ckpt_provider {
     /* Verifies the checksums of its inputs. */
     ckpt_status (*verify)(const struct ckpt_provider *self, struct ckpt_reader *reader,
                           ckpt_error *err);
+    bool divisible; /* all its inputs are, and none is a strided view */
 } ckpt_provider;
 
 /* A run of bytes in a source, or from a provider. */
@@ -40,8 +41,8 @@ typedef struct {
     const ckpt_provider *provider; /* or NULL */
     const char *record;            /* its name in an archive, or NULL */
     uint64_t offset, stored_size;
-    uint64_t size;              /* after inflating */
-    _Atomic uint64_t *segments; /* the checksums of its parts, as they become known; or NULL */
+    uint64_t size;          /* after inflating */
+    struct ckpt_sums *sums; /* the checksums of its parts, as they become known; or NULL */
     uint32_t crc;
     _Atomic uint8_t crc_state;
     bool deflated : 1;

@@ -49,7 +49,8 @@ ckpt_status ckpt_zip_locate(uint64_t *out, const ckpt_extent *record, const uint
                             ckpt_error *err);
 
 /* Writes stored records in PyTorch's manner: padded to an alignment, and followed by their sizes.
- * Set the first three fields and zero the rest. Failures are kept by the output and the arena. */
+ * Set the first three fields and zero the rest. Failures are kept by the output and the arena. The
+ * arena must last until ckpt_output_wait. */
 typedef struct {
     ckpt_output *output;
     ckpt_arena *arena;
@@ -59,9 +60,10 @@ typedef struct {
 } ckpt_zip_writer;
 
 /* The caller then writes the data to the output. `name` is borrowed, and shorter than 64 KiB.
- * `least_size` tells if the record will need zip64. Returns false when out of memory. */
-bool ckpt_zip_begin(ckpt_zip_writer *zip, const char *name, uint64_t least_size);
-void ckpt_zip_end(ckpt_zip_writer *zip, uint32_t crc);
+ * `least_size` tells if the record will need zip64. Returns where the caller keeps the data's
+ * CRC-32, which starts as 0; or NULL when out of memory. */
+uint32_t *ckpt_zip_begin(ckpt_zip_writer *zip, const char *name, uint64_t least_size);
+void ckpt_zip_end(ckpt_zip_writer *zip);
 void ckpt_zip_finish(ckpt_zip_writer *zip);
 
 #endif

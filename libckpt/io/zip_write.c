@@ -42,11 +42,11 @@ static uint64_t narrow(uint64_t value)
     return ckpt_min(value, UINT32_MAX);
 }
 
-bool ckpt_zip_begin(ckpt_zip_writer *zip, const char *name, uint64_t least_size)
+uint32_t *ckpt_zip_begin(ckpt_zip_writer *zip, const char *name, uint64_t least_size)
 {
     struct ckpt_zip_written *record = ckpt_arena_alloc(zip->arena, 1, sizeof *record);
     if (!record)
-        return false;
+        return NULL;
     *(zip->last ? &zip->last->next : &zip->first) = record;
     zip->last = record;
     zip->count++;
@@ -66,16 +66,17 @@ bool ckpt_zip_begin(ckpt_zip_writer *zip, const char *name, uint64_t least_size)
         PUT(zip, {CKPT_ZIP_FIELD64, 2}, {16, 2}, {0, 8}, {0, 8});
     PUT(zip, {FIELD_PADDING, 2}, {padding, 2});
     ckpt_output_repeat(zip->output, 'Z', padding);
-    return true;
+    return &record->crc;
 }
 
-void ckpt_zip_end(ckpt_zip_writer *zip, uint32_t crc)
+void ckpt_zip_end(ckpt_zip_writer *zip)
 {
     struct ckpt_zip_written *record = zip->last;
     record->size = ckpt_output_position(zip->output) - record->data_offset;
-    record->crc = crc;
     size_t width = record->wide || record->size >= UINT32_MAX ? 8 : 4;
-    PUT(zip, {CKPT_ZIP_DESCRIPTOR, 4}, {crc, 4}, {record->size, width}, {record->size, width});
+    PUT(zip, {CKPT_ZIP_DESCRIPTOR, 4});
+    ckpt_output_put_crc(zip->output, &record->crc);
+    PUT(zip, {record->size, width}, {record->size, width});
 }
 
 static void put_entry(ckpt_zip_writer *zip, const struct ckpt_zip_written *record)
@@ -97,6 +98,7 @@ static void put_entry(ckpt_zip_writer *zip, const struct ckpt_zip_written *recor
 
 void ckpt_zip_finish(ckpt_zip_writer *zip)
 {
+    ckpt_output_wait(zip->output);
     uint64_t start = ckpt_output_position(zip->output);
     for (const struct ckpt_zip_written *record = zip->first; record; record = record->next)
         put_entry(zip, record);

@@ -55,14 +55,14 @@ static bool names_devices(const ckpt_tensor *tensor, const ckpt_doc *doc)
     return doc->info.pickle_protocol >= 0 && tensor->form != CKPT_TENSOR_NUMPY;
 }
 
-static ckpt_status queue_parts(comparison *c, ckpt_diff_entry *entry, uint64_t count,
-                               uint64_t share)
+static ckpt_status queue_parts(comparison *c, ckpt_diff_entry *entry, uint64_t count)
 {
     ckpt_doc *doc = c->sides[0].doc;
-    for (uint64_t first = 0; first < count; first += share) {
+    for (uint64_t first = 0; first < count; first += CKPT_SHARE) {
         if (!(c->parts = ckpt_arena_grow(&doc->arena, c->parts, c->part_count, sizeof *c->parts)))
             return ckpt_doc_exhausted(doc, c->err);
-        c->parts[c->part_count++] = (pair_part){entry, first, {ckpt_min(share, count - first)}};
+        c->parts[c->part_count++] =
+            (pair_part){entry, first, {ckpt_min(CKPT_SHARE, count - first)}};
     }
     return CKPT_OK;
 }
@@ -83,8 +83,8 @@ static ckpt_status queue_pair(comparison *c, ckpt_diff_entry *entry)
     if (first && !*first && !a->extras && !b->extras)
         *first = entry;
     uint64_t count = ckpt_tensor_payload(a)->count;
-    if (!twin && count > CKPT_SEGMENT && count > ckpt_tensors_share(a, b))
-        return queue_parts(c, entry, count, ckpt_tensors_share(a, b));
+    if (!twin && count > CKPT_SHARE && ckpt_tensors_are_divisible(a, b))
+        return queue_parts(c, entry, count);
     c->pairs[c->pair_count++] = (tensor_pair){entry, twin};
     return CKPT_OK;
 }
@@ -270,7 +270,8 @@ static ckpt_status verify_side(const comparison *c, int side)
     for (size_t i = 0; i < c->entry_count; i++) {
         const ckpt_leaf *leaf = side ? c->entries[i].b : c->entries[i].a;
         const ckpt_tensor *tensor = leaf ? ckpt_value_tensor(leaf->value) : NULL;
-        if (tensor && (c->entries[i].gap.count == 0 || c->entries[i].gap.count > CKPT_SEGMENT))
+        uint64_t compared = c->entries[i].gap.count; /* one that is small was verified with that */
+        if (tensor && (compared == 0 || compared > CKPT_SHARE))
             CKPT_TRY(ckpt_tensor_verify(tensor, &doc->reader, c->err));
     }
     return CKPT_OK;

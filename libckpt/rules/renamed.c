@@ -4,6 +4,7 @@
 #include "core/dtype.h"
 #include "core/walk.h"
 #include "rules/checker.h"
+#include "util/bytes.h"
 #include "util/text.h"
 
 static void rename_global(ckpt_checker *c, ckpt_value *global, const char *module,

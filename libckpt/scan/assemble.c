@@ -220,9 +220,10 @@ ckpt_status ckpt_tensor_assemble(ckpt_value **out, ckpt_doc *doc, const ckpt_ten
     if (!a || !(*out = ckpt_value_new(doc, CKPT_NONE)))
         return ckpt_doc_exhausted(doc, err);
     CKPT_TRY(ckpt_tensor_init(doc, *out, view, err));
-    *a = (assembly){{read_assembled, verify_assembled}, *(*out)->tensor, chunks, count};
+    *a = (assembly){{read_assembled, verify_assembled, true}, *(*out)->tensor, chunks, count};
     CKPT_TRY(check_tiling(doc, &a->whole, chunks, count, name, err));
     for (size_t i = 0; i < count; i++) {
+        a->provider.divisible &= ckpt_tensor_is_divisible(chunks[i].tensor);
         chunks[i].first = place_in_whole(&a->whole, &chunks[i], 0);
         chunks[i].last = place_in_whole(&a->whole, &chunks[i], chunks[i].tensor->count - 1);
     }
@@ -296,10 +297,12 @@ ckpt_status ckpt_tensor_join(ckpt_value **out, ckpt_doc *doc, const ckpt_tensor 
     ckpt_tensor whole = {
         .dtype = windows->parts[0]->dtype, .rank = view->rank, .shape = view->shape};
     CKPT_TRY(ckpt_tensor_init(doc, *out, &whole, err));
-    *j = (joining){{read_joined, verify_joined}, *windows, (*out)->tensor->count};
+    *j = (joining){{read_joined, verify_joined, true}, *windows, (*out)->tensor->count};
     share range = {.first = windows->skipped, .count = j->count};
-    for (size_t i = 0; i < windows->count; i++)
+    for (size_t i = 0; i < windows->count; i++) {
+        j->provider.divisible &= ckpt_tensor_is_divisible(windows->parts[i]);
         next_share(windows, i, &range);
+    }
     if (range.count > 0)
         return CKPT_FAIL(err, CKPT_INCOMPLETE, doc->info.path,
                          "the ranks hold %" PRIu64 " of the %" PRIu64 " elements of %s",

@@ -206,12 +206,11 @@ bool ckpt_tensors_comparable(const ckpt_tensor *a, const ckpt_tensor *b)
            (a->dtype == b->dtype || (!is_opaque(a->dtype) && !is_opaque(b->dtype)));
 }
 
-uint64_t ckpt_tensors_share(const ckpt_tensor *a, const ckpt_tensor *b)
+bool ckpt_tensors_are_divisible(const ckpt_tensor *a, const ckpt_tensor *b)
 {
     ckpt_reordered room[2];
     reorder(room, &a, &b);
-    return ckpt_tensor_share(a) > ckpt_tensor_share(b) ? ckpt_tensor_share(a)
-                                                       : ckpt_tensor_share(b);
+    return ckpt_tensor_is_divisible(a) && ckpt_tensor_is_divisible(b);
 }
 
 ckpt_status ckpt_tensors_compare_part(ckpt_gap *out, const ckpt_tensor *a, const ckpt_tensor *b,
@@ -222,16 +221,19 @@ ckpt_status ckpt_tensors_compare_part(ckpt_gap *out, const ckpt_tensor *a, const
     reorder(room, &a, &b);
     uint64_t length = piece_length(a);
     length = ckpt_min(length > piece_length(b) ? length : piece_length(b), count + 1);
-    side sides[2] = {
-        {a, ckpt_reader_inner(reader, 0), ckpt_piece_new(length * ckpt_dtype_size(a->dtype))},
-        {b, ckpt_reader_inner(reader, 1), ckpt_piece_new(length * ckpt_dtype_size(b->dtype))},
-    };
+    side sides[2] = {{a, ckpt_reader_inner(reader, 0)}, {b, ckpt_reader_inner(reader, 1)}};
+    size_t a_size = (length * ckpt_dtype_size(a->dtype) + BLOCK - 1) / BLOCK * BLOCK;
+    uint8_t *pieces = ckpt_piece_take(reader, a_size + length * ckpt_dtype_size(b->dtype));
     meter m = {.tolerance = tolerance};
-    ckpt_status status = sides[0].reader && sides[0].piece && sides[1].reader && sides[1].piece
-                             ? measure_sides(&m, sides, first, first + count, length, err)
-                             : CKPT_FAIL_MEMORY(err, ckpt_tensor_doc(a)->info.path);
-    free(sides[0].piece);
-    free(sides[1].piece);
+    ckpt_status status;
+    if (pieces && sides[0].reader && sides[1].reader) {
+        sides[0].piece = pieces;
+        sides[1].piece = pieces + a_size;
+        status = measure_sides(&m, sides, first, first + count, length, err);
+    } else {
+        status = CKPT_FAIL_MEMORY(err, ckpt_tensor_doc(a)->info.path);
+    }
+    ckpt_piece_give_back(reader, pieces);
     *out = read_meter(&m, count);
     return status;
 }

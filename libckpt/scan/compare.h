@@ -14,8 +14,8 @@ bool ckpt_tensors_comparable(const ckpt_tensor *a, const ckpt_tensor *b);
  * inner readers. */
 ckpt_status ckpt_tensors_compare(ckpt_gap *out, const ckpt_tensor *a, const ckpt_tensor *b,
                                  ckpt_tolerance tolerance, ckpt_reader *reader, ckpt_error *err);
-/* How many of their elements a thread should take at a time. */
-uint64_t ckpt_tensors_share(const ckpt_tensor *a, const ckpt_tensor *b);
+/* Whether several threads gain by each comparing a part. */
+bool ckpt_tensors_are_divisible(const ckpt_tensor *a, const ckpt_tensor *b);
 /* Compares some of their elements, which are numbered in an order of its own. Verifies nothing. */
 ckpt_status ckpt_tensors_compare_part(ckpt_gap *out, const ckpt_tensor *a, const ckpt_tensor *b,
                                       uint64_t first, uint64_t count, ckpt_tolerance tolerance,

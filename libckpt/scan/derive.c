@@ -62,7 +62,11 @@ static ckpt_value *derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_tensor 
     derivation *d = ckpt_arena_alloc(&doc->arena, 1, sizeof *d);
     if (!d)
         return NULL;
-    *d = (derivation){{read_derived, verify_derived}, *source, view.dtype, doc->info.path, name};
+    *d = (derivation){{read_derived, verify_derived, ckpt_tensor_is_divisible(source)},
+                      *source,
+                      view.dtype,
+                      doc->info.path,
+                      name};
     ckpt_value *value = ckpt_value_new(doc, CKPT_NONE);
     ckpt_error ignored;
     view.storage = ckpt_storage_provided_as(doc, &d->provider, view.dtype, source->count);

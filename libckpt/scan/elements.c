@@ -111,15 +111,14 @@ const ckpt_tensor *ckpt_tensor_reorder(ckpt_reordered *room, const ckpt_tensor *
     return &room->tensor;
 }
 
-uint64_t ckpt_tensor_share(const ckpt_tensor *tensor)
+bool ckpt_tensor_is_as_stored(const ckpt_tensor *tensor)
 {
-    if (!ckpt_tensor_is_contiguous(tensor))
-        return UINT64_MAX;
-    /* Its checksum may be one that only a single reader, going from start to end, can take. */
-    const ckpt_extent *extent = tensor->storage->extent;
-    bool in_one_pass = extent->deflated || extent->provider ||
-                       (!extent->segments && extent->crc_state != CKPT_CRC_ABSENT);
-    return in_one_pass ? UINT64_MAX : CKPT_SEGMENT;
+    return ckpt_tensor_is_contiguous(tensor) && !tensor->extras && !tensor->storage->big_endian;
+}
+
+bool ckpt_tensor_is_divisible(const ckpt_tensor *tensor)
+{
+    return ckpt_tensor_is_contiguous(tensor) && ckpt_extent_is_divisible(tensor->storage->extent);
 }
 
 bool ckpt_tensor_is_streamable(const ckpt_tensor *tensor)
@@ -174,7 +173,7 @@ static ckpt_status out_of_memory(const stream *s)
 static ckpt_status stream_contiguous(const stream *s, uint64_t first, uint64_t count)
 {
     uint64_t piece = ckpt_min(count, CKPT_PIECE / s->unit);
-    uint8_t *bytes = ckpt_piece_new(piece * s->unit);
+    uint8_t *bytes = ckpt_piece_take(s->reader, piece * s->unit);
     ckpt_status status = bytes ? CKPT_OK : out_of_memory(s);
     for (uint64_t done = 0; done < count && status == CKPT_OK; done += piece) {
         piece = ckpt_min(piece, count - done);
@@ -183,7 +182,7 @@ static ckpt_status stream_contiguous(const stream *s, uint64_t first, uint64_t c
         apply_flags(s, bytes, piece * s->unit);
         status = deliver(s, bytes, piece);
     }
-    free(bytes);
+    ckpt_piece_give_back(s->reader, bytes);
     return status;
 }
 
@@ -357,8 +356,7 @@ ckpt_status ckpt_elements_copy(void *out, const ckpt_tensor *tensor, uint64_t fi
                                ckpt_reader *reader, ckpt_error *err)
 {
     size_t unit = ckpt_dtype_size(tensor->dtype);
-    if (count > 0 && ckpt_tensor_is_contiguous(tensor) && !tensor->extras &&
-        !tensor->storage->big_endian)
+    if (count > 0 && ckpt_tensor_is_as_stored(tensor))
         return ckpt_reader_read(out, reader, tensor->storage->extent,
                                 ((uint64_t)tensor->offset + first) * unit, count * unit, err);
     return ckpt_elements_stream(tensor, first, count, reader, &(ckpt_sink){append, (void *)&out},

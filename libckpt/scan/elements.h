@@ -16,13 +16,16 @@ typedef struct {
 const ckpt_tensor *ckpt_tensor_payload(const ckpt_tensor *tensor);
 /* The tensor has data. */
 ckpt_doc *ckpt_tensor_doc(const ckpt_tensor *tensor);
-/* Whether its payload is one run of its storage. */
-bool ckpt_tensor_is_contiguous(const ckpt_tensor *tensor);
 /* Whether it has data, and not far more elements than it stores, as a sparse or broadcast one can.
  */
 bool ckpt_tensor_is_streamable(const ckpt_tensor *tensor);
-/* How many of its elements a thread should take at a time, so that several can work on it. */
-uint64_t ckpt_tensor_share(const ckpt_tensor *tensor);
+/* Whether its payload is one run of its storage. */
+bool ckpt_tensor_is_contiguous(const ckpt_tensor *tensor);
+/* Whether that run holds its elements just as they are streamed. */
+bool ckpt_tensor_is_as_stored(const ckpt_tensor *tensor);
+/* Whether several threads gain by each taking a share of its elements. */
+bool ckpt_tensor_is_divisible(const ckpt_tensor *tensor);
+#define CKPT_SHARE ((uint64_t)1 << 20) /* elements */
 
 typedef struct {
     ckpt_tensor tensor;

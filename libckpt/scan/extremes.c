@@ -105,9 +105,8 @@ size_t ckpt_extremes_parts(const ckpt_tensor *tensor)
 {
     ckpt_reordered room;
     uint64_t count = count_to_scan(tensor);
-    if (count <= CKPT_SEGMENT)
-        return 1;
-    return (count - 1) / ckpt_tensor_share(in_quickest_order(&room, tensor)) + 1;
+    bool divided = count > CKPT_SHARE && ckpt_tensor_is_divisible(in_quickest_order(&room, tensor));
+    return divided ? (count - 1) / CKPT_SHARE + 1 : 1;
 }
 
 ckpt_status ckpt_extremes_find(ckpt_extremes *out, const ckpt_tensor *tensor, size_t part,
@@ -117,7 +116,8 @@ ckpt_status ckpt_extremes_find(ckpt_extremes *out, const ckpt_tensor *tensor, si
     scanner s = {out, ckpt_dtype_component(tensor->dtype)};
     ckpt_reordered room;
     const ckpt_tensor *quick = in_quickest_order(&room, tensor);
-    uint64_t share = ckpt_tensor_share(quick), first = part * share;
+    uint64_t share = ckpt_tensor_is_divisible(quick) ? CKPT_SHARE : UINT64_MAX,
+             first = part * share;
     return ckpt_elements_stream(quick, first, ckpt_min(share, count_to_scan(tensor) - first),
                                 reader, &(ckpt_sink){take, &s}, err);
 }

@@ -58,10 +58,12 @@ ckpt_storage *ckpt_storage_joined(ckpt_doc *doc, const ckpt_join_part *parts, si
     join *j = ckpt_arena_alloc(&doc->arena, 1, sizeof *j + count * sizeof *j->ends);
     if (!j)
         return NULL;
-    *j = (join){{read_joined, verify_joined}, doc->info.path, parts, count};
+    *j = (join){{read_joined, verify_joined, true}, doc->info.path, parts, count};
     uint64_t size = 0;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        j->provider.divisible &= ckpt_extent_is_divisible(parts[i].extent);
         j->ends[i] = size += parts[i].size;
+    }
     ckpt_storage *storage = ckpt_storage_provided(doc, &j->provider, size);
     if (storage)
         storage->extent->deflated = parts[0].extent->deflated;

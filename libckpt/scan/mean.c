@@ -31,10 +31,11 @@ bool ckpt_dtype_can_average(ckpt_dtype dtype)
 
 #define ACCUMULATE(type, widen)                                                                    \
     for (size_t i = 0; i < count; i++)                                                             \
-    sums[i] += share * widen(((const type *)numbers)[i])
+    sums[i] = (first ? -0.0 : sums[i]) + share * widen(((const type *)numbers)[i])
 
-CKPT_VECTORIZED static void accumulate(double *sums, const void *numbers, ckpt_dtype dtype,
-                                       size_t count, double share)
+/* Sums start at -0, to which adding keeps the sign of a zero. */
+CKPT_VECTORIZED static void accumulate(double *sums, bool first, const void *numbers,
+                                       ckpt_dtype dtype, size_t count, double share)
 {
     if (dtype == CKPT_FLOAT32)
         ACCUMULATE(float, (double));
@@ -46,26 +47,27 @@ CKPT_VECTORIZED static void accumulate(double *sums, const void *numbers, ckpt_d
         ACCUMULATE(uint16_t, ckpt_half_value);
 }
 
-/* `out` may have any alignment. Leaves the sums at -0, to which adding keeps the sign of a zero. */
-CKPT_VECTORIZED static void finish(uint8_t *out, ckpt_dtype dtype, double *sums, size_t count,
-                                   double total)
+#define DIVIDE(type, out, sums, count)                                                             \
+    for (size_t i = 0; i < (count); i++)                                                           \
+    memcpy((out) + i * sizeof(type), &(type){(type)((sums)[i] / total)}, sizeof(type))
+
+/* `out` may have any alignment. */
+CKPT_VECTORIZED static void finish(uint8_t *restrict out, ckpt_dtype dtype, const double *sums,
+                                   size_t count, double total)
 {
-    _Alignas(64) float narrow[BLOCK], encoded[BLOCK];
-    size_t unit = ckpt_dtype_size(dtype);
-    for (size_t done = 0, length; done < count; done += length) {
-        length = ckpt_min(BLOCK, count - done);
-        for (size_t i = 0; i < length; i++)
-            narrow[i] = (float)(sums[done + i] /= total);
-        if (unit == 2)
+    _Alignas(64) float narrow[BLOCK];
+    uint16_t encoded[BLOCK];
+    if (dtype == CKPT_FLOAT64)
+        DIVIDE(double, out, sums, count);
+    else if (dtype == CKPT_FLOAT32)
+        DIVIDE(float, out, sums, count);
+    else
+        for (size_t done = 0, length; done < count; done += length) {
+            length = ckpt_min(BLOCK, count - done);
+            DIVIDE(float, (uint8_t *)narrow, sums + done, length);
             ckpt_dtype_encode(encoded, dtype, narrow, length);
-        memcpy(out + done * unit,
-               unit == 2   ? encoded
-               : unit == 4 ? narrow
-                           : (void *)(sums + done),
-               length * unit);
-        for (size_t i = 0; i < length; i++)
-            sums[done + i] = -0.0;
-    }
+            memcpy(out + done * sizeof *encoded, encoded, length * sizeof *encoded);
+        }
 }
 
 static const char *path_of(const ckpt_term *term)
@@ -78,7 +80,7 @@ static ckpt_status add_terms(double *sums, void *piece, const mean *m, ckpt_read
                              uint64_t first, uint64_t count, ckpt_error *err)
 {
     size_t numbers = ckpt_dtype_is_real(m->dtype) ? count : 2 * count;
-    for (size_t i = 0; i < m->count; i++) {
+    for (size_t i = 0, added = 0; i < m->count; i++) {
         const ckpt_term *term = &m->terms[i];
         ckpt_reader *inner = ckpt_reader_inner(reader, i);
         if (!inner)
@@ -86,7 +88,8 @@ static ckpt_status add_terms(double *sums, void *piece, const mean *m, ckpt_read
         if (term->share == 0) /* its NaNs do not count either */
             continue;
         CKPT_TRY(ckpt_elements_copy(piece, term->tensor, first, count, inner, err));
-        accumulate(sums, piece, ckpt_dtype_component(term->tensor->dtype), numbers, term->share);
+        accumulate(sums, added++ == 0, piece, ckpt_dtype_component(term->tensor->dtype), numbers,
+                   term->share);
     }
     return CKPT_OK;
 }
@@ -99,11 +102,9 @@ static ckpt_status read_mean(void *out, const ckpt_provider *self, ckpt_reader *
     size_t unit = ckpt_dtype_size(m->dtype),
            room = ckpt_min(size / ckpt_dtype_size(component) + 1, PIECE);
     size_t most = PIECE * ckpt_dtype_size(component);
-    double *sums = ckpt_piece_new(2 * room * sizeof *sums);
+    double *sums = ckpt_piece_take(reader, 2 * room * sizeof *sums);
     if (!sums)
         return CKPT_FAIL_MEMORY(err, path_of(m->terms));
-    for (size_t i = 0; i < room; i++)
-        sums[i] = -0.0;
     ckpt_status status = CKPT_OK;
     for (size_t done = 0, length; done < size && status == CKPT_OK; done += length) {
         length = ckpt_min(most, size - done);
@@ -113,7 +114,7 @@ static ckpt_status read_mean(void *out, const ckpt_provider *self, ckpt_reader *
         if (status == CKPT_OK)
             finish((uint8_t *)out + done, component, sums, numbers, m->total);
     }
-    free(sums);
+    ckpt_piece_give_back(reader, sums);
     return status;
 }
 
@@ -147,8 +148,9 @@ ckpt_value *ckpt_tensor_mean(ckpt_doc *doc, const ckpt_term *terms, size_t count
     mean *m = ckpt_arena_alloc(&doc->arena, 1, sizeof *m);
     if (!m)
         return NULL;
-    *m = (mean){{read_mean, verify_mean}, terms, count, 0, terms[0].tensor->dtype};
+    *m = (mean){{read_mean, verify_mean, true}, terms, count, 0, terms[0].tensor->dtype};
     for (size_t i = 0; i < count; i++) {
+        m->provider.divisible &= ckpt_tensor_is_divisible(terms[i].tensor);
         m->total += terms[i].share;
         m->dtype = common_dtype(m->dtype, terms[i].tensor->dtype);
     }

@@ -32,33 +32,29 @@ static ckpt_status read_as(void *out, ckpt_dtype dtype, const ckpt_tensor *tenso
     return ckpt_elements_stream(tensor, first, count, reader, &(ckpt_sink){convert, &c}, err);
 }
 
-/* A long read, which threads divide at every CKPT_SEGMENT bytes of the tensor. */
+/* A long read, which threads divide among them. */
 typedef struct {
     uint8_t *out;
     ckpt_dtype dtype;
     const ckpt_tensor *tensor;
-    uint64_t first, end, unit;
+    uint64_t first, count;
 } long_read;
 
 static ckpt_status read_share(void *context, size_t index, ckpt_worker *worker)
 {
     const long_read *r = context;
-    uint64_t start = (r->first * r->unit / CKPT_SEGMENT + index) * CKPT_SEGMENT;
-    uint64_t first = index ? start / r->unit : r->first;
-    uint64_t end = ckpt_min((start + CKPT_SEGMENT) / r->unit, r->end);
-    return read_as(r->out + (first - r->first) * ckpt_dtype_size(r->dtype), r->dtype, r->tensor,
-                   first, end - first, &worker->reader, &worker->err);
+    uint64_t done = index * CKPT_SHARE;
+    return read_as(r->out + done * ckpt_dtype_size(r->dtype), r->dtype, r->tensor, r->first + done,
+                   ckpt_min(CKPT_SHARE, r->count - done), &worker->reader, &worker->err);
 }
 
 static ckpt_status read_range(void *out, ckpt_dtype dtype, const ckpt_tensor *tensor,
                               uint64_t first, uint64_t count, ckpt_error *err)
 {
-    uint64_t unit = ckpt_dtype_size(tensor->dtype);
-    if (count * unit <= CKPT_SEGMENT || ckpt_tensor_share(tensor) == UINT64_MAX)
+    if (count <= CKPT_SHARE || !ckpt_tensor_is_divisible(tensor))
         return read_as(out, dtype, tensor, first, count, &ckpt_tensor_doc(tensor)->reader, err);
-    long_read r = {out, dtype, tensor, first, first + count, unit};
-    uint64_t shares = (r.end * unit - 1) / CKPT_SEGMENT - first * unit / CKPT_SEGMENT + 1;
-    return ckpt_pool_run(shares, count * unit, read_share, &r, err);
+    return ckpt_pool_run((count - 1) / CKPT_SHARE + 1, CKPT_MUCH_WORK, read_share,
+                         &(long_read){out, dtype, tensor, first, count}, err);
 }
 
 bool ckpt_tensor_reads_as(const ckpt_tensor *tensor, ckpt_dtype dtype)

@@ -24,6 +24,18 @@ static inline uint8_t *ckpt_store_le(uint8_t *bytes, uint64_t value, size_t size
     return bytes + size;
 }
 
+/* Reverses the bytes of each number of `unit` bytes. */
+static inline void ckpt_swap_bytes(void *numbers, size_t size, size_t unit)
+{
+    uint8_t *bytes = numbers;
+    for (size_t start = 0; start + unit <= size; start += unit)
+        for (size_t low = start, high = start + unit - 1; low < high; low++, high--) {
+            uint8_t kept = bytes[low];
+            bytes[low] = bytes[high];
+            bytes[high] = kept;
+        }
+}
+
 static inline uint64_t ckpt_min(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -1,4 +1,4 @@
-"""Jobs large enough to be shared among threads. `./run test --threads` watches them for races."""
+"""Jobs large enough to be shared among threads. `./run races` watches them for races."""
 
 import hashlib
 import json

@@ -33,3 +33,5 @@ test(
   args: [libckpt.get_shared_lib(), meson.project_source_root() / 'libckpt/include']
   + cc.cmd_array(),
 )
+
+test('checksum', executable('test-checksum', 'checksum.c', dependencies: [libckpt_dep, check_dep]))

@@ -146,7 +146,7 @@ static ckpt_status put_chunks(writer *w, const ckpt_tensor *tensor)
     }
     put_text(&w->packer, "chunks");
     msgpack_pack_map(&w->packer, chunks);
-    for (uint64_t i = 0; i < chunks && !ckpt_output_failure(w->output); i++) {
+    for (uint64_t i = 0; i < chunks && !ckpt_output_has_failed(w->output); i++) {
         int64_t count = (int64_t)ckpt_min(most, tensor->count - i * most);
         ckpt_tensor chunk = {
             .dtype = tensor->dtype, .rank = 1, .shape = &count, .count = (uint64_t)count};
@@ -234,7 +234,7 @@ static ckpt_status put_map(writer *w, const ckpt_value *map, const ckpt_path *pa
         put_text(&w->packer, CKPT_LOSSES_KEY);
         put_text(&w->packer, losses);
     }
-    for (size_t i = 0; i < ckpt_value_count(map) && !ckpt_output_failure(w->output); i++) {
+    for (size_t i = 0; i < ckpt_value_count(map) && !ckpt_output_has_failed(w->output); i++) {
         ckpt_path step = {.parent = path, .key = ckpt_value_key(map, i), .index = i};
         if (step.key->kind == CKPT_INT)
             put_number_key(w, step.key->integer, CKPT_FLAX_INTEGER_KEY);

@@ -159,7 +159,7 @@ static ckpt_status keep(const ckpt_tensor **out, reading *r, const ckpt_tensor *
     kept->extent.offset += slice->start;
     kept->extent.record = name;
     kept->extent.renamed = true;
-    kept->extent.segments = NULL; /* they go with the chunk's own document */
+    ckpt_extent_divide(&kept->extent, &doc->arena); /* the old sums go with its own document */
     kept->storage = (ckpt_storage){.doc = doc,
                                    .extent = &kept->extent,
                                    .size = chunk->storage->size,

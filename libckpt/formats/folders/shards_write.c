@@ -215,16 +215,15 @@ static ckpt_status write_index(set *s, bool interim)
     CKPT_TRY(open_draft(s, s->index_path));
     ckpt_draft *draft = &s->drafts[s->opened - 1];
     char *text = print_index(s, interim);
-    ckpt_output *output = text ? ckpt_output_new(draft->fd) : NULL;
-    int failure = ENOMEM;
+    ckpt_output *output = text ? ckpt_output_new(draft->fd, s->index_path, "write it") : NULL;
     if (output) {
         ckpt_output_write(output, text, strlen(text));
         ckpt_output_write(output, "\n", 1);
-        failure = ckpt_output_finish(output);
     }
     cJSON_free(text);
-    return failure ? CKPT_FAIL_ERRNO(s->err, s->index_path, "write it", failure)
-                   : ckpt_draft_sync(draft, s->err);
+    CKPT_TRY(output ? ckpt_output_finish(output, CKPT_OK, s->err)
+                    : CKPT_FAIL_MEMORY(s->err, s->index_path));
+    return ckpt_draft_sync(draft, s->err);
 }
 
 static bool is_in_new_set(const set *s, const char *name)

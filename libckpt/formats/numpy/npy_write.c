@@ -1,7 +1,6 @@
 /* Writing .npy: numbers row-major and little-endian, and any other array as it was read. */
 #include <inttypes.h>
 #include <stdlib.h>
-#include <zlib.h>
 
 #include "core/dtype.h"
 #include "formats/numpy/numpy.h"
@@ -134,8 +133,7 @@ static ckpt_status write_objects(ckpt_summed_output *to, ckpt_doc *doc, const ck
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
                          "an array of objects holds PyTorch tensors; write a PyTorch file instead");
     if (to->crc)
-        *to->crc = (uint32_t)crc32_combine(*to->crc, crc,
-                                           (z_off_t)(ckpt_output_position(to->output) - start));
+        *to->crc = ckpt_crc32_join(*to->crc, crc, ckpt_output_position(to->output) - start);
     return CKPT_OK;
 }
 

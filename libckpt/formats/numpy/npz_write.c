@@ -46,17 +46,17 @@ static ckpt_status check_root(uint64_t *size, const ckpt_doc *doc, ckpt_error *e
 static ckpt_status write_record(ckpt_zip_writer *zip, ckpt_doc *doc, const char *key,
                                 const ckpt_value *item, ckpt_error *err)
 {
-    uint32_t crc = 0;
-    ckpt_summed_output to = {zip->output, &crc};
     bool is_array = item->kind != CKPT_BYTES;
     const char *name = ckpt_arena_print(zip->arena, "%s%s", key, is_array ? CKPT_NPY_SUFFIX : "");
-    if (!name || !ckpt_zip_begin(zip, name, ckpt_npy_data_size(item)))
+    ckpt_summed_output to = {zip->output,
+                             name ? ckpt_zip_begin(zip, name, ckpt_npy_data_size(item)) : NULL};
+    if (!to.crc)
         return CKPT_FAIL_MEMORY(err, doc->info.path);
     if (is_array)
         CKPT_TRY(ckpt_npy_write_array(&to, doc, item, err));
     else
         ckpt_write_bytes(&to, item->text.data, item->text.size);
-    ckpt_zip_end(zip, crc);
+    ckpt_zip_end(zip);
     return CKPT_OK;
 }
 
@@ -69,7 +69,7 @@ static ckpt_status write_records(ckpt_zip_writer *zip, ckpt_doc *doc, ckpt_error
         CKPT_TRY(write_record(zip, doc, CKPT_LOSSES_KEY,
                               &(ckpt_value){CKPT_BYTES, .text = {losses, strlen(losses)}}, err));
     for (int bytes = 0; bytes < 2; bytes++)
-        for (size_t i = 0; i < ckpt_value_count(doc->root) && !ckpt_output_failure(zip->output);
+        for (size_t i = 0; i < ckpt_value_count(doc->root) && !ckpt_output_has_failed(zip->output);
              i++) {
             const ckpt_value *item = ckpt_value_item(doc->root, i);
             if ((item->kind == CKPT_BYTES) == bytes)
@@ -88,6 +88,7 @@ ckpt_status ckpt_npz_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err)
     ckpt_arena arena = {0};
     ckpt_zip_writer zip = {.output = output, .arena = &arena, .alignment = ALIGNMENT};
     ckpt_status status = write_records(&zip, doc, err);
+    ckpt_output_wait(output);
     ckpt_arena_free(&arena);
     return status;
 }

@@ -157,7 +157,8 @@ ckpt_status ckpt_safetensors_write(ckpt_output *output, ckpt_doc *doc, ckpt_erro
     CKPT_TRY(check_root(doc, err));
     CKPT_TRY(write_header(output, doc, err));
     for (size_t width = WIDEST; width > 0; width /= 2)
-        for (size_t i = 0; i < ckpt_value_count(doc->root) && !ckpt_output_failure(output); i++) {
+        for (size_t i = 0; i < ckpt_value_count(doc->root) && !ckpt_output_has_failed(output);
+             i++) {
             const ckpt_tensor *tensor = ckpt_value_item(doc->root, i)->tensor;
             if (ckpt_dtype_size(tensor->dtype) == width)
                 CKPT_TRY(ckpt_write_elements(&(ckpt_summed_output){output, NULL}, doc, tensor, 0,

@@ -65,58 +65,51 @@ static const char *key_for(void *context, ckpt_storage *storage)
     return *name ? strchr(*name, '/') + 1 : NULL;
 }
 
-static ckpt_status begin(writer *w, const char *name, uint64_t size)
+static ckpt_status begin(uint32_t **crc, writer *w, const char *name, uint64_t size)
 {
     size_t prefix_size = strlen(w->prefix), name_size = strlen(name);
     char *full = ckpt_arena_alloc(&w->arena, prefix_size + name_size + 1, 1);
     if (full)
         memcpy(mempcpy(full, w->prefix, prefix_size), name, name_size + 1);
-    return full && ckpt_zip_begin(&w->zip, full, size)
-               ? CKPT_OK
-               : CKPT_FAIL_MEMORY(w->err, w->doc->info.path);
+    *crc = full ? ckpt_zip_begin(&w->zip, full, size) : NULL;
+    return *crc ? CKPT_OK : CKPT_FAIL_MEMORY(w->err, w->doc->info.path);
 }
 
 static ckpt_status write_text(writer *w, const char *name, const char *text)
 {
-    CKPT_TRY(begin(w, name, 0));
+    uint32_t *crc;
+    CKPT_TRY(begin(&crc, w, name, 0));
     ckpt_output_write(w->zip.output, text, strlen(text));
-    ckpt_zip_end(&w->zip, ckpt_crc32(0, text, strlen(text)));
+    *crc = ckpt_crc32(0, text, strlen(text));
+    ckpt_zip_end(&w->zip);
     return CKPT_OK;
 }
 
 static ckpt_status write_pickle(writer *w, const char *name, const char *folder,
                                 const ckpt_value *root, bool for_torchscript)
 {
-    uint32_t crc;
+    uint32_t *crc;
     ckpt_pickle_target target = {w->zip.output, key_for, w, for_torchscript,
                                  root == w->doc->root ? w->doc->discarded_calls : NULL};
     w->folder = folder;
-    CKPT_TRY(begin(w, name, 0));
-    CKPT_TRY(ckpt_pickle(&crc, w->doc, root, &target, w->err));
-    ckpt_zip_end(&w->zip, crc);
+    CKPT_TRY(begin(&crc, w, name, 0));
+    CKPT_TRY(ckpt_pickle(crc, w->doc, root, &target, w->err));
+    ckpt_zip_end(&w->zip);
     return CKPT_OK;
 }
 
-/* Reads straight into the output's buffers. Bytes that had a checksum keep it, once verified, so
- * damage never gets a fresh one. */
+/* Bytes that had a checksum keep it, and the output verifies it, so damage never gets a fresh one.
+ */
 static ckpt_status copy(writer *w, const char *name, ckpt_extent *extent, size_t swap_unit)
 {
+    uint32_t *crc;
+    CKPT_TRY(begin(&crc, w, name, extent->size));
     bool sum_again = swap_unit > 1 || extent->crc_state == CKPT_CRC_ABSENT;
-    uint32_t crc = sum_again ? 0 : extent->crc;
-    CKPT_TRY(begin(w, name, extent->size));
-    for (size_t done = 0, size; done < extent->size; done += size) {
-        if (ckpt_output_failure(w->zip.output))
-            return CKPT_OK;
-        size = ckpt_min(CKPT_PIECE, extent->size - done);
-        uint8_t *piece = ckpt_output_claim(w->zip.output, &size);
-        CKPT_TRY(ckpt_reader_read(piece, &w->doc->reader, extent, done, size, w->err));
-        if (swap_unit > 1) /* alignment keeps numbers from straddling two pieces */
-            ckpt_swap_bytes(piece, size, swap_unit);
-        if (sum_again)
-            crc = ckpt_crc32(crc, piece, size);
-    }
-    ckpt_zip_end(&w->zip, crc);
-    return ckpt_reader_verify(&w->doc->reader, extent, w->err);
+    *crc = sum_again ? 0 : extent->crc;
+    ckpt_output_copy(w->zip.output,
+                     (ckpt_copy){extent, 0, extent->size, sum_again ? crc : NULL, swap_unit});
+    ckpt_zip_end(&w->zip);
+    return CKPT_OK;
 }
 
 static ckpt_status copy_storage(writer *w, const ckpt_storage *storage)
@@ -197,6 +190,7 @@ static ckpt_status write_archive(ckpt_output *output, ckpt_doc *doc, bool torchs
                               .arena = &w.arena,
                               .alignment = wider ? source->alignment : DEFAULT_ALIGNMENT};
     ckpt_status status = write_records(&w, torchscript);
+    ckpt_output_wait(output);
     ckpt_arena_free(&w.arena);
     return status;
 }
