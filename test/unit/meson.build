@@ -1,4 +1,4 @@
-# Linked with the shared library, so that the tests can reach nothing but the public API.
+# The main tests link the shared library, so that they can reach nothing but the public API.
 shared_libckpt_dep = declare_dependency(
   include_directories: libckpt_include,
   link_with: libckpt.get_shared_lib(),
@@ -34,4 +34,12 @@ test(
   + cc.cmd_array(),
 )
 
-test('checksum', executable('test-checksum', 'checksum.c', dependencies: [libckpt_dep, check_dep]))
+test(
+  'checksum',
+  executable(
+    'test-checksum',
+    'checksum.c',
+    dependencies: [libckpt_dep, check_dep],
+    include_directories: libckpt_private_include,
+  ),
+)
