@@ -16,17 +16,14 @@ static ssize_t pass_on(void *output, const char *data, size_t size)
 
 static ckpt_status fill(ckpt_draft *draft, printer print, void *context, ckpt_error *err)
 {
-    ckpt_output *output = ckpt_output_new(draft->fd);
+    ckpt_output *output = ckpt_output_new(draft->fd, draft->to.path, "write it");
     if (!output)
         return CKPT_FAIL_MEMORY(err, draft->to.path);
     FILE *file = fopencookie(output, "w", (cookie_io_functions_t){.write = pass_on});
     ckpt_status status = file ? print(context, file, err) : CKPT_FAIL_MEMORY(err, draft->to.path);
     if (file)
         fclose(file);
-    int failure = ckpt_output_finish(output);
-    CKPT_TRY(status);
-    if (failure)
-        return CKPT_FAIL_ERRNO(err, draft->to.path, "write it", failure);
+    CKPT_TRY(ckpt_output_finish(output, status, err));
     CKPT_TRY(ckpt_draft_sync(draft, err));
     return ckpt_draft_publish(draft, err);
 }
