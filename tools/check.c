@@ -13,14 +13,14 @@ typedef struct {
     size_t checked, failed, unreadable;
 } session;
 
-static ckpt_status check_one(void *context, const char *path, ckpt_error *err)
+static void tell(void *context, const char *path, const ckpt_report *found,
+                 const ckpt_error *failure)
 {
     session *s = context;
-    ckpt_report *found;
-    if (ckpt_check(&found, path, &s->options, err) != CKPT_OK) {
-        report(err);
+    if (failure) {
+        report(failure);
         s->unreadable++;
-        return CKPT_OK;
+        return;
     }
     if (s->json) {
         json_open(NULL, '{');
@@ -32,8 +32,35 @@ static ckpt_status check_one(void *context, const char *path, ckpt_error *err)
     }
     s->checked++;
     s->failed += report_fails(found, s->settings.strict);
-    ckpt_report_close(found);
+}
+
+static ckpt_status enqueue(void *context, const char *path, ckpt_error *err)
+{
+    (void)err;
+    add_word(context, duplicate(path));
     return CKPT_OK;
+}
+
+static void check_queue(session *s, word_list *queue)
+{
+    ckpt_check_all(queue->items, queue->count, &s->options, tell, s);
+    *queue = (word_list){0};
+}
+
+static void check_paths(session *s, word_list paths)
+{
+    word_list queue = {0};
+    for (size_t i = 0; i < paths.count; i++) {
+        ckpt_error err;
+        size_t before = queue.count;
+        if (ckpt_find_checkpoints(paths.items[i], enqueue, &queue, &err) != CKPT_OK) {
+            check_queue(s, &queue);
+            tell(s, paths.items[i], NULL, &err);
+        } else if (queue.count == before) {
+            enqueue(&queue, paths.items[i], &err); /* whose check finds that it holds none */
+        }
+    }
+    check_queue(s, &queue);
 }
 
 static struct {
@@ -58,16 +85,7 @@ static int run(word_list paths)
         json_open(NULL, '{');
         json_open("files", '[');
     }
-    for (size_t i = 0; i < paths.count; i++) {
-        ckpt_error err;
-        size_t before = s.checked + s.unreadable;
-        if (ckpt_find_checkpoints(paths.items[i], check_one, &s, &err) != CKPT_OK) {
-            report(&err);
-            s.unreadable++;
-        } else if (s.checked + s.unreadable == before) {
-            check_one(&s, paths.items[i], &err); /* which finds that the folder holds none */
-        }
-    }
+    check_paths(&s, paths);
     if (s.json) {
         json_close(']');
         json_close('}');

@@ -65,10 +65,8 @@ static void print_outcome(const char *path, const ckpt_outcome *outcome, const w
     printf("\n");
 }
 
-static void json_outcome(const char *path, const ckpt_outcome *outcome, const writing *w,
-                         const ckpt_report *after)
+static void json_outcome_members(const char *path, const ckpt_outcome *outcome, const writing *w)
 {
-    json_open(NULL, '{');
     json_string("input", path);
     json_string("output", outcome->output);
     json_string("backup", outcome->backup);
@@ -88,34 +86,46 @@ static void json_outcome(const char *path, const ckpt_outcome *outcome, const wr
     for (size_t i = 0; i < outcome->remark_count; i++)
         json_string(NULL, outcome->remarks[i].text);
     json_close(']');
-    if (after) {
-        json_open("check", '{');
-        json_report(outcome->output ? outcome->output : path, after, w->check->runtime,
-                    LISTED_PATHS);
-        json_close('}');
-    }
-    json_close('}');
 }
 
-/* The result is checked as anyone would find it: by opening it again. A dry run has none. */
-static int conclude(const char *path, const ckpt_outcome *outcome, const writing *w)
+/* The result is checked as anyone would find it: by opening it again. */
+static int check_result(const char *path, const writing *w)
 {
-    const char *result = outcome->output ? outcome->output : path;
-    ckpt_report *after = NULL;
+    ckpt_report *after;
     ckpt_error err;
-    bool checks = w->check && !(w->apply.dry_run && (outcome->output || outcome->change_count > 0));
-    bool unreadable = checks && ckpt_check(&after, result, w->check, &err) != CKPT_OK;
-    if (w->json)
-        json_outcome(path, outcome, w, after);
-    else
-        print_outcome(path, outcome, w);
-    if (after && !w->json)
-        print_report(result, after, w->check->runtime, CKPT_WARNING);
-    bool findings = after && report_fails(after, false);
-    for (size_t i = 0; i < outcome->remark_count; i++)
-        findings |= outcome->remarks[i].unresolved;
+    if (ckpt_check(&after, path, w->check, &err) != CKPT_OK)
+        return report(&err);
+    if (w->json) {
+        json_open("check", '{');
+        json_report(path, after, w->check->runtime, LISTED_PATHS);
+        json_close('}');
+    } else {
+        print_report(path, after, w->check->runtime, CKPT_WARNING);
+    }
+    bool fails = report_fails(after, false);
     ckpt_report_close(after);
-    return unreadable ? report(&err) : findings ? EXIT_FINDINGS : EXIT_FINE;
+    return fails ? EXIT_FINDINGS : EXIT_FINE;
+}
+
+/* Closes the document, so that it and the result are never in memory together. */
+static int conclude(ckpt_doc *doc, const char *path, const ckpt_outcome *outcome, const writing *w)
+{
+    if (w->json) {
+        json_open(NULL, '{');
+        json_outcome_members(path, outcome, w);
+    } else {
+        print_outcome(path, outcome, w);
+    }
+    bool unresolved = false;
+    for (size_t i = 0; i < outcome->remark_count; i++)
+        unresolved |= outcome->remarks[i].unresolved;
+    bool has_result = !w->apply.dry_run || (!outcome->output && outcome->change_count == 0);
+    const char *result = duplicate(outcome->output ? outcome->output : path);
+    ckpt_doc_close(doc);
+    int status = w->check && has_result ? check_result(result, w) : EXIT_FINE;
+    if (w->json)
+        json_close('}');
+    return status == EXIT_FINE && unresolved ? EXIT_FINDINGS : status;
 }
 
 static ckpt_status apply(ckpt_outcome *out, ckpt_plan *plan, const writing *w, ckpt_error *err)
@@ -143,7 +153,7 @@ int edit_file(const char *path, const writing *w, proposer propose, void *contex
                apply(&outcome, plan, w, &err) != CKPT_OK) {
         status = report(&err);
     } else {
-        status = conclude(path, &outcome, w);
+        return conclude(doc, path, &outcome, w);
     }
     ckpt_doc_close(doc);
     return status;

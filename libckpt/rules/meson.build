@@ -1,6 +1,7 @@
 libckpt_sources += files(
   'bloat.c',
   'check.c',
+  'check_all.c',
   'checker.c',
   'container.c',
   'damage.c',

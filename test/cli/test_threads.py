@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from fixtures.disguises import Record, archive, storage, tensor, text
+from fixtures.disguises import Record, archive, saved, storage, tensor, text
 
 SIZES = [5 << 20, *[1 << 16] * 40]  # of storages, in float32 elements
 
@@ -40,6 +40,22 @@ def test_reading(ckpt, large):
     listed = json.loads(ckpt.succeed("inspect", "in.pt", "--hash", "--stats", "--json", cwd=large))
     hashes = [entry["sha256"] for entry in listed["tensors"][::2]]
     assert hashes == [hashlib.sha256(content_of(i)).hexdigest() for i in range(len(SIZES))]
+
+
+def test_small_files_are_reported_in_the_order_given(ckpt, large, tmp_path):
+    """They are checked side by side, in several runs, around a large file and a missing one."""
+    whole = saved()
+    paths = [f"{index}.pt" for index in range(700, 0, -1)]
+    for index, path in enumerate(paths):
+        (tmp_path / path).write_bytes(whole[:40] if index % 7 == 0 else whole)
+    paths[600:600] = [str(large / "in.pt")]
+    result = ckpt("check", "--json", *paths[:30], "missing.pt", *paths[30:], cwd=tmp_path)
+    assert result.returncode == 2 and "missing.pt" in result.stderr
+    files = json.loads(result.stdout)["files"]
+    assert [file["path"] for file in files] == paths
+    del files[600]
+    failing = [any(found["severity"] == "error" for found in file["findings"]) for file in files]
+    assert failing == [index % 7 == 0 for index in range(700)]
 
 
 @pytest.mark.parametrize(
