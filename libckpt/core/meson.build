@@ -2,6 +2,7 @@ libckpt_sources += files(
   'copy.c',
   'doc.c',
   'dtype.c',
+  'dtype_values.c',
   'locate.c',
   'tensor.c',
   'value.c',

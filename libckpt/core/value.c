@@ -237,3 +237,18 @@ const char *ckpt_value_class(const ckpt_value *value)
     const ckpt_value *callable = value->recipe->callable;
     return callable->kind == CKPT_GLOBAL ? callable->global->name : "(computed)";
 }
+
+bool ckpt_table_add_keys(ckpt_table *table, const ckpt_value *container)
+{
+    size_t count = ckpt_value_count(container), size;
+    if (!ckpt_table_reserve(table, table->count + count + 1))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        ckpt_value *key = ckpt_value_key(container, i), *item = ckpt_value_item(container, i);
+        const char *name = ckpt_value_text(key ? key : item, &size);
+        void **slot = name ? ckpt_table_at(table, name, size) : NULL;
+        if (slot)
+            *slot = item;
+    }
+    return true;
+}

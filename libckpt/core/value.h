@@ -4,6 +4,7 @@
 #define CKPT_VALUE_H
 
 #include "ckpt.h"
+#include "util/table.h"
 
 /* Deeper nesting is refused. Python's own pickler stops near a few hundred levels by default. */
 #define CKPT_MAX_DEPTH 2000
@@ -74,7 +75,12 @@ ckpt_value **ckpt_map_slot(const ckpt_value *map, const char *key);
 
 /* These public calls are in every loop, so the library has them inline. */
 #ifndef CKPT_ACCESSOR
-#define CKPT_ACCESSOR extern inline __attribute__((gnu_inline, always_inline))
+#define CKPT_ACCESSOR                                                                              \
+    extern inline                                                                                  \
+        __attribute__((gnu_inline, always_inline)) /* Enters a map's items under its string keys,  \
+                                                      or a list's strings under themselves. */
+bool ckpt_table_add_keys(ckpt_table *table, const ckpt_value *container);
+
 #endif
 
 CKPT_ACCESSOR ckpt_kind ckpt_value_kind(const ckpt_value *value)
@@ -126,5 +132,7 @@ static inline const char *ckpt_value_string(const ckpt_value *value)
 bool ckpt_value_equals(const ckpt_value *value, const char *text);
 /* The map of an object's attributes, or NULL. */
 ckpt_value *ckpt_value_attributes(const ckpt_value *value);
+/* Enters a map's items under its string keys, or a list's strings under themselves. */
+bool ckpt_table_add_keys(ckpt_table *table, const ckpt_value *container);
 
 #endif

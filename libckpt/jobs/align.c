@@ -198,7 +198,7 @@ static void join_lone_tensor(ckpt_node *bare, ckpt_node *other_root)
 
 static bool has_average(const ckpt_outline *outline)
 {
-    return ckpt_outline_role(outline, CKPT_ROLE_EMA) != NULL;
+    return ckpt_roles_nth(outline->roles, CKPT_ROLE_EMA, 0) != NULL;
 }
 
 static void join_average_to_weights(candidate *all, const ckpt_outline sides[2])

@@ -11,6 +11,7 @@
 #include "scan/elements.h"
 #include "scan/mean.h"
 #include "scan/workload.h"
+#include "state/roles.h"
 #include "util/error.h"
 
 /* One tensor of the result. */
@@ -68,8 +69,8 @@ static bool wants_state_dict(const averaging *a)
 static void choose_roles(averaging *a)
 {
     const char *weights = ckpt_role_name(CKPT_ROLE_WEIGHTS), *ema = ckpt_role_name(CKPT_ROLE_EMA);
-    bool has_weights = ckpt_outline_role(&a->sides[0], CKPT_ROLE_WEIGHTS) != NULL,
-         has_average = ckpt_outline_role(&a->sides[0], CKPT_ROLE_EMA) != NULL;
+    bool has_weights = ckpt_roles_nth(a->sides[0].roles, CKPT_ROLE_WEIGHTS, 0) != NULL,
+         has_average = ckpt_roles_nth(a->sides[0].roles, CKPT_ROLE_EMA, 0) != NULL;
     if (!has_weights && !has_average)
         return;
     if (!a->convert.only && wants_state_dict(a)) {
@@ -122,7 +123,7 @@ static ckpt_status refuse_lack(const averaging *a, const ckpt_node *node, int si
 {
     ckpt_doc *holder = a->sides[side].doc, *other = a->sides[!side].doc;
     bool lacks_average = ckpt_node_has_role(node, CKPT_ROLE_EMA) &&
-                         !ckpt_outline_role(&a->sides[!side], CKPT_ROLE_EMA);
+                         !ckpt_roles_nth(a->sides[!side].roles, CKPT_ROLE_EMA, 0);
     if (lacks_average)
         return CKPT_FAIL(a->err, CKPT_MISMATCH, other->info.path,
                          "it has no EMA, but %s has; average with --only weights",
@@ -362,8 +363,8 @@ static ckpt_status drop_training_state(const averaging *a)
 {
     const unsigned unfit = 1U << CKPT_ROLE_OPTIMIZER | 1U << CKPT_ROLE_SCHEDULER |
                            1U << CKPT_ROLE_SCALER | 1U << CKPT_ROLE_RNG;
-    const ckpt_role *average = ckpt_outline_role(&a->sides[0], CKPT_ROLE_EMA);
-    if (ckpt_outline_role(&a->sides[0], CKPT_ROLE_OPTIMIZER))
+    const ckpt_role *average = ckpt_roles_nth(a->sides[0].roles, CKPT_ROLE_EMA, 0);
+    if (ckpt_roles_nth(a->sides[0].roles, CKPT_ROLE_OPTIMIZER, 0))
         ckpt_plan_remark(a->plan, false,
                          "no optimizer state belongs to a mean, so the result is for evaluation or "
                          "a fresh start; counters and settings are those of %s",

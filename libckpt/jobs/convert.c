@@ -9,6 +9,7 @@
 #include "formats/torch/torch.h"
 #include "formats/writing.h"
 #include "io/folder.h"
+#include "state/roles.h"
 #include "util/error.h"
 #include "util/text.h"
 
@@ -194,8 +195,9 @@ static ckpt_status declare_framework(ckpt_converter *c)
     CKPT_TRY(ckpt_plan_roles(&roles, c->plan, c->err));
     if (!doc->info.metadata)
         doc->info.metadata = ckpt_map_new(doc);
-    ckpt_value_set(doc, doc->info.metadata, "format",
-                   ckpt_string_new(doc, strcmp(roles->layout, "flax") == 0 ? "flax" : "pt"));
+    ckpt_value_set(
+        doc, doc->info.metadata, "format",
+        ckpt_string_new(doc, ckpt_roles_follow(roles, &ckpt_layout_flax) ? "flax" : "pt"));
     return CKPT_OK;
 }
 

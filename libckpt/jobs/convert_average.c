@@ -106,12 +106,8 @@ static ckpt_value *lay_over(ckpt_doc *doc, const ckpt_value *averages, const ckp
     if (!result || !ckpt_value_extend(doc, result, weights->items.slots, weights->items.used))
         return NULL;
     ckpt_value **entries = result->items.slots;
-    for (size_t i = 0; i < result->items.used; i += 2) {
-        const char *name = ckpt_value_string(entries[i]);
-        void **slot = name ? ckpt_table_at(&by_name, name, strlen(name)) : NULL;
-        if (slot)
-            *slot = (void *)&entries[i + 1];
-    }
+    for (size_t i = 0; i < result->items.used; i += 2)
+        ckpt_table_put(&by_name, ckpt_value_string(entries[i]), (void *)&entries[i + 1]);
     for (size_t i = 0; i < ckpt_value_count(averages); i++) {
         const char *name = ckpt_value_string(ckpt_value_key(averages, i));
         ckpt_value *average = ckpt_value_item(averages, i),

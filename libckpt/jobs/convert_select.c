@@ -20,7 +20,7 @@ static bool is_usable_whole(const ckpt_converter *c, const ckpt_roles *roles, co
 {
     if (role->value->kind != CKPT_MAP)
         return false;
-    if (strcmp(roles->layout, "flax") == 0)
+    if (ckpt_roles_follow(roles, &ckpt_layout_flax))
         return c->target.format == CKPT_FORMAT_MSGPACK;
     bool shared = false;
     for (const ckpt_role *other = roles->roles; other < roles->roles + roles->count && !shared;

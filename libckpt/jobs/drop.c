@@ -127,7 +127,7 @@ static size_t mark_key(const ckpt_outline *outline, const char *key)
 /* An average can be a list without names, or be passed over by a whole path. */
 static void remark_on_average(ckpt_plan *plan, const ckpt_outline *outline)
 {
-    const ckpt_role *average = ckpt_outline_role(outline, CKPT_ROLE_EMA);
+    const ckpt_role *average = ckpt_roles_nth(outline->roles, CKPT_ROLE_EMA, 0);
     bool lost_weights = false, lost_averages = false;
     for (const ckpt_node *node = outline->root; node; node = node->next) {
         lost_weights |= node->dropped && ckpt_node_has_role(node, CKPT_ROLE_WEIGHTS);
@@ -240,8 +240,8 @@ ckpt_status ckpt_plan_drop_role(ckpt_plan *plan, ckpt_role_kind kind, ckpt_error
     ckpt_doc *doc = plan->doc;
     ckpt_outline outline;
     CKPT_TRY(ckpt_plan_outline(&outline, plan, err));
-    const ckpt_role *role = ckpt_outline_role(&outline, kind),
-                    *weights = ckpt_outline_role(&outline, CKPT_ROLE_WEIGHTS);
+    const ckpt_role *role = ckpt_roles_nth(outline.roles, kind, 0),
+                    *weights = ckpt_roles_nth(outline.roles, CKPT_ROLE_WEIGHTS, 0);
     if (kind == CKPT_ROLE_EMA && role && weights && role->value != weights->value &&
         role->value->kind == CKPT_MAP && strcmp(role->path, "state_dict") == 0 &&
         ckpt_map_slot(doc->root, weights->path))

@@ -55,11 +55,6 @@ bool ckpt_rescaling_is_uniform(const ckpt_rescaling *r)
     return true;
 }
 
-static const char *name_of(const ckpt_rescaling *r)
-{
-    return *r->role->path ? r->role->path : "the optimizer";
-}
-
 /* Negative if the group has no such number. */
 static double rate_in(const ckpt_value *group, const char *key)
 {
@@ -118,13 +113,13 @@ static ckpt_status check_has_rates(const ckpt_doc *doc, const ckpt_rescaling *r,
             return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
                              "group %zu of %s holds no rate, so the optimizer works out its own; "
                              "change its settings with --set",
-                             i, name_of(r));
+                             i, ckpt_optimizer_title(r->role));
     if (optimizer->entry_count > 0 && ckpt_value_get(optimizer->entries[0].slots, "step_size") &&
         ckpt_value_get(r->groups[0], "etas"))
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
                          "%s is Rprop, which uses its rate only for its first step; start it "
                          "afresh with --drop-role optimizer",
-                         name_of(r));
+                         ckpt_optimizer_title(r->role));
     return CKPT_OK;
 }
 
@@ -145,7 +140,7 @@ static ckpt_status scale_for(ckpt_scale *out, const ckpt_doc *doc, const ckpt_re
                      "the schedule of %s has brought its rate to %g, from a base of %g, which "
                      "leaves nothing to scale; use --base-lr, or drop the scheduler and --set "
                      "the rate",
-                     name_of(r), current, base);
+                     ckpt_optimizer_title(r->role), current, base);
 }
 
 static ckpt_status choose_scales(const ckpt_doc *doc, ckpt_rescaling *r,
@@ -154,13 +149,14 @@ static ckpt_status choose_scales(const ckpt_doc *doc, ckpt_rescaling *r,
     if (own_groups(r) == 0)
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
                          "%s has no parameter groups to hold a rate; set it in the training code",
-                         name_of(r));
+                         ckpt_optimizer_title(r->role));
     CKPT_TRY(check_has_rates(doc, r, err));
     if (change->count != 1 && change->count != own_groups(r))
         return CKPT_FAIL(err, CKPT_INVALID, doc->info.path,
                          "%zu rates are given, but %s has %zu parameter group%s; give one, or one "
                          "for each",
-                         change->count, name_of(r), own_groups(r), own_groups(r) == 1 ? "" : "s");
+                         change->count, ckpt_optimizer_title(r->role), own_groups(r),
+                         own_groups(r) == 1 ? "" : "s");
     size_t leader = leading_group(r, change->meaning);
     for (size_t i = 0; i < change->count; i++)
         CKPT_TRY(scale_for(&r->scales[i], doc, r, change->count == 1 ? leader : i, change->meaning,
@@ -207,17 +203,17 @@ static void remark_on(ckpt_plan *plan, const ckpt_rescaling *r)
     double factor = scale.to / scale.from;
     if (r->scheduled)
         ckpt_plan_remark(plan, false, "%s goes on at %g, and its whole schedule is scaled by %.4g",
-                         name_of(r), rate_in(group, "lr") * factor, factor);
+                         ckpt_optimizer_title(r->role), rate_in(group, "lr") * factor, factor);
     else if (ckpt_value_get(group, "initial_lr"))
         ckpt_plan_remark(plan, false,
                          "%s has a schedule whose state is not in this file. One that is rebuilt "
                          "from initial_lr, as timm's and MMCV's are, follows, though its floor and "
                          "warm-up start do not; one that is saved elsewhere needs --lr x%.6g too",
-                         name_of(r), factor);
+                         ckpt_optimizer_title(r->role), factor);
     else
         ckpt_plan_remark(plan, false,
                          "%s has no scheduler; the rate lasts unless the training code sets it",
-                         name_of(r));
+                         ckpt_optimizer_title(r->role));
 }
 
 static ckpt_status check_request(const ckpt_doc *doc, const ckpt_roles *roles,
@@ -230,11 +226,11 @@ static ckpt_status check_request(const ckpt_doc *doc, const ckpt_roles *roles,
     }
     if (!any_positive || !valid)
         return ckpt_fail(err, CKPT_INVALID, "a learning rate must be above 0; give another");
-    if (strcmp(roles->layout, ckpt_layout_own.id) == 0)
+    if (ckpt_roles_follow(roles, &ckpt_layout_own))
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
                          "`ckpt train` takes the rate from its config, so an edit would not last; "
                          "resume with --set optimizer.lr=RATE");
-    if (strcmp(roles->layout, ckpt_layout_fairseq.id) == 0)
+    if (ckpt_roles_follow(roles, &ckpt_layout_fairseq))
         return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
                          "fairseq takes the rate from its command line, so an edit would not last; "
                          "resume with another --lr there");

@@ -216,7 +216,7 @@ static void remark_on_outcome(const mover *m, const ckpt_roles *roles)
             ckpt_plan_remark(m->plan, false,
                              "%s has capturable or fused groups; on a CPU, capturable fails at the "
                              "first step, and fused needs torch 2.4",
-                             *roles->roles[i].path ? roles->roles[i].path : "the optimizer");
+                             ckpt_optimizer_title(&roles->roles[i]));
 }
 
 ckpt_status ckpt_plan_redevice(ckpt_plan *plan, const ckpt_device_move *moves, size_t count,

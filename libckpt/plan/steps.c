@@ -89,7 +89,7 @@ static ckpt_status check_convertible(bool *out, ckpt_plan *plan, const ckpt_role
                                      ckpt_error *err)
 {
     const ckpt_optimizer *optimizer = role->optimizer;
-    const char *name = *role->path ? role->path : "the optimizer";
+    const char *name = ckpt_optimizer_title(role);
     *out = false;
     if (!takes_integers(optimizer)) {
         ckpt_plan_remark(
@@ -185,7 +185,7 @@ ckpt_status ckpt_plan_steps_to_cpu(ckpt_plan *plan, ckpt_error *err)
         ckpt_walk(plan->doc, plan->doc->root, CKPT_WALK_ONCE, remark_on_stray_state, plan, err));
     if (optimizers == 0 && plan->remark_count == remarks)
         ckpt_plan_remark(plan, false, "found no optimizer state");
-    bool old_lightning = strcmp(roles->layout, ckpt_layout_lightning.id) == 0 && roles->version &&
+    bool old_lightning = ckpt_roles_follow(roles, &ckpt_layout_lightning) && roles->version &&
                          ckpt_name_starts(roles->version, "1.");
     if (old_lightning && plan->change_count > earlier_changes)
         ckpt_plan_remark(plan, false,

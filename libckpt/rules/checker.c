@@ -190,38 +190,12 @@ ckpt_status ckpt_run_rules(ckpt_checker *c)
     return CKPT_OK;
 }
 
-const ckpt_role *ckpt_nth_role(const ckpt_checker *c, ckpt_role_kind kind, size_t index)
-{
-    /* Roles are sorted by kind. */
-    size_t first = 0;
-    while (first < c->roles->count && c->roles->roles[first].kind < kind)
-        first++;
-    return index < c->roles->count - first && c->roles->roles[first + index].kind == kind
-               ? &c->roles->roles[first + index]
-               : NULL;
-}
-
 size_t ckpt_count_roles(const ckpt_checker *c, ckpt_role_kind kind)
 {
     size_t count = 0;
     for (size_t i = 0; i < c->roles->count; i++)
         count += c->roles->roles[i].kind == kind;
     return count;
-}
-
-bool ckpt_layout_is(const ckpt_checker *c, const ckpt_layout *layout)
-{
-    return c->roles->layout == layout->id;
-}
-
-int64_t ckpt_steps_taken(const ckpt_checker *c)
-{
-    int64_t steps = c->roles->step;
-    CKPT_EACH_ROLE (role, c, CKPT_ROLE_OPTIMIZER) {
-        if (c->roles->step < 0 && role->optimizer->max_step > steps)
-            steps = role->optimizer->max_step;
-    }
-    return steps;
 }
 
 const char *ckpt_show(ckpt_checker *c, const ckpt_value *value)

@@ -111,18 +111,28 @@ static inline ckpt_place ckpt_at(const ckpt_value *value, const char *key)
          entry < (optimizer)->entries + (optimizer)->entry_count; entry++)
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* The role of a kind at `index` among them, or NULL. */
-const ckpt_role *ckpt_nth_role(const ckpt_checker *c, ckpt_role_kind kind, size_t index);
-size_t ckpt_count_roles(const ckpt_checker *c, ckpt_role_kind kind);
-bool ckpt_layout_is(const ckpt_checker *c, const ckpt_layout *layout);
-/* The global step, or else the furthest optimizer's; -1 if neither is known. */
-int64_t ckpt_steps_taken(const ckpt_checker *c);
+static inline const ckpt_role *ckpt_nth_role(const ckpt_checker *c, ckpt_role_kind kind,
+                                             size_t index)
+{
+    return ckpt_roles_nth(c->roles, kind, index);
+}
 
+static inline bool ckpt_layout_is(const ckpt_checker *c, const ckpt_layout *layout)
+{
+    return ckpt_roles_follow(c->roles, layout);
+}
+
+size_t ckpt_count_roles(const ckpt_checker *c, ckpt_role_kind kind);
 /* ckpt_value_format, in the document's arena. */
 const char *ckpt_show(ckpt_checker *c, const ckpt_value *value);
 
 /* Scans every floating-point tensor, which also verifies its checksum. */
-enum { CKPT_HAS_NONFINITE = 1, CKPT_HAS_NEGATIVE = 2, CKPT_ALL_ZERO = 4 };
+enum {
+    CKPT_HAS_NONFINITE = 1,
+    CKPT_HAS_NEGATIVE = 2,
+    CKPT_ALL_ZERO = 4,
+    CKPT_HAS_POSITIVE_INFINITY = 8
+};
 ckpt_status ckpt_scan_numbers(ckpt_checker *c);
 
 #endif

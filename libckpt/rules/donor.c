@@ -100,7 +100,7 @@ static ckpt_status try_storage(bool *taken, ckpt_checker *c, ckpt_storage *lost,
 /* Frozen weights agree between any two saves of a run. A counter or a moment does not. */
 static bool identifies_save(const ckpt_checker *c)
 {
-    return c->roles->epoch >= 0 || ckpt_steps_taken(c) >= 0;
+    return c->roles->epoch >= 0 || ckpt_roles_steps(c->roles) >= 0;
 }
 
 ckpt_status ckpt_restore_from_donor(ckpt_checker *c)

@@ -61,12 +61,9 @@ static const ckpt_value *average_of(const pairing *p, const ckpt_value *key)
 static pairing pair(ckpt_checker *c, const ckpt_role *ema)
 {
     pairing p = {.averages = {.arena = &c->doc->arena}};
-    for (size_t i = 0; i < ckpt_value_count(ema->tensors); i++) {
-        const char *name = unwrapped(ckpt_value_key(ema->tensors, i));
-        void **slot = name ? ckpt_table_at(&p.averages, name, strlen(name)) : NULL;
-        if (slot)
-            *slot = ckpt_value_item(ema->tensors, i);
-    }
+    for (size_t i = 0; i < ckpt_value_count(ema->tensors); i++)
+        ckpt_table_put(&p.averages, unwrapped(ckpt_value_key(ema->tensors, i)),
+                       ckpt_value_item(ema->tensors, i));
     size_t best = 0;
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_WEIGHTS) {
         size_t shared = 0, score = 0;
@@ -190,7 +187,7 @@ static bool equals_weights(ckpt_checker *c, const pairing *p)
 static ckpt_status detect_stale(ckpt_checker *c)
 {
     enum { USUAL_DELAY = 100, LONGEST_INTERVAL = 200 };
-    int64_t steps = ckpt_steps_taken(c);
+    int64_t steps = ckpt_roles_steps(c->roles);
     CKPT_EACH_ROLE (ema, c, CKPT_ROLE_EMA) {
         ckpt_place place =
             ckpt_at(ema->optimizer ? ckpt_value_item(ema->tensors, 0) : ema->value, NULL);

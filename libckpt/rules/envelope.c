@@ -82,9 +82,7 @@ static void take_average(ckpt_run *run, ckpt_checker *c, const ckpt_role *weight
     for (size_t i = 0; i < ckpt_value_count(ema->tensors); i++) {
         const char *name = ckpt_value_string(ckpt_value_key(ema->tensors, i));
         name = contained && ckpt_below_module(name) ? ckpt_below_module(name) : name;
-        void **slot = name ? ckpt_table_at(&by_name, name, strlen(name)) : NULL;
-        if (slot)
-            *slot = ckpt_value_item(ema->tensors, i);
+        ckpt_table_put(&by_name, name, ckpt_value_item(ema->tensors, i));
     }
     ckpt_value *average = ckpt_plain_state_dict(c->doc, NULL);
     size_t found = 0;
@@ -118,8 +116,8 @@ static void take_counters(ckpt_run *run, ckpt_checker *c)
                      *batches = ckpt_value_get(fit, "epoch_loop.batch_progress");
     const ckpt_value *epochs = ckpt_value_get(ckpt_value_get(fit, "epoch_progress"), "total");
     const ckpt_optimizer *first = ckpt_nth_role(c, CKPT_ROLE_OPTIMIZER, 0)->optimizer;
-    run->batches =
-        batches ? CKPT_COUNTER(ckpt_value_get(batches, "total"), "processed") : ckpt_steps_taken(c);
+    run->batches = batches ? CKPT_COUNTER(ckpt_value_get(batches, "total"), "processed")
+                           : ckpt_roles_steps(c->roles);
     run->updates = first->max_step >= 0 ? first->max_step : run->batches;
     run->epochs = c->roles->epoch;
     if (epochs) /* a save after the last batch comes before Lightning counts the epoch as done */

@@ -123,8 +123,7 @@ static ckpt_status detect(ckpt_checker *c)
                    ckpt_error_cause(doc->flaw, doc->info.path));
     /* Other readers have made sure of their keys. */
     ckpt_format format = doc->info.format;
-    survey s = {c, NULL, doc->globals || doc->info.pickle_protocol >= 0,
-                doc->source && S_ISDIR(doc->source->found->st_mode)};
+    survey s = {c, NULL, doc->globals || doc->info.pickle_protocol >= 0, ckpt_doc_is_folder(doc)};
     if (!s.pickled && format != CKPT_FORMAT_MSGPACK && format != CKPT_FORMAT_NPZ)
         return CKPT_OK;
     if (!(s.judged = ckpt_arena_alloc(&doc->arena, doc->value_count, 1)))

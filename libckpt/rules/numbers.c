@@ -12,7 +12,7 @@
 #include "util/bytes.h"
 #include "util/text.h"
 
-enum { JUDGED = 8, HAS_POSITIVE_INFINITY = 16 };
+enum { JUDGED = 2 * CKPT_HAS_POSITIVE_INFINITY }; /* beside the flags of the scan */
 
 typedef struct {
     const ckpt_value *tensor;
@@ -70,7 +70,7 @@ static void add_flags(uint8_t *flags, const part *scanned)
     if (scanned->read)
         *flags |= (uint8_t)((found->nonfinite ? CKPT_HAS_NONFINITE : 0) |
                             (found->negative ? CKPT_HAS_NEGATIVE : 0) |
-                            (found->upward ? HAS_POSITIVE_INFINITY : 0));
+                            (found->upward ? CKPT_HAS_POSITIVE_INFINITY : 0));
 }
 
 static ckpt_status scan_parts(pass *p)
@@ -163,9 +163,10 @@ static ckpt_status judge(ckpt_checker *c, const ckpt_value *tensor, const char *
         return CKPT_OK;
     *flags |= JUDGED;
     CKPT_TRY(measure(&stats, c, tensor));
-    int severity = stats.nan == 0 && name ? severity_of_infinity(name, tensor->tensor, &stats,
-                                                                 *flags & HAS_POSITIVE_INFINITY)
-                                          : CKPT_ERROR;
+    int severity = stats.nan == 0 && name
+                       ? severity_of_infinity(name, tensor->tensor, &stats,
+                                              *flags & CKPT_HAS_POSITIVE_INFINITY)
+                       : CKPT_ERROR;
     if (stats.nan == 0 && (stats.inf == 0 || role == CKPT_ROLE_COUNT))
         return CKPT_OK;
     ckpt_issue error = CKPT_ISSUE(CKPT_ERROR);
@@ -311,7 +312,7 @@ static void judge_hollow_weights(ckpt_checker *c, const ckpt_role *role)
                    meta, count);
     else if (matrices > 1 && zero_matrices == matrices)
         ckpt_found(c, CKPT_ISSUE(CKPT_WARNING), place, "every weight matrix is zero");
-    else if (adapters > 0 && zero_adapters == adapters && ckpt_steps_taken(c) != 0)
+    else if (adapters > 0 && zero_adapters == adapters && ckpt_roles_steps(c->roles) != 0)
         ckpt_found(c, CKPT_ISSUE(CKPT_WARNING), place,
                    "every LoRA B matrix is still zero, so the adapter changes nothing");
 }

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/walk.h"
-#include "state/roles.h"
+#include "state/finder.h"
 #include "util/error.h"
 #include "util/text.h"
 

@@ -44,12 +44,8 @@ static ckpt_status match_entries(const ckpt_optimizer_match *match, const ckpt_r
             restorer, "its optimizer has %zu parameters in %zu groups, where %zu in %zu are needed",
             saved->entry_count, group_count, wanted->parameter_count, wanted->group_count);
     ckpt_table by_name = {.arena = &restorer->doc->arena};
-    for (size_t i = 0; i < saved->entry_count; i++) {
-        const char *name = saved->entries[i].name;
-        void **slot = name ? ckpt_table_at(&by_name, name, strlen(name)) : NULL;
-        if (slot)
-            *slot = (void *)&saved->entries[i];
-    }
+    for (size_t i = 0; i < saved->entry_count; i++)
+        ckpt_table_put(&by_name, saved->entries[i].name, &saved->entries[i]);
     CKPT_TRY(ckpt_doc_check_whole(restorer->doc, restorer->err));
     for (size_t i = 0; i < wanted->parameter_count; i++) {
         const ckpt_parameter_state *parameter = &wanted->parameters[i];

@@ -32,12 +32,9 @@ static attempt match_names(ckpt_doc *doc, const ckpt_role *role, const ckpt_valu
 {
     enum { MAX_PREFIXES = 64 };
     attempt best = {.role = role, .by_name = {.arena = &doc->arena}};
-    for (size_t i = 0; i < ckpt_value_count(tensors); i++) {
-        const char *name = ckpt_value_string(ckpt_value_key(tensors, i));
-        void **slot = name ? ckpt_table_at(&best.by_name, name, strlen(name)) : NULL;
-        if (slot)
-            *slot = ckpt_value_item(tensors, i);
-    }
+    for (size_t i = 0; i < ckpt_value_count(tensors); i++)
+        ckpt_table_put(&best.by_name, ckpt_value_string(ckpt_value_key(tensors, i)),
+                       ckpt_value_item(tensors, i));
     try_prefix(&best, "", arrays, count);
     for (size_t i = 0, tried = 0;
          i < ckpt_value_count(tensors) && best.missing && tried < MAX_PREFIXES; i++) {

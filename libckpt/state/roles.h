@@ -1,20 +1,10 @@
-/* Finding roles. A layout claims what its framework is known to put where; a search by structure
- * then finds the rest, at any depth and under any key. */
+/* What the parts of a checkpoint are: asking about its roles, and telling one from a value. */
 #ifndef CKPT_ROLES_H
 #define CKPT_ROLES_H
 
 #include "core/doc.h"
 
-/* Running out of memory is not reported on the way: the document remembers it. */
-typedef struct {
-    ckpt_doc *doc;
-    ckpt_roles *found;
-    ckpt_role *list;
-    ckpt_role spare;        /* handed out when the list cannot grow */
-    uint8_t *claimed;       /* by value id */
-    uint32_t claimed_count; /* later values are our own, such as flat maps */
-    bool inside_schedulers; /* look for optimizers there too */
-} ckpt_finder;
+typedef struct ckpt_finder ckpt_finder;
 
 typedef struct {
     const char *id, *framework;
@@ -22,11 +12,25 @@ typedef struct {
     void (*read)(ckpt_finder *finder); /* may be NULL */
 } ckpt_layout;
 
-extern const ckpt_layout ckpt_layout_own, ckpt_layout_lightning, ckpt_layout_mmengine,
-    ckpt_layout_mmcv, ckpt_layout_timm, ckpt_layout_fairseq, ckpt_layout_pytorch,
-    ckpt_layout_huggingface, ckpt_layout_deepspeed, ckpt_layout_flax, ckpt_layout_generic;
+#define CKPT_LAYOUT(name) extern const ckpt_layout ckpt_layout_##name;
+#include "state/layouts/table.h"
+#undef CKPT_LAYOUT
 
-enum { CKPT_BID_FALLBACK = 1, CKPT_BID_FORMAT, CKPT_BID_STRUCTURE, CKPT_BID_NAMED };
+static inline bool ckpt_roles_follow(const ckpt_roles *roles, const ckpt_layout *layout)
+{
+    return roles->layout == layout->id;
+}
+
+/* The role of a kind at `index` among them, or NULL. */
+const ckpt_role *ckpt_roles_nth(const ckpt_roles *roles, ckpt_role_kind kind, size_t index);
+/* The global step, or else the furthest optimizer's; -1 if neither is known. */
+int64_t ckpt_roles_steps(const ckpt_roles *roles);
+
+/* For messages: its path, which at the top level would be empty. */
+static inline const char *ckpt_optimizer_title(const ckpt_role *role)
+{
+    return *role->path ? role->path : "the optimizer";
+}
 
 /* Follows string keys joined by '/'. */
 ckpt_value *ckpt_value_at(const ckpt_value *root, const char *path);
@@ -34,26 +38,6 @@ ckpt_value *ckpt_value_at(const ckpt_value *root, const char *path);
 int64_t ckpt_counter_among(const ckpt_value *map, const char *const *keys);
 #define CKPT_COUNTER(map, ...) ckpt_counter_among(map, (const char *const[]){__VA_ARGS__, NULL})
 
-/* The role is valid until the next is added. Its name is the last step of its path. */
-ckpt_role *ckpt_role_add(ckpt_finder *finder, ckpt_role_kind kind, ckpt_value *value,
-                         const char *path, const char *name);
-ckpt_role *ckpt_role_add_at(ckpt_finder *finder, ckpt_role_kind kind, ckpt_value *value,
-                            const ckpt_path *path);
-/* Keeps the search by structure out of a value. */
-void ckpt_mark_claimed(ckpt_finder *finder, const ckpt_value *value);
-bool ckpt_is_claimed(const ckpt_finder *finder, const ckpt_value *value);
-/* For layouts. The role is a throwaway if nothing suitable is at the path. */
-ckpt_role *ckpt_claim(ckpt_finder *finder, ckpt_role_kind kind, const char *path);
-/* A role for each entry of the map at the path. */
-void ckpt_claim_each(ckpt_finder *finder, ckpt_role_kind kind, const char *path);
-
-/* A consolidated DeepSpeed save, which Hugging Face's folders can hold too. */
-bool ckpt_is_deepspeed(const ckpt_value *value);
-void ckpt_claim_deepspeed(ckpt_finder *finder, ckpt_value *save, const char *path,
-                          bool with_weights);
-
-ckpt_status ckpt_find_optimizers(ckpt_finder *finder, ckpt_error *err);
-ckpt_status ckpt_find_by_structure(ckpt_finder *finder, ckpt_error *err);
 enum {
     CKPT_CPU_RNG_BYTES = 5056,
     CKPT_CUDA_RNG_BYTES = 16,
@@ -76,15 +60,10 @@ bool ckpt_group_keeps_steps_on_device(const ckpt_value *group);
 bool ckpt_is_module(const ckpt_value *value);
 /* A flat map of the tensors in a state dict, module or list; NULL if it is none of these. */
 ckpt_value *ckpt_weights_flatten(ckpt_doc *doc, ckpt_value *value);
-/* Adds the roles for a flat map: two, if it holds weights and their average side by side. Returns
- * the one of the given kind. */
-ckpt_role *ckpt_weights_add(ckpt_finder *finder, const ckpt_role *role);
 /* A flat map without buffers, and with each tied tensor once. */
 ckpt_value *ckpt_weights_parameters(ckpt_doc *doc, const ckpt_role *role);
-void ckpt_weights_count(ckpt_doc *doc, ckpt_role *role);
 /* Whether a state dict is that of an averaging wrapper, whose "module." prefix is its own. */
 bool ckpt_is_average_container(const ckpt_value *map);
 bool ckpt_name_says_average(const char *name);
-int64_t ckpt_average_updates(const ckpt_value *map);
 
 #endif

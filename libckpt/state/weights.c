@@ -1,7 +1,8 @@
 /* Weights as a flat map of names, and the averages that frameworks keep among them. */
 #include <string.h>
 
-#include "state/roles.h"
+#include "state/finder.h"
+#include "state/wrappers.h"
 #include "util/error.h"
 #include "util/text.h"
 
@@ -116,8 +117,7 @@ bool ckpt_is_average_container(const ckpt_value *map)
 {
     return ckpt_value_tensor(ckpt_value_get(map, "n_averaged")) ||
            (ckpt_value_equals(ckpt_value_key(map, 0), "steps") &&
-            ckpt_value_string(ckpt_value_key(map, 1)) &&
-            ckpt_name_starts(ckpt_value_key(map, 1)->text.data, "module."));
+            ckpt_below_module(ckpt_value_string(ckpt_value_key(map, 1))));
 }
 
 int64_t ckpt_average_updates(const ckpt_value *map)
@@ -146,8 +146,8 @@ static size_t skeleton(char *out, const char *name, bool averaged)
         if (averaged && strncasecmp(name, "ema", 3) == 0) {
             averaged = false;
             name += 3;
-        } else if (ckpt_name_starts(name, "module.")) {
-            name += strlen("module.");
+        } else if (ckpt_below_module(name)) {
+            name = ckpt_below_module(name);
         } else if (*name == '.' || *name == '_') {
             name++;
         } else {

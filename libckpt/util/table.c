@@ -118,17 +118,9 @@ void *ckpt_table_find(const ckpt_table *table, const void *key, size_t size)
     return entry ? entry->value : NULL;
 }
 
-bool ckpt_table_add_keys(ckpt_table *table, const ckpt_value *container)
+void ckpt_table_put(ckpt_table *table, const char *name, const void *value)
 {
-    size_t count = ckpt_value_count(container), size;
-    if (!ckpt_table_reserve(table, table->count + count + 1))
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        ckpt_value *key = ckpt_value_key(container, i), *item = ckpt_value_item(container, i);
-        const char *name = ckpt_value_text(key ? key : item, &size);
-        void **slot = name ? ckpt_table_at(table, name, size) : NULL;
-        if (slot)
-            *slot = item;
-    }
-    return true;
+    void **slot = name ? ckpt_table_at(table, name, strlen(name)) : NULL;
+    if (slot)
+        *slot = (void *)value;
 }

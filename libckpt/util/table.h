@@ -20,7 +20,7 @@ bool ckpt_table_reserve(ckpt_table *table, size_t count);
  * memory. */
 void **ckpt_table_at(ckpt_table *table, const void *key, size_t size);
 void *ckpt_table_find(const ckpt_table *table, const void *key, size_t size);
-/* Enters a map's items under its string keys, or a list's strings under themselves. */
-bool ckpt_table_add_keys(ckpt_table *table, const ckpt_value *container);
+/* Does nothing if `name` is NULL. The arena remembers a lack of memory. */
+void ckpt_table_put(ckpt_table *table, const char *name, const void *value);
 
 #endif

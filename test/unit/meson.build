@@ -43,3 +43,9 @@ test(
     include_directories: libckpt_private_include,
   ),
 )
+
+test(
+  'layers',
+  find_program('layers.py'),
+  args: [meson.project_source_root(), libckpt.get_static_lib()],
+)

@@ -209,9 +209,7 @@ static bool has_twin_keys(const ckpt_value *map)
         ckpt_value *key = ckpt_value_key(map, i);
         const char *text =
             key->kind == CKPT_INT ? ckpt_arena_print(&arena, "%" PRId64, key->integer) : NULL;
-        void **slot = text ? ckpt_table_at(&numbers, text, strlen(text)) : NULL;
-        if (slot)
-            *slot = key;
+        ckpt_table_put(&numbers, text, key);
     }
     bool found = false;
     for (size_t i = 0; i < ckpt_value_count(map) && numbers.count > 0 && !found; i++) {

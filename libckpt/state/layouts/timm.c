@@ -1,5 +1,5 @@
 /* timm's CheckpointSaver. Its keys say what they are, so only the name is ours to add. */
-#include "state/roles.h"
+#include "state/finder.h"
 
 static int bid(const ckpt_doc *doc)
 {

@@ -1,6 +1,6 @@
 /* PyTorch Lightning, from before it saved its version. */
 #include "core/walk.h"
-#include "state/roles.h"
+#include "state/finder.h"
 
 static const char *version_of(const ckpt_value *root)
 {

@@ -1,7 +1,7 @@
 /* The layout that ckpt_state_build writes. */
 #include <inttypes.h>
 
-#include "state/roles.h"
+#include "state/finder.h"
 
 static int bid(const ckpt_doc *doc)
 {

@@ -1,7 +1,7 @@
 /* MMEngine, and MMCV before it. Both keep their counters in `meta`. */
 #include <string.h>
 
-#include "state/roles.h"
+#include "state/finder.h"
 #include "state/wrappers.h"
 #include "util/text.h"
 

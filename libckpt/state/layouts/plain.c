@@ -1,6 +1,6 @@
 /* Files that no framework claims. The search by structure does all the work. */
 #include "formats/formats.h"
-#include "state/roles.h"
+#include "state/finder.h"
 
 static int bid_pytorch(const ckpt_doc *doc)
 {

@@ -1,6 +1,6 @@
 /* DeepSpeed as we consolidate it: the weights, beside "optimizer" and the engine's own state. */
 #include "core/walk.h"
-#include "state/roles.h"
+#include "state/finder.h"
 #include "util/error.h"
 
 bool ckpt_is_deepspeed(const ckpt_value *value)

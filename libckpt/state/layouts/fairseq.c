@@ -1,5 +1,5 @@
 /* fairseq, which keeps its counters with its data iterator and its history of optimizers. */
-#include "state/roles.h"
+#include "state/finder.h"
 
 static int bid(const ckpt_doc *doc)
 {

@@ -1,7 +1,7 @@
 /* Hugging Face's Trainer, Accelerate and save_pretrained, whose root is keyed by file name. */
 #include <string.h>
 
-#include "state/roles.h"
+#include "state/finder.h"
 #include "util/text.h"
 
 #define SHARD "?(" CKPT_SHARD_NUMBERS ")"

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "core/walk.h"
-#include "state/roles.h"
+#include "state/finder.h"
 #include "util/text.h"
 
 enum { MAX_NESTING = 64, MAX_NAME = 1024 };

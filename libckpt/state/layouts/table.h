@@ -1,0 +1,12 @@
+/* Every layout. Of equal bids, the earlier wins. Included with CKPT_LAYOUT defined. */
+CKPT_LAYOUT(own)
+CKPT_LAYOUT(lightning)
+CKPT_LAYOUT(mmengine)
+CKPT_LAYOUT(mmcv)
+CKPT_LAYOUT(timm)
+CKPT_LAYOUT(fairseq)
+CKPT_LAYOUT(huggingface)
+CKPT_LAYOUT(deepspeed)
+CKPT_LAYOUT(flax)
+CKPT_LAYOUT(pytorch)
+CKPT_LAYOUT(generic)
