@@ -11,7 +11,7 @@ training_words typed;
 // clang-format on
 
 static const option train_options[] = {
-    {"out", "DIR", .text = &typed.train.out,
+    {"out", "DIR", .letter = 'o', .alias = "output", .text = &typed.train.out,
      .help = "the run's folder (default: runs/NAME for NAME.json)"},
     {"resume", "PATH", .flag = &typed.train.resume, .text = &typed.train.resume_path,
      .help = "continue from a checkpoint, ours or PyTorch's"},
@@ -38,6 +38,19 @@ const command train_command = {
         "none.\n"
         "Under mpirun or srun, the processes share each batch and train one model.\n"
         "Exit status: 0 finished or stopped with a save, 2 could not do the job.\n",
+    .examples =
+        "ckpt train config.json --out runs/a\n"
+        "ckpt train config.json --out runs/a --resume\n"
+        "ckpt train config.json --out runs/b --init pretrained.pth --set optimizer.lr=0.0001\n",
+    .mix_ups = (const mix_up[]){{"dtype", "--precision"},
+                                {"lr", "--set optimizer.lr=RATE"},
+                                {"epochs", "--set epochs=N"},
+                                {"steps", "--set steps=N"},
+                                {"seed", "--set seed=N"},
+                                {"batch-size", "--set data.batch_size=N"},
+                                {"gpu", "--device cuda"},
+                                {"from", "--resume"},
+                                {0}},
     .options = train_options,
     .least = 0, /* in `--resume CONFIG`, the option takes the word at first */
     .most = 1,
@@ -45,7 +58,7 @@ const command train_command = {
 };
 
 static const option eval_options[] = {
-    {"weights", "raw|ema", .text = &typed.eval.weights,
+    {"weights", "raw|ema", .alias = "only", .text = &typed.eval.weights,
      .help = "which to score (default: the config's validation.weights)"},
     {"predictions", "DIR", .text = &typed.eval.predictions,
      .help = "write the model's classes, images, boxes or text samples there"},
@@ -69,6 +82,14 @@ const command eval_command = {
         "CHECKPOINT may be a run's folder, which stands for its newest good save. Without CONFIG\n"
         "it takes the one saved in the checkpoint, with paths relative to here.\n"
         "Exit status: 0 scored, 2 could not do the job.\n",
+    .examples = "ckpt eval runs/a\n"
+                "ckpt eval config.json runs/a/step_1000.pth --weights ema\n",
+    .mix_ups = (const mix_up[]){{"dtype", "--precision"},
+                                {"ema", "--weights ema"},
+                                {"gpu", "--device cuda"},
+                                {"out", "--predictions"},
+                                {"output", "--predictions"},
+                                {0}},
     .options = eval_options,
     .least = 1,
     .most = 2,

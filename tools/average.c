@@ -1,4 +1,6 @@
 /* ckpt average: the mean of several checkpoints' weights. */
+#include <string.h>
+
 #include "operands.h"
 #include "writing.h"
 
@@ -24,16 +26,14 @@ static int average(word_list paths, const writing *w, ckpt_average_options optio
 static struct {
     writing writing;
     ckpt_average_options average;
+    converting converting;
     const char *shares;
 } given;
 
 static const option option_table[] = {
     {"weights", "W,...", .text = &given.shares,
      .help = "how much each input counts; they need not add up to 1"},
-    {"only", "weights|ema", .text = &given.average.convert.only,
-     .help = "write just that, as a bare state dict"},
-    {"dtype", "TYPE", .text = &given.average.convert.dtype,
-     .help = "cast the result, as `ckpt convert` does"},
+    CONVERTING_OPTIONS(given.converting),
     WRITING_OPTIONS(given.writing),
     {0},
 };
@@ -43,7 +43,9 @@ static int run(word_list paths)
     if (!given.writing.apply.output)
         return complain("name the result with -o OUT; see `ckpt average --help`");
     size_t count = paths.count;
-    given.average.convert.output = given.writing.apply.output;
+    given.average.convert = settle_conversion(&given.converting, &given.writing);
+    if (given.shares && (strcmp(given.shares, "ema") == 0 || strcmp(given.shares, "raw") == 0))
+        return complain("--weights takes a number for each input; choose a part with --only");
     if (given.shares)
         given.average.shares = parse_amounts(&count, "--weights", given.shares);
     if (count != paths.count)
@@ -58,7 +60,11 @@ const command average_command = {
     .summary = "Average the weights of several checkpoints",
     .details = "Weights and EMA are each averaged, and optimizer state is dropped. Integer buffers "
                "and all\n"
-               "else come from A. OUT's extension chooses the format.\n",
+               "else come from A. OUT's extension chooses the format.\n"
+               "Exit status: 0 done, 2 could not do the job.\n",
+    .examples = "ckpt average first.pt last.pt -o mean.pt\n"
+                "ckpt average first.pt last.pt --weights 1,3 -o soup.safetensors\n",
+    .mix_ups = (const mix_up[]){{"ema", "--only ema"}, {"precision", "--dtype"}, {0}},
     .options = option_table,
     .least = 2,
     .most = SIZE_MAX,

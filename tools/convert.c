@@ -28,32 +28,40 @@ static uint64_t parse_size(const char *text)
     return 0;
 }
 
+ckpt_convert_options settle_conversion(const converting *typed, writing *w)
+{
+    ckpt_convert_options request = typed->request;
+    if (typed->shard_size && !(request.max_shard_size = parse_size(typed->shard_size)))
+        exit(complain("--max-shard-size takes a size such as 500MB or 2GiB, not '%s'",
+                      typed->shard_size));
+    request.output = w->apply.output;
+    w->selects = request.only != NULL;
+    return request;
+}
+
 static struct {
     writing writing;
-    ckpt_convert_options request;
-    const char *size;
+    converting converting;
 } given;
 
 static const option option_table[] = {
-    {"only", "weights|ema", .text = &given.request.only,
-     .help = "keep just that, as a state dict that the model loads"},
-    {"dtype", "TYPE", .text = &given.request.dtype,
-     .help = "cast floats, as to float32, float16, bfloat16 or float8_e4m3fn"},
-    {"max-shard-size", "N", .text = &given.size,
-     .help = "write shards of at most N, such as 5GB, with an index"},
-    {"drop-tied", .flag = &given.request.drop_tied,
-     .help = "safetensors: save tied weights under their first name only"},
-    REPORTING_OPTIONS(given.writing),
+    CONVERTING_OPTIONS(given.converting),
+    WRITING_OPTIONS(given.writing),
     {0},
 };
 
 static int run(word_list paths)
 {
-    if (given.size && !(given.request.max_shard_size = parse_size(given.size)))
-        return complain("--max-shard-size takes a size such as 500MB or 2GiB, not '%s'",
-                        given.size);
-    given.writing.apply.output = given.request.output = paths.items[1];
-    return edit_file(paths.items[0], &given.writing, propose, &given.request);
+    ckpt_error err;
+    const char **output = &given.writing.apply.output;
+    if (paths.count > 1 && *output)
+        return complain("both '%s' and -o name the output; give one", paths.items[1]);
+    if (paths.count > 1)
+        *output = paths.items[1];
+    if (!*output && options_lack_operands(&convert_command, &err) != CKPT_OK)
+        return report(&err);
+    ckpt_convert_options request = settle_conversion(&given.converting, &given.writing);
+    return edit_file(paths.items[0], &given.writing, propose, &request);
 }
 
 const command convert_command = {
@@ -62,9 +70,24 @@ const command convert_command = {
     .summary = "Write a checkpoint in another format, or only its weights",
     .details =
         "OUT's extension names the format: .safetensors; .pt, .pth, .ckpt or .bin; .msgpack;\n"
-        ".npz or .npy. Whatever that format cannot hold is listed. IN is never changed.\n",
+        ".npz or .npy. Whatever that format cannot hold is listed. IN is never changed.\n"
+        "OUT may also follow -o, as for the other commands.\n"
+        "Exit status: 0 done, 2 could not do the job.\n",
+    .examples = "ckpt convert last.pt model.safetensors --only weights\n"
+                "ckpt convert last.pt ema.safetensors --only ema --dtype bfloat16\n",
+    .mix_ups = (const mix_up[]){{"ema", "--only ema"},
+                                {"weights", "--only weights"},
+                                {"weights-only", "--only weights"},
+                                {"half", "--dtype float16"},
+                                {"fp16", "--dtype float16"},
+                                {"bf16", "--dtype bfloat16"},
+                                {"precision", "--dtype"},
+                                {"for", "ckpt migrate --to"},
+                                {"to", "-o"},
+                                {"format", "-o"},
+                                {0}},
     .options = option_table,
-    .least = 2,
+    .least = 1,
     .most = 2,
     .run = run,
 };

@@ -57,10 +57,11 @@ static struct {
 
 static const option option_table[] = {
     {"atol", "X", .text = &given.atol, .help = "numbers are equal within this absolute tolerance"},
-    {"rtol", "X", .text = &given.rtol, .help = "...plus this fraction of B's number"},
+    {"rtol", "X", .text = &given.rtol,
+     .help = "and within this fraction of B's number beyond that"},
     {"filter", "PATTERN", .list = &given.filters,
      .help = "compare only the keys that match; may be repeated"},
-    {"only", "ROLE", .list = &given.roles,
+    {"only", "ROLE", .list = &given.roles, .commas = true,
      .help = "compare only weights, ema, optimizer, ...; may be repeated"},
     {"values-only", .flag = &given.diff.values_only,
      .help = "other names, dtypes and devices do not count as differences"},
@@ -96,6 +97,13 @@ const command diff_command = {
     .summary = "Show what changed between two checkpoints",
     .details =
         "They may differ in format and layout. Exit status: 0 equal, 1 different, 2 failure.\n",
+    .examples = "ckpt diff first.pt last.pt\n"
+                "ckpt diff first.pt last.pt --only weights --rtol 0.004\n",
+    .mix_ups = (const mix_up[]){{"tol", "--atol"},
+                                {"tolerance", "--atol"},
+                                {"weights", "--only weights"},
+                                {"ema", "--only ema"},
+                                {0}},
     .options = option_table,
     .least = 1,
     .most = 2,

@@ -135,7 +135,7 @@ static const option option_table[] = {
     {"rename-key", "KEY=NAME", .list = &given.request.keys, .help = "rename any other key"},
     {"drop", "KEY", .list = &given.request.drops,
      .help = "drop a key, a layer, or all that a glob matches"},
-    {"drop-role", "ROLE", .list = &given.request.roles,
+    {"drop-role", "ROLE", .list = &given.request.roles, .commas = true,
      .help = "drop the optimizer, scheduler, ema, scaler, rng, ..."},
     {"set", "KEY=VALUE", .list = &given.request.values,
      .help = "set or add a number, text or JSON value"},
@@ -170,10 +170,21 @@ static int run(word_list operands)
 
 const command edit_command = {
     .name = "edit",
-    .operands = "FILE",
+    .operands = "PATH",
     .summary = "Rename, drop or set values, or change the learning rate",
     .details = "Options with a value may be repeated. A KEY is a whole path, joined by / or dots.\n"
-               "Dropping needs -o.\n" WRITING_DETAILS,
+               "Dropping needs -o.\n" WRITING_DETAILS
+               "Exit status: 0 done, 1 something remains to mend, 2 could not do the job.\n",
+    .examples = "ckpt edit last.pt --lr x0.5\n"
+                "ckpt edit last.pt --rename =net\n"
+                "ckpt edit last.pt --drop-role optimizer --scrub -o public.pt\n",
+    .mix_ups = (const mix_up[]){{"remove", "--drop"},
+                                {"delete", "--drop"},
+                                {"learning-rate", "--lr"},
+                                {"strip", "--rename PREFIX.="},
+                                {"dtype", "ckpt convert --dtype"},
+                                {"only", "ckpt convert --only"},
+                                {0}},
     .options = option_table,
     .least = 1,
     .most = 1,

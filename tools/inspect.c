@@ -61,11 +61,22 @@ static int run(word_list operands)
 
 const command inspect_command = {
     .name = "inspect",
-    .operands = "FILE",
+    .operands = "PATH",
     .summary = "Show what is in a checkpoint",
     .details = "Reads the structure only, so it is quick at any size. --stats, --hash and --value "
                "also read\n"
-               "tensor data, and verify its checksums.\n",
+               "tensor data, and verify its checksums.\n"
+               "Exit status: 0 shown, 1 a tensor failed its checksum, 2 could not do the job.\n",
+    .examples = "ckpt inspect last.pt\n"
+                "ckpt inspect last.pt --tree\n"
+                "ckpt inspect last.pt --stats --filter weight\n"
+                "ckpt inspect last.pt --value epoch\n",
+    .mix_ups = (const mix_up[]){{"only", "--filter"},
+                                {"keys", "--tree"},
+                                {"list", "--tree"},
+                                {"key", "--value"},
+                                {"verbose", "--all"},
+                                {0}},
     .options = option_table,
     .least = 1,
     .most = 1,

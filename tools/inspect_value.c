@@ -1,4 +1,5 @@
 /* inspect --value: one value in full, or the corners of one tensor. */
+#include <ckpt/typo.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -206,6 +207,27 @@ static void print_text(const char *text, size_t size)
     }
 }
 
+/* A key may be a whole path, or the end of one. */
+static ckpt_walk_step offer_key(void *typo, ckpt_value *value, const ckpt_path *path)
+{
+    char text[PATH_TEXT_SIZE];
+    (void)value;
+    ckpt_path_format(text, sizeof text, path);
+    for (const char *end = text; end; end = strchr(end, '/') ? strchr(end, '/') + 1 : NULL)
+        ckpt_typo_offer(typo, end);
+    return CKPT_WALK_INTO;
+}
+
+static ckpt_status fail_no_key(const inspection *in, const char *key)
+{
+    ckpt_typo typo = {key};
+    ckpt_status status = ckpt_doc_walk(in->doc, offer_key, &typo, in->err);
+    return status != CKPT_OK
+               ? status
+               : ckpt_fail(in->err, CKPT_INVALID, "%s: it has no key '%s'; %s--tree lists the keys",
+                           ckpt_doc_describe(in->doc)->path, key, ckpt_typo_question(&typo));
+}
+
 ckpt_status print_value(inspection *in, const char *key, bool as_json)
 {
     search *found = allocate(1, sizeof *found);
@@ -215,8 +237,7 @@ ckpt_status print_value(inspection *in, const char *key, bool as_json)
     if (status != CKPT_OK)
         return status;
     if (!found->value)
-        return ckpt_fail(in->err, CKPT_INVALID, "%s: it has no key '%s'; --tree lists the keys",
-                         file, key);
+        return fail_no_key(in, key);
     if (found->rival[0])
         return ckpt_fail(in->err, CKPT_INVALID,
                          "%s: '%s' could be %s or %s; give the whole path, or use --filter", file,

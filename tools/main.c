@@ -1,4 +1,5 @@
 /* The ckpt command: picks a subcommand, and makes sure that its output arrived. */
+#include <ckpt/typo.h>
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -23,7 +24,9 @@ static void print_help(FILE *stream)
           stream);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         fprintf(stream, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
-    fputs("\n`ckpt COMMAND --help` lists a command's options.\n"
+    fputs("\nStart with `ckpt check PATH`: it names the command that mends each fault.\n"
+          "`ckpt COMMAND --help` gives a command's options and examples, and `ckpt --version` the "
+          "release.\n"
           "Exit status: 0 fine, 1 findings, 2 could not do the job.\n",
           stream);
 }
@@ -43,6 +46,69 @@ static int run_command(const command *chosen, int argc, char **argv)
     return EXIT_FINE;
 }
 
+static const command *find_command(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(name, commands[i]->name) == 0)
+            return commands[i];
+    return NULL;
+}
+
+static int refuse_command(const char *word)
+{
+    static const mix_up mix_ups[] = {{"info", "inspect"},
+                                     {"show", "inspect"},
+                                     {"ls", "inspect"},
+                                     {"list", "inspect"},
+                                     {"verify", "check"},
+                                     {"validate", "check"},
+                                     {"scan", "check"},
+                                     {"lint", "check"},
+                                     {"fix", "repair"},
+                                     {"salvage", "repair"},
+                                     {"recover", "repair"},
+                                     {"export", "convert"},
+                                     {"extract", "convert"},
+                                     {"compare", "diff"},
+                                     {"merge", "average"},
+                                     {"rename", "edit"},
+                                     {"last", "latest"},
+                                     {"newest", "latest"},
+                                     {"explain", "rules"},
+                                     {"resume", "train --resume"},
+                                     {"finetune", "train --init"},
+                                     {"version", "--version"},
+                                     {"-V", "--version"},
+                                     {"-v", "--version"},
+                                     {0}};
+    ckpt_typo typo = {word};
+    const char *meant = mix_up_meaning(mix_ups, word);
+    if (!meant && access(word, F_OK) == 0)
+        return complain("'%s' is a path, and a command must come first, such as inspect or check; "
+                        "`ckpt --help` lists them",
+                        word);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        ckpt_typo_offer(&typo, commands[i]->name);
+    if (!meant && !*typo.nearest && *word == '-')
+        return complain("the option '%s' must follow a command; `ckpt --help` lists them", word);
+    if (meant)
+        snprintf(typo.nearest, sizeof typo.nearest, "%s", meant);
+    return complain("there is no command '%s'; %s`ckpt --help` lists them", word,
+                    ckpt_typo_question(&typo));
+}
+
+static int give_help(const char *topic)
+{
+    const command *chosen = topic ? find_command(topic) : NULL;
+    if (topic && !chosen)
+        return refuse_command(topic);
+    if (chosen)
+        options_print_help(chosen);
+    else
+        print_help(stdout);
+    return EXIT_FINE;
+}
+
 static int dispatch(int argc, char **argv)
 {
     if (argc < 2) {
@@ -50,18 +116,14 @@ static int dispatch(int argc, char **argv)
         return EXIT_FAILED;
     }
     const char *word = argv[1];
-    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0) {
-        print_help(stdout);
-        return EXIT_FINE;
-    }
+    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0)
+        return give_help(argv[2]);
     if (strcmp(word, "--version") == 0) {
         printf("ckpt %s\n", ckpt_version());
         return EXIT_FINE;
     }
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(word, commands[i]->name) == 0)
-            return run_command(commands[i], argc - 1, argv + 1);
-    return complain("there is no command '%s'; `ckpt --help` lists them", word);
+    const command *chosen = find_command(word);
+    return chosen ? run_command(chosen, argc - 1, argv + 1) : refuse_command(word);
 }
 
 static bool reader_has_left(void)

@@ -21,7 +21,7 @@ static struct {
 } given;
 
 static const option option_table[] = {
-    {"to", "RUNTIME", .text = &given.settings.runtime,
+    {"to", "RUNTIME", .alias = "for", .text = &given.settings.runtime,
      .help = "where it must resume, such as torch-2.13,cpu or lightning"},
     {"steps-to-cpu", .flag = &given.request.steps_to_cpu,
      .help = "store optimizer steps as plain integers"},
@@ -52,7 +52,12 @@ const command migrate_command = {
         "with\n"
         "commas. --to ends by checking the result there, and exits with 1 if errors remain.\n"
         "--steps-to-cpu mends torch 1.12.0's \"state_steps should not be CUDA "
-        "tensors\".\n" WRITING_DETAILS,
+        "tensors\".\n" WRITING_DETAILS
+        "Exit status: 0 done, 1 something remains to mend, 2 could not do the job.\n",
+    .examples = "ckpt migrate last.pt --to cpu\n"
+                "ckpt migrate last.pt --to torch-2.13,cpu -o laptop.pt\n"
+                "ckpt migrate last.pt --steps-to-cpu\n",
+    .mix_ups = (const mix_up[]){{"device", "--to"}, {"cpu", "--to cpu"}, {0}},
     .options = option_table,
     .least = 1,
     .most = 1,

@@ -1,6 +1,7 @@
 /* Numbers and roles on the command line. */
 #include "operands.h"
 
+#include <ckpt/typo.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,10 +27,13 @@ const double *parse_amounts(size_t *count, const char *name, const char *text)
 ckpt_role_kind parse_role(const char *text)
 {
     char known[200], *end = known;
+    ckpt_typo typo = {text};
     for (ckpt_role_kind kind = 0; kind < CKPT_ROLE_COUNT; kind++) {
         if (strcmp(text, ckpt_role_name(kind)) == 0)
             return kind;
+        ckpt_typo_offer(&typo, ckpt_role_name(kind));
         end = stpcpy(stpcpy(end, kind ? ", " : ""), ckpt_role_name(kind));
     }
-    exit(complain("there is no role '%s'; choose from %s", text, known));
+    exit(complain("there is no role '%s'; %schoose from %s", text, ckpt_typo_question(&typo),
+                  known));
 }

@@ -2,6 +2,7 @@
  * the working folder up, and never beside a checkpoint, whose author could vouch for anything
  * there. */
 #include <cjson/cJSON.h>
+#include <ckpt/typo.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -50,6 +51,22 @@ static bool add_words(word_list *list, const cJSON *array)
     return cJSON_IsArray(array);
 }
 
+static void take_setting(checking *k, const char *path, const cJSON *item)
+{
+    word_list *list = strcmp(item->string, "ignore") == 0          ? &k->ignored
+                      : strcmp(item->string, "allow_globals") == 0 ? &k->allowed
+                                                                   : NULL;
+    ckpt_typo typo = {item->string};
+    ckpt_typo_offer(&typo, "ignore");
+    ckpt_typo_offer(&typo, "allow_globals");
+    if (!list)
+        exit(complain("%s: cannot use '%s'; %sthe keys are ignore and allow_globals", path,
+                      item->string, ckpt_typo_question(&typo)));
+    if (!add_words(list, item))
+        exit(complain("%s: '%s' must be a list of strings; write it as \"%s\": [\"NAME\"]", path,
+                      item->string, item->string));
+}
+
 static void read_project_file(checking *k, const char *path)
 {
     char *text = allocate(MAX_SIZE + 1, 1);
@@ -66,19 +83,16 @@ static void read_project_file(checking *k, const char *path)
         size < MAX_SIZE && strlen(text) == size ? cJSON_ParseWithOpts(text, &end, true) : NULL;
     if (!json && errno == ENOMEM)
         exit(complain("%s: out of memory; free some and try again", path));
+    int line = 1;
+    for (const char *at = text; at < end && !json; at++)
+        line += *at == '\n';
     if (!json || !cJSON_IsObject(json))
-        exit(complain("%s: it is not a JSON object in UTF-8 (near byte %td); write it as "
-                      "{\"ignore\": [...], \"allow_globals\": [...]}",
-                      path, end - text));
-    for (const cJSON *item = json->child; item; item = item->next) {
-        word_list *list = strcmp(item->string, "ignore") == 0          ? &k->ignored
-                          : strcmp(item->string, "allow_globals") == 0 ? &k->allowed
-                                                                       : NULL;
-        if (!list || !add_words(list, item))
-            exit(complain("%s: cannot use '%s'; the keys are ignore and allow_globals, each a list "
-                          "of strings",
-                          path, item->string));
-    }
+        exit(complain(
+            "%s: it is not a JSON object in UTF-8 (at line %d); write it as "
+            "{\"ignore\": [...], \"allow_globals\": [...]}, without comments or a last comma",
+            path, line));
+    for (const cJSON *item = json->child; item; item = item->next)
+        take_setting(k, path, item);
     cJSON_Delete(json);
 }
 

@@ -21,8 +21,9 @@ static struct {
 } given;
 
 static const option option_table[] = {
-    {"to", "DEVICE", .text = &given.to, .help = "move every tensor, as to cpu or cuda:0"},
-    {"map", "OLD=NEW", .list = &given.maps,
+    {"to", "DEVICE", .alias = "device", .text = &given.to,
+     .help = "move every tensor, as to cpu or cuda:0"},
+    {"map", "OLD=NEW", .list = &given.maps, .commas = true,
      .help = "move one device (cuda:1) or type (cuda); may be repeated"},
     WRITING_OPTIONS(given.writing),
     {0},
@@ -48,9 +49,13 @@ static int run(word_list operands)
 
 const command redevice_command = {
     .name = "redevice",
-    .operands = "FILE",
+    .operands = "PATH",
     .summary = "Change the devices that tensors load to",
-    .details = "RNG state and step counters stay on the host.\n" WRITING_DETAILS,
+    .details = "RNG state and step counters stay on the host.\n" WRITING_DETAILS
+               "Exit status: 0 done, 1 something remains to mend, 2 could not do the job.\n",
+    .examples = "ckpt redevice last.pt --to cpu\n"
+                "ckpt redevice last.pt --map cuda:1=cuda:0\n",
+    .mix_ups = (const mix_up[]){{"for", "--to"}, {"cpu", "--to cpu"}, {0}},
     .options = option_table,
     .least = 1,
     .most = 1,

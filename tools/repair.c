@@ -15,7 +15,8 @@ static struct {
 } given = {.writing.salvage = true};
 
 static const option option_table[] = {
-    {"fix", "RULE", .list = &given.also, .help = "also mend this rule's warnings; may be repeated"},
+    {"fix", "RULE", .list = &given.also, .commas = true,
+     .help = "also mend this rule's warnings; may be repeated"},
     {"from", "OTHER", .text = &given.other,
      .help = "take damaged tensors from another copy of the same save"},
     CHECKING_OPTIONS(given.settings),
@@ -43,7 +44,14 @@ const command repair_command = {
     .summary = "Salvage a damaged checkpoint, and mend errors that have an exact fix",
     .details =
         "It never invents values: lost tensors are named and left out, which needs -o. It ends by\n"
-        "checking the result, and exits with 1 if errors remain.\n" WRITING_DETAILS,
+        "checking the result, and exits with 1 if errors remain.\n" WRITING_DETAILS
+        "Exit status: 0 done, 1 something remains to mend, 2 could not do the job.\n",
+    .examples = "ckpt repair last.pt\n"
+                "ckpt repair last.pt -o saved.pt\n"
+                "ckpt repair last.pt --fix wrapper-prefix\n",
+    .mix_ups =
+        (const mix_up[]){
+            {"for", "ckpt migrate --to"}, {"to", "ckpt migrate --to"}, {"rule", "--fix"}, {0}},
     .options = option_table,
     .least = 1,
     .most = 1,

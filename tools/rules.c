@@ -1,4 +1,5 @@
 /* ckpt rules: list the rules, or find the one behind an error message. */
+#include <ckpt/typo.h>
 #include <ctype.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -95,8 +96,12 @@ static int run(word_list operands)
         json_close(']');
         json_close('}');
     }
+    ckpt_typo typo = {text};
+    for (size_t i = 0; i < count && !strchr(text, ' '); i++)
+        ckpt_typo_offer(&typo, ckpt_rule_at(i)->id);
     if (shown == 0)
-        complain("no rule is known to give that message; run `ckpt check` on the file");
+        complain("no rule is known to give that message; %srun `ckpt check` on the file",
+                 ckpt_typo_question(&typo));
     return shown ? EXIT_FINE : EXIT_FINDINGS;
 }
 
@@ -104,7 +109,10 @@ const command rules_command = {
     .name = "rules",
     .operands = "[TEXT]",
     .summary = "List the rules, or find the one behind an error message",
-    .details = "TEXT is a rule's id, a word, or a pasted error; - reads it from standard input.\n",
+    .details = "TEXT is a rule's id, a word, or a pasted error; - reads it from standard input.\n"
+               "Exit status: 0 found, 1 no rule fits.\n",
+    .examples = "ckpt rules device-tag\n"
+                "ckpt rules \"state_steps should not be CUDA tensors\"\n",
     .options = option_table,
     .least = 0,
     .most = SIZE_MAX,

@@ -26,9 +26,13 @@ void note_written(void)
 
 int report(const ckpt_error *err)
 {
+    bool broken = err->status == CKPT_TRUNCATED || err->status == CKPT_DAMAGED;
     fflush(stdout);
-    fprintf(stderr, "ckpt%s%s: %s%s\n", speaker ? " " : "", speaker ? speaker : "",
-            has_written ? "the result was written, and then: " : "", err->message);
+    fprintf(stderr, "ckpt%s%s: %s%s%s\n", speaker ? " " : "", speaker ? speaker : "",
+            has_written ? "the result was written, and then: " : "", err->message,
+            broken && speaker && strcmp(speaker, "repair") != 0
+                ? "; `ckpt check` says what can be salvaged"
+                : "");
     return EXIT_FAILED;
 }
 

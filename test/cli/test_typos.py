@@ -17,6 +17,23 @@ def folder(tmp_path):
 
 
 MEANT = [
+    ("inspekt last.pt", "inspect"),
+    ("verify last.pt", "check"),
+    ("help conver", "convert"),
+    ("inspect last.pt --trea", "--tree"),
+    ("inspect last.pt -tree", "--tree"),
+    ("inspect last.pt \N{EM DASH}tree", "--tree"),
+    ("check last.pt --allow_global=a.B", "--allow-global"),
+    ("redevice last.pt --to cpu -output out.pt", "--output"),
+    ("redevice last.pt --to cpu -o run/last.pt --forc", "--force"),
+    ("redevice last.pt --for cpu", "--to"),
+    ("convert last.pt out.pt --ema", "--only ema"),
+    ("train config.json --stopat 5", "--stop-at"),
+    ("train config.json --epochs 5", "--set epochs=N"),
+    ("diff last.pt run/last.pt --only wieghts", "weights"),
+    ("edit last.pt --drop-role scheduler,optimiser -o out.pt", "optimizer"),
+    ("inspect last.pt --value epcoh", "epoch"),
+    ("inspect last.pt --value fc.wieght", "fc.weight"),
     ("inspect lsat.pt", "last.pt"),
     ("inspect last", "last.pt"),
     ("check rnu/last.pt", "run/last.pt"),
@@ -55,6 +72,13 @@ def test_the_nearest_name_is_offered(ckpt, folder, line, meant):
     ("line", "advice"),
     [
         ("inspect nothing_like_it.pt", "check the path"),
+        ("last.pt", "a command must come first"),
+        ("--json inspect last.pt", "must follow a command"),
+        ("inspect", "as in `ckpt inspect last.pt`"),
+        ("inspect last.pt --json=1", "takes no value"),
+        ("migrate last.pt out.pt --to cpu", "its output after -o"),
+        ("migrate last.pt --to cpu --to lightning", "join its parts with commas"),
+        ("convert last.pt a.pt -o b.pt", "give one"),
         ("inspect ''", "the path is empty"),
         ("check last.pt --for torch-9.1", "use torch-1.8 to"),
         ("check last.pt --for transformers", "its folders are recognised"),
@@ -76,3 +100,23 @@ def test_a_new_key_that_looks_like_an_old_one_is_pointed_out(ckpt, folder):
     assert "'epcoh' is a new key, beside 'epoch'" in result.stdout
     result = ckpt("edit", "last.pt", "--set", "license=MIT", "--dry-run", cwd=folder)
     assert "new key" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        ('{"ignores": []}', "did you mean 'ignore'?"),
+        ('{"allow-globals": []}', "did you mean 'allow_globals'?"),
+        ('{"ignore": ["device_tag"]}', "did you mean 'device-tag'?"),
+        ('{"ignore": "device-tag"}', "'ignore' must be a list of strings"),
+        ('{\n"ignore": [\n"device-tag",]}', "at line 3"),
+    ],
+)
+def test_a_mistake_in_the_project_file_is_located(ckpt, folder, settings, advice):
+    (folder / ".ckpt.json").write_text(settings)
+    assert_refused(ckpt("check", "last.pt", cwd=folder), ".ckpt.json", advice)
+
+
+def test_rules_offers_the_nearest_id(ckpt):
+    result = ckpt("rules", "devise-tag")
+    assert result.returncode == 1 and "did you mean 'device-tag'?" in result.stderr
