@@ -2,7 +2,6 @@
 #include "options.h"
 
 #include <assert.h>
-#include <ckpt/typo.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -13,8 +13,8 @@ typedef struct {
 
 // clang-format off
 #define CHECKING_OPTIONS(k) \
-    {"ignore", "RULE", .list = &(k).ignored, .help = "skip a rule; may be repeated"}, \
-    {"allow-global", "NAME", .list = &(k).allowed, .help = "trust a class or function, such as models.Net; may be repeated"}
+    {"ignore", "RULE", .list = &(k).ignored, .commas = true, .help = "skip a rule; may be repeated"}, \
+    {"allow-global", "NAME", .list = &(k).allowed, .commas = true, .help = "trust a class or function, such as models.Net; may be repeated"}
 // clang-format on
 
 /* Adds the project file's settings to the command line's. Exits if either is wrong. */
@@ -28,6 +28,7 @@ const char *fix_command(const ckpt_finding *finding, const char *path, const cha
 /* Findings from `least` up, then the verdict. */
 void print_report(const char *path, const ckpt_report *report, const char *runtime,
                   ckpt_severity least);
+void print_verdict(const ckpt_report *report);
 const char *verdict_words(ckpt_verdict verdict);
 enum { LISTED_PATHS = 1000 };
 /* The members of an open object, with up to `most_paths` further paths for each finding. */

@@ -1,6 +1,7 @@
 /* Reports, as text and as JSON. */
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "checking.h"
 #include "json.h"
@@ -53,10 +54,42 @@ static const char *quoted(const char *word)
     return text;
 }
 
+/* `rules` ends with NULL. */
+static bool is_of(const ckpt_finding *finding, const char *const *rules)
+{
+    while (*rules && strcmp(finding->rule->id, *rules) != 0)
+        rules++;
+    return *rules != NULL;
+}
+
+/* A folder is not changed in place, and no framework resumes from a file made of one. So where a
+ * finding lies in one of its files, and that alone can be mended, this gives that file. */
+static const char *member_to_mend(const ckpt_finding *finding, const char *folder)
+{
+    static const char *const rules[] = {"device-tag", "step-device", "rng-state", NULL};
+    const ckpt_path *top = is_of(finding, rules) ? finding->paths[0] : NULL;
+    while (top && top->parent)
+        top = top->parent;
+    const char *name = top ? ckpt_value_text(top->key, NULL) : NULL;
+    if (!name || strchr(name, '/') || finding->fix != CKPT_FIX_EXACT)
+        return NULL;
+    char *member = allocate(strlen(folder) + strlen(name) + 2, 1);
+    sprintf(member, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+    struct stat found;
+    return stat(member, &found) == 0 && S_ISREG(found.st_mode) ? member : NULL;
+}
+
 const char *fix_command(const ckpt_finding *finding, const char *path, const char *runtime)
 {
     const char *id = finding->rule->id, *output = finding->fix_needs_output ? " -o OUT" : "";
     bool unasked = finding->severity == CKPT_ERROR && !runtime;
+    const char *member = *output ? member_to_mend(finding, path) : NULL;
+    if (member) {
+        path = member;
+        output = "";
+        runtime = NULL;
+        unasked = false;
+    }
     char text[4 * PATH_TEXT_SIZE];
     if (strcmp(id, "salvaged") == 0)
         snprintf(text, sizeof text, "ckpt edit --accept-losses %s", quoted(path));
@@ -75,7 +108,8 @@ const char *fix_command(const ckpt_finding *finding, const char *path, const cha
     return duplicate(text);
 }
 
-static void print_finding(const ckpt_finding *finding, const char *path, const char *runtime)
+/* `fix` may be NULL. */
+static void print_finding(const ckpt_finding *finding, const char *fix)
 {
     static const style styles[] = {
         [CKPT_NOTE] = STYLE_DIM, [CKPT_WARNING] = STYLE_WARNING, [CKPT_ERROR] = STYLE_ERROR};
@@ -93,12 +127,12 @@ static void print_finding(const ckpt_finding *finding, const char *path, const c
                i + 1 == finding->name_count ? "\n"
                : i == LISTED_NAMES          ? ", ...\n"
                                             : "");
-    const char *fix = fix_command(finding, path, runtime);
     if (fix)
         printf("          %sfix%s:%s %s\n", paint(STYLE_DIM),
                finding->fix == CKPT_FIX_LOSSY ? " (lossy)" : "", paint(STYLE_PLAIN), fix);
-    if (finding->severity > CKPT_NOTE && (!fix || finding->fix != CKPT_FIX_EXACT) &&
-        finding->paths[0])
+    /* The error that kept a file from opening ends with advice of its own. */
+    bool advised = !finding->paths[0] && strstr(finding->message, "; ");
+    if (finding->severity > CKPT_NOTE && finding->fix != CKPT_FIX_EXACT && !advised)
         printf("          %s%s%s\n", paint(STYLE_DIM), finding->rule->advice, paint(STYLE_PLAIN));
 }
 
@@ -116,12 +150,27 @@ const char *verdict_words(ckpt_verdict verdict)
     return verdicts[verdict];
 }
 
+/* Only `ckpt repair` takes such a file. */
+static bool is_broken(const ckpt_report *report)
+{
+    static const char *const rules[] = {"truncated", "damaged", "checksum", NULL};
+    return report->count > 0 && is_of(report->findings, rules);
+}
+
 void print_report(const char *path, const ckpt_report *report, const char *runtime,
                   ckpt_severity least)
 {
     printf("%s%s%s\n", paint(STYLE_BOLD), escaped(path).text, paint(STYLE_PLAIN));
-    for (size_t i = 0; i < report->count && report->findings[i].severity >= least; i++)
-        print_finding(&report->findings[i], path, runtime);
+    for (size_t i = 0; i < report->count && report->findings[i].severity >= least; i++) {
+        const ckpt_finding *finding = &report->findings[i];
+        print_finding(finding,
+                      i > 0 && is_broken(report) ? NULL : fix_command(finding, path, runtime));
+    }
+    print_verdict(report);
+}
+
+void print_verdict(const ckpt_report *report)
+{
     bool fails = report->verdict >= CKPT_WILL_NOT_RESUME;
     printf("  %sverdict %s%s", paint(fails ? STYLE_ERROR : STYLE_GOOD),
            verdict_words(report->verdict), paint(STYLE_PLAIN));

@@ -1,5 +1,4 @@
 /* inspect --value: one value in full, or the corners of one tensor. */
-#include <ckpt/typo.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

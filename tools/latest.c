@@ -100,9 +100,13 @@ const command latest_command = {
     .name = "latest",
     .operands = "DIR",
     .summary = "Print the newest checkpoint that passes check and holds training state",
-    .details = "Newest means by the step stored in it. What was skipped, and why, goes to standard "
-               "error.\n"
-               "Exit status 1 means that there is none.\n",
+    .details =
+        "Newest means by the step stored in it. What was skipped, and why, goes to standard "
+        "error.\n"
+        "Exit status: 0 found, 1 there is none, 2 could not look, as when DIR does not exist.\n",
+    .examples = "ckpt latest run\n"
+                "ckpt latest run --for torch-2.13,cpu\n",
+    .mix_ups = (const mix_up[]){{"to", "--for"}, {0}},
     .options = option_table,
     .least = 1,
     .most = 1,

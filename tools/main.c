@@ -1,5 +1,4 @@
 /* The ckpt command: picks a subcommand, and makes sure that its output arrived. */
-#include <ckpt/typo.h>
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -56,31 +55,16 @@ static const command *find_command(const char *name)
 
 static int refuse_command(const char *word)
 {
-    static const mix_up mix_ups[] = {{"info", "inspect"},
-                                     {"show", "inspect"},
-                                     {"ls", "inspect"},
-                                     {"list", "inspect"},
-                                     {"verify", "check"},
-                                     {"validate", "check"},
-                                     {"scan", "check"},
-                                     {"lint", "check"},
-                                     {"fix", "repair"},
-                                     {"salvage", "repair"},
-                                     {"recover", "repair"},
-                                     {"export", "convert"},
-                                     {"extract", "convert"},
-                                     {"compare", "diff"},
-                                     {"merge", "average"},
-                                     {"rename", "edit"},
-                                     {"last", "latest"},
-                                     {"newest", "latest"},
-                                     {"explain", "rules"},
-                                     {"resume", "train --resume"},
-                                     {"finetune", "train --init"},
-                                     {"version", "--version"},
-                                     {"-V", "--version"},
-                                     {"-v", "--version"},
-                                     {0}};
+    // clang-format off
+    static const mix_up mix_ups[] = {
+        {"info", "inspect"}, {"show", "inspect"}, {"ls", "inspect"}, {"list", "inspect"},
+        {"verify", "check"}, {"validate", "check"}, {"scan", "check"}, {"lint", "check"},
+        {"fix", "repair"}, {"salvage", "repair"}, {"recover", "repair"},
+        {"export", "convert"}, {"extract", "convert"}, {"compare", "diff"}, {"merge", "average"},
+        {"rename", "edit"}, {"last", "latest"}, {"newest", "latest"}, {"explain", "rules"},
+        {"resume", "train --resume"}, {"finetune", "train --init"},
+        {"version", "--version"}, {"-V", "--version"}, {"-v", "--version"}, {0}};
+    // clang-format on
     ckpt_typo typo = {word};
     const char *meant = mix_up_meaning(mix_ups, word);
     if (!meant && access(word, F_OK) == 0)

@@ -1,7 +1,6 @@
 /* Numbers and roles on the command line. */
 #include "operands.h"
 
-#include <ckpt/typo.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,6 @@
  * the working folder up, and never beside a checkpoint, whose author could vouch for anything
  * there. */
 #include <cjson/cJSON.h>
-#include <ckpt/typo.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>

@@ -1,5 +1,4 @@
 /* ckpt rules: list the rules, or find the one behind an error message. */
-#include <ckpt/typo.h>
 #include <ctype.h>
 #include <stdint.h>
 #include <stdio.h>

@@ -20,6 +20,7 @@
 #include <ckpt/roles.h>
 #include <ckpt/state.h>
 #include <ckpt/tensor.h>
+#include <ckpt/typo.h>
 #include <ckpt/value.h>
 
 #endif

@@ -1,5 +1,7 @@
 """What a new user's first jobs print is true, short, and names a next step that works."""
 
+import re
+import shlex
 from argparse import Namespace
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from checking import check, finding, rules
 from folders import copy_folder
 from handmade import Tensor, load, save, training_state
+from support import assert_refused
 
 WEIGHTS = {"fc.weight": Tensor([1.0, 2.0])}
 
@@ -45,7 +48,24 @@ def test_a_trainers_save_from_a_gpu_resumes_on_a_cpu(ckpt, tmp_path):
 
     rate = Tensor([0.5], shape=(), device="cuda:3")
     save(folder / "scheduler.pt", {"last_epoch": 4, "base_lrs": [rate]})
-    assert finding(check(ckpt, folder, "--for", "cpu"), "device-tag")["severity"] == "error"
+    found = finding(check(ckpt, folder, "--for", "cpu"), "device-tag")
+    assert found["severity"] == "error"
+    ckpt.succeed(*shlex.split(found["fix"])[1:])  # which must leave a folder to resume from
+    assert "device-tag" not in rules(check(ckpt, folder, "--for", "cpu"))
+
+
+def test_a_cut_file_is_offered_only_the_command_that_takes_it(ckpt, tmp_path):
+    path = save(tmp_path / "cut.pt", {"model": {"fc.weight": Tensor([1.0], device="cuda:1")}})
+    path.write_bytes(path.read_bytes()[:-30])
+    assert_refused(ckpt("inspect", path), "`ckpt check` says what can be salvaged")
+    text = ckpt("check", path).stdout
+    assert "device-tag" in text and re.findall("fix: (.*)", text) == [f"ckpt repair {path}"]
+
+
+def test_a_finding_about_the_whole_folder_has_advice(ckpt, tmp_path):
+    folder = copy_folder("trainer", tmp_path)
+    (folder / "config.json").write_text((folder / "config.json").read_text(), "utf-8-sig")
+    assert "Save that file again as UTF-8" in ckpt("check", folder).stdout
 
 
 def test_the_fixes_of_one_migration_are_one_command(ckpt, tmp_path):
