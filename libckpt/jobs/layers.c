@@ -9,7 +9,7 @@
 #include "util/error.h"
 
 typedef struct {
-    ckpt_layer *layer;
+    ckpt_layer_state *layer;
     ckpt_weight *last;
     size_t floats, compared, added; /* of its weights */
     bool reshaped;
@@ -21,7 +21,7 @@ typedef struct {
     size_t model_count, weight_count, layer_count;
     ckpt_weight *weights;
     ckpt_scan *scans;
-    ckpt_layer *layers;
+    ckpt_layer_state *layers;
     tally *tallies, **tally_of;        /* by layer; by weight */
     const ckpt_tensor **first_tensors; /* by storage */
     ckpt_table by_name;
@@ -181,8 +181,8 @@ static ckpt_status compare_weights(const survey *s, ckpt_doc *earlier)
     return CKPT_OK;
 }
 
-ckpt_status ckpt_doc_layers(const ckpt_layer **out, size_t *count, ckpt_doc *doc, ckpt_doc *earlier,
-                            ckpt_error *err)
+ckpt_status ckpt_doc_layers(const ckpt_layer_state **out, size_t *count, ckpt_doc *doc,
+                            ckpt_doc *earlier, ckpt_error *err)
 {
     survey s = {.doc = doc, .by_name = {.arena = &doc->arena}, .err = err};
     CKPT_TRY(list_weights(&s));

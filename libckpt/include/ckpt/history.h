@@ -29,13 +29,13 @@ typedef struct {
     uint64_t non_finite; /* its elements that are NaN or infinite */
     ckpt_layer_change change;
     ckpt_gap gap; /* from the earlier save, as ckpt_docs_diff measures it */
-} ckpt_layer;
+} ckpt_layer_state;
 
 /* The layers of the weights, or without any of the EMA, in the order of the file and with their
  * statistics. `earlier` may be NULL. A weight that fails its checksum is an error. The result
  * belongs to `doc`. */
-ckpt_status ckpt_doc_layers(const ckpt_layer **out, size_t *count, ckpt_doc *doc, ckpt_doc *earlier,
-                            ckpt_error *err);
+ckpt_status ckpt_doc_layers(const ckpt_layer_state **out, size_t *count, ckpt_doc *doc,
+                            ckpt_doc *earlier, ckpt_error *err);
 
 typedef enum { CKPT_READING_LOSS, CKPT_READING_RATE, CKPT_READING_GRADIENT } ckpt_reading_kind;
 
