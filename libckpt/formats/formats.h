@@ -39,14 +39,17 @@ typedef struct {
     bool (*marks_checkpoint)(const ckpt_head *head);
     const char *const *checkpoint_endings;
 
-    /* May return early, with CKPT_OK, once the output has failed. */
+    /* Gets a root of the shape below; a flat one has only clean strings as keys, and what it holds
+     * as items. May return early, with CKPT_OK, once the output has failed. */
     ckpt_status (*write)(ckpt_output *output, ckpt_doc *doc, ckpt_error *err);
     const char *const *output_endings; /* by which a name asks for it */
     /* Whether `write` takes the value as an entry, leaving aside what a container has in it. NULL
      * if it takes everything. */
     bool (*holds)(const ckpt_value *value);
+    const char *holds_only; /* the same in words, unless the root is a tree */
     ckpt_root_shape root;
-    bool shards; /* its loaders follow an index */
+    bool records_losses; /* otherwise a salvaged document is refused */
+    bool shards;         /* its loaders follow an index */
 } ckpt_format_type;
 
 #define CKPT_FORMAT(name) extern const ckpt_format_type ckpt_format_##name;
@@ -78,8 +81,8 @@ ckpt_status ckpt_read_member(ckpt_value **out, ckpt_doc_info *info, ckpt_doc *do
 ckpt_status ckpt_read_member_folder(ckpt_value **out, ckpt_doc *doc, const char *path,
                                     ckpt_error *err);
 
-/* A salvaged checkpoint's losses as lines of text, and back. Every writer stores them, or refuses
- * the document. Printing gives NULL if there are none. */
+/* A salvaged checkpoint's losses as lines of text, and back. Printing gives NULL if there are none.
+ */
 #define CKPT_LOSSES_KEY "ckpt.losses"
 const char *ckpt_losses_print(ckpt_doc *doc);
 void ckpt_losses_parse(ckpt_doc *doc, const char *text);

@@ -1,8 +1,10 @@
 /* Writing a document to a file, whole or not at all. */
 #include "formats/save.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "formats/writing.h"
 #include "scan/verify.h"
 #include "scan/workload.h"
 #include "util/error.h"
@@ -16,9 +18,34 @@ ckpt_status ckpt_refuse_input_as_output(const ckpt_doc *doc, const char *path, c
     return CKPT_OK;
 }
 
+static ckpt_status check_fit(const ckpt_doc *doc, const ckpt_format_type *format, ckpt_error *err)
+{
+    const ckpt_value *root = doc->root;
+    if (doc->info.losses && !format->records_losses)
+        return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
+                         "it was salvaged, and %s has no place to record what was lost; write .npz "
+                         "or a PyTorch file",
+                         format->name);
+    if (format->root == CKPT_ROOT_TREE)
+        return CKPT_OK;
+    char advice[200];
+    snprintf(advice, sizeof advice, "%s holds only %s; use `ckpt convert`, or write a PyTorch file",
+             format->name, format->holds_only);
+    bool flat = format->root == CKPT_ROOT_FLAT;
+    if (flat ? root->kind != CKPT_MAP : !format->holds(root))
+        return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path, "%s%s",
+                         flat ? "it is not a state dict, and " : "", advice);
+    for (size_t i = 0; flat && i < ckpt_value_count(root); i++)
+        if (!ckpt_is_clean_string(ckpt_value_key(root, i)) ||
+            !format->holds(ckpt_value_item(root, i)))
+            return ckpt_refuse_entry(doc, ckpt_value_key(root, i), advice, err);
+    return CKPT_OK;
+}
+
 ckpt_status ckpt_doc_write_draft(ckpt_draft *draft, ckpt_doc *doc, ckpt_format format,
                                  ckpt_error *err)
 {
+    CKPT_TRY(check_fit(doc, ckpt_format_of(format), err));
     ckpt_output *output = ckpt_output_new(draft->fd, draft->to.path, "write it");
     if (!output)
         return CKPT_FAIL_MEMORY(err, draft->to.path);

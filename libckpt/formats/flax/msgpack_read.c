@@ -412,4 +412,5 @@ const ckpt_format_type ckpt_format_msgpack = {
     .output_endings = CKPT_NAMES(".msgpack"),
     .holds = ckpt_msgpack_holds,
     .root = CKPT_ROOT_TREE,
+    .records_losses = true,
 };

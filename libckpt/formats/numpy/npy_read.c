@@ -188,5 +188,6 @@ const ckpt_format_type ckpt_format_npy = {
     .write = ckpt_npy_write,
     .output_endings = CKPT_NAMES(".npy"),
     .holds = ckpt_npy_holds,
+    .holds_only = "one array of a type that NumPy has",
     .root = CKPT_ROOT_ARRAY,
 };

@@ -152,14 +152,6 @@ ckpt_status ckpt_npy_write_array(ckpt_summed_output *to, ckpt_doc *doc, const ck
 
 ckpt_status ckpt_npy_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err)
 {
-    if (!ckpt_npy_holds(doc->root))
-        return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
-                         "it is not one array of a type that NumPy has, which is all that .npy "
-                         "holds; use `ckpt convert`, or another format");
-    if (doc->info.losses)
-        return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
-                         "it was salvaged, and .npy has no place to record what was lost; write "
-                         ".npz instead");
     ckpt_output_expect(output, ckpt_npy_data_size(doc->root));
     return ckpt_npy_write_array(&(ckpt_summed_output){output, NULL}, doc, doc->root, err);
 }

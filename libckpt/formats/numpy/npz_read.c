@@ -124,5 +124,7 @@ const ckpt_format_type ckpt_format_npz = {
     .write = ckpt_npz_write,
     .output_endings = CKPT_NAMES(".npz"),
     .holds = ckpt_npz_holds,
+    .holds_only = "named arrays of NumPy's types",
     .root = CKPT_ROOT_FLAT,
+    .records_losses = true,
 };

@@ -16,8 +16,7 @@ bool ckpt_npz_holds(const ckpt_value *value)
 static bool is_usable_name(const ckpt_value *key, const ckpt_value *item)
 {
     /* Bytes are saved under the bare name, which must not pass for an array's or a folder's. */
-    return ckpt_is_clean_string(key) &&
-           key->text.size + strlen(CKPT_NPY_SUFFIX) <= CKPT_ZIP_MAX_NAME &&
+    return key->text.size + strlen(CKPT_NPY_SUFFIX) <= CKPT_ZIP_MAX_NAME &&
            (item->kind != CKPT_BYTES ||
             (key->text.size > 0 && !ckpt_name_ends(key->text.data, CKPT_NPY_SUFFIX) &&
              !ckpt_name_ends(key->text.data, "/")));
@@ -27,11 +26,11 @@ static ckpt_status check_root(uint64_t *size, const ckpt_doc *doc, ckpt_error *e
 {
     size_t arrays = 0;
     *size = 0;
-    for (size_t i = 0; doc->root->kind == CKPT_MAP && i < ckpt_value_count(doc->root); i++) {
+    for (size_t i = 0; i < ckpt_value_count(doc->root); i++) {
         const ckpt_value *key = ckpt_value_key(doc->root, i), *item = ckpt_value_item(doc->root, i);
-        if (!ckpt_npz_holds(item) || !is_usable_name(key, item))
+        if (!is_usable_name(key, item))
             return ckpt_refuse_entry(
-                doc, key, ".npz holds only named arrays of NumPy's types; use `ckpt convert`", err);
+                doc, key, "no record of .npz can have that name; rename it with `ckpt edit`", err);
         arrays += item->kind != CKPT_BYTES;
         if (__builtin_add_overflow(*size, ckpt_npy_data_size(item) + RECORD_OVERHEAD, size))
             *size = UINT64_MAX;

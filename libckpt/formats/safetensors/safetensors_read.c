@@ -343,6 +343,8 @@ const ckpt_format_type ckpt_format_safetensors = {
     .write = ckpt_safetensors_write,
     .output_endings = CKPT_NAMES(".safetensors"),
     .holds = ckpt_safetensors_holds,
+    .holds_only = "named, dense tensors",
     .root = CKPT_ROOT_FLAT,
+    .records_losses = true,
     .shards = true,
 };

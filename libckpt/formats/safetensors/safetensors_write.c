@@ -13,11 +13,6 @@
 
 enum { WIDEST = 8 };
 
-static bool is_usable_name(const ckpt_value *key)
-{
-    return ckpt_is_clean_string(key) && !ckpt_value_equals(key, "__metadata__");
-}
-
 bool ckpt_safetensors_holds(const ckpt_value *value)
 {
     const ckpt_tensor *tensor = ckpt_value_tensor(value);
@@ -27,21 +22,6 @@ bool ckpt_safetensors_holds(const ckpt_value *value)
     int64_t bits = ckpt_safetensors_bits(tensor->dtype);
     return bits >= 8 || (tensor->rank > 0 && tensor->shape[tensor->rank - 1] < INT64_MAX / 8 &&
                          tensor->shape[tensor->rank - 1] * 8 % bits == 0);
-}
-
-static ckpt_status check_root(const ckpt_doc *doc, ckpt_error *err)
-{
-    static const char advice[] =
-        "safetensors holds only named, dense tensors; use `ckpt convert`, or write a PyTorch file";
-    if (doc->root->kind != CKPT_MAP)
-        return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path, "it is not a state dict, and %s",
-                         advice);
-    for (size_t i = 0; i < ckpt_value_count(doc->root); i++) {
-        const ckpt_value *key = ckpt_value_key(doc->root, i);
-        if (!is_usable_name(key) || !ckpt_safetensors_holds(ckpt_value_item(doc->root, i)))
-            return ckpt_refuse_entry(doc, key, advice, err);
-    }
-    return CKPT_OK;
 }
 
 /* Printed here, since cJSON would round large integers. */
@@ -154,7 +134,11 @@ static ckpt_status write_header(ckpt_output *output, ckpt_doc *doc, ckpt_error *
 
 ckpt_status ckpt_safetensors_write(ckpt_output *output, ckpt_doc *doc, ckpt_error *err)
 {
-    CKPT_TRY(check_root(doc, err));
+    ckpt_value **reserved = ckpt_map_slot(doc->root, "__metadata__");
+    if (reserved)
+        return ckpt_refuse_entry(
+            doc, reserved[-1],
+            "safetensors has its own use for that name; rename it with `ckpt edit`", err);
     CKPT_TRY(write_header(output, doc, err));
     for (size_t width = WIDEST; width > 0; width /= 2)
         for (size_t i = 0; i < ckpt_value_count(doc->root) && !ckpt_output_has_failed(output);

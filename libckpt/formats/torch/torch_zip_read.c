@@ -314,6 +314,7 @@ const ckpt_format_type ckpt_format_torch_zip = {
     .write = ckpt_torch_zip_write,
     .output_endings = CKPT_NAMES(".pt", ".pth", ".ckpt", ".bin", ".tar", ".th"),
     .root = CKPT_ROOT_TREE,
+    .records_losses = true,
     .shards = true,
 };
 
@@ -324,4 +325,5 @@ const ckpt_format_type ckpt_format_torchscript = {
     .title = "TorchScript archive",
     .write = ckpt_torchscript_write,
     .root = CKPT_ROOT_TREE,
+    .records_losses = true,
 };
