@@ -8,10 +8,9 @@ libckpt_private_include = include_directories('.')
 libckpt_dependencies = [
   cjson_dep,
   isal_dep,
-  dependency('nettle'),
+  nettle_dep,
   math_dep,
-  # Debian 12 has it under the older name.
-  dependency('msgpack-c', 'msgpack'),
+  msgpack_dep,
   threads_dep,
   utf8proc_dep,
   zlib_dep,
@@ -30,6 +29,7 @@ libckpt = both_libraries(
   gnu_symbol_visibility: 'hidden',
   include_directories: libckpt_include,
   install: true,
+  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   version: meson.project_version(),
 )
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)

@@ -1,7 +1,7 @@
 subdir('faults')
 subdir('unit')
 subdir('fuzz')
-if get_option('trainer')
+if with_trainer
   subdir('trainer')
 endif
 if is_variable('gpu_plugin')

@@ -6,11 +6,11 @@ outside_deps = [
   threads_dep,
   utf8proc_dep,
   cc.find_library('dl'),
-  cc.find_library('dnnl', has_headers: ['dnnl.h']),
-  dependency('libisal'),
-  dependency('libjpeg'),
-  dependency('libpng'),
-  dependency('openmp'),
+  isal_dep,
+  jpeg_dep,
+  onednn_dep,
+  openmp_dep,
+  png_dep,
 ]
 trainer_deps = [libckpt_dep, outside_deps]
 
@@ -259,6 +259,7 @@ libckpt_train = shared_library(
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'api/exports.map',
   link_with: libckpt.get_shared_lib(),
   install: true,
+  install_rpath: '$ORIGIN', # for libckpt, wherever the two are put
   version: meson.project_version(),
 )
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)

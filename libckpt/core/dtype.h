@@ -5,10 +5,9 @@
 #include "ckpt.h"
 
 /* Compiles a loop for several instruction sets, of which the loader picks one. Only for static
- * functions: GCC 12 exports any other from the shared library, whatever its visibility. */
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
-#define CKPT_VECTORIZED                                                                            \
-    __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+ * functions, with names unique among those so marked: Clang 14 makes a global symbol of each. */
+#ifdef VECTOR_CLONES
+#define CKPT_VECTORIZED __attribute__((target_clones(VECTOR_CLONES)))
 #else
 #define CKPT_VECTORIZED
 #endif

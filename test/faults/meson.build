@@ -20,7 +20,7 @@ executable(
   dependencies: injecting,
   objects: ckpt_exe.extract_all_objects(recursive: false),
 )
-if get_option('trainer')
+if with_trainer
   executable(
     'ckpt-train',
     dependencies: [injecting, trainer_dep],

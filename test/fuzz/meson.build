@@ -8,6 +8,6 @@ driver_dep = declare_dependency(
 )
 
 executable('fuzz-libckpt', 'libckpt.c', dependencies: [driver_dep, libckpt_dep])
-if get_option('trainer')
+if with_trainer
   executable('fuzz-trainer', 'trainer.c', dependencies: [driver_dep, trainer_dep])
 endif

@@ -67,10 +67,10 @@ static inline uint64_t cpu_stream(const device *cpu, const tensor *key, const ra
 /* ---- Our own loops --------------------------------------------------------------------------- */
 
 /* Compiles a function for each vector width and picks one when the program starts. The compiler
- * neither reorders sums nor fuses multiplies unasked, so all widths give the same bits. */
-#if defined(__x86_64__) && !defined(__clang__)
-#define CPU_VECTOR_LOOP                                                                            \
-    __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+ * neither reorders sums nor fuses multiplies unasked, so all widths give the same bits. For Clang
+ * before 19, the function must be static, and its name unique among those so marked. */
+#ifdef VECTOR_CLONES
+#define CPU_VECTOR_LOOP __attribute__((target_clones(VECTOR_CLONES)))
 #else
 #define CPU_VECTOR_LOOP
 #endif
@@ -78,6 +78,16 @@ static inline uint64_t cpu_stream(const device *cpu, const tensor *key, const ra
 /* Does units `first` to `end` - 1 of a kernel. Units are independent, so the result does not depend
  * on how threads share them. */
 typedef void cpu_loop(const device *cpu, const kernel *job, int64_t first, int64_t end);
+
+/* Heads the body of a cpu_loop that is compiled for each width, and that other files call. */
+#define CPU_VECTOR_KERNEL(name)                                                                    \
+    CPU_VECTOR_LOOP static void name##_clones(const device *, const kernel *, int64_t, int64_t);   \
+    void name(const device *cpu, const kernel *job, int64_t first, int64_t end)                    \
+    {                                                                                              \
+        name##_clones(cpu, job, first, end);                                                       \
+    }                                                                                              \
+    CPU_VECTOR_LOOP static void name##_clones(const device *cpu, const kernel *job, int64_t first, \
+                                              int64_t end)
 
 /* Units are elements of the output. */
 cpu_loop cpu_fill, cpu_widen, cpu_arange, cpu_random, cpu_dropout, cpu_pointwise, cpu_reduce;

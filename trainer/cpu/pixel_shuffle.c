@@ -46,7 +46,7 @@ IMAGE_INLINE void move_row(shuffle s, bool up, bool half, int64_t row)
 }
 
 /* Rows are counted through the whole batch. */
-CPU_VECTOR_LOOP static void run_row(const shuffle *s, int64_t row)
+CPU_VECTOR_LOOP static void shuffle_row(const shuffle *s, int64_t row)
 {
     if (s->up && s->small.half)
         move_row(*s, true, true, row);
@@ -72,7 +72,7 @@ static dnnl_status_t run(void *state, const device *cpu, const kernel *job)
     };
 #pragma omp parallel for schedule(static) if (worth_threads(shape_count(&job->inputs[0].shape)))
     for (int64_t row = 0; row < s.small.batch * s.small.height; row++)
-        run_row(&s, row);
+        shuffle_row(&s, row);
     return dnnl_success;
 }
 

@@ -46,7 +46,7 @@ MATHS_FUNCTION void reduce_columns(float *out, const device *cpu, const kernel *
     row_scale(out, totals, job->scale, count);
 }
 
-CPU_VECTOR_LOOP void cpu_reduce(const device *cpu, const kernel *job, int64_t first, int64_t end)
+CPU_VECTOR_KERNEL(cpu_reduce)
 {
     const tensor *x = &job->inputs[0];
     float *out = cpu_address(cpu, &job->outputs[0]);
@@ -136,8 +136,7 @@ void cpu_gather_rows(const device *cpu, const kernel *job, int64_t first, int64_
 }
 
 /* Each thread adds to its own rows of the table. */
-CPU_VECTOR_LOOP void cpu_scatter_rows(const device *cpu, const kernel *job, int64_t first,
-                                      int64_t end)
+CPU_VECTOR_KERNEL(cpu_scatter_rows)
 {
     const int32_t *indices = cpu_address(cpu, &job->inputs[1]);
     float *table = cpu_address(cpu, &job->outputs[0]), *staging = cpu_scratch(cpu);

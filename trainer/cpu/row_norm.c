@@ -10,7 +10,7 @@ static const float *or_else(float *staging, const device *cpu, const tensor *giv
     return given->type ? cpu_address(cpu, given) : staging;
 }
 
-CPU_VECTOR_LOOP void cpu_row_norm(const device *cpu, const kernel *job, int64_t first, int64_t end)
+CPU_VECTOR_KERNEL(cpu_row_norm)
 {
     const int64_t width = tensor_columns(job->inputs);
     float *staging = cpu_scratch(cpu), *statistics = cpu_address(cpu, &job->outputs[1]);
@@ -33,8 +33,7 @@ CPU_VECTOR_LOOP void cpu_row_norm(const device *cpu, const kernel *job, int64_t 
 }
 
 /* A unit is one of the equal parts into which the rows are divided. */
-CPU_VECTOR_LOOP void cpu_row_norm_gradient(const device *cpu, const kernel *job, int64_t first,
-                                           int64_t end)
+CPU_VECTOR_KERNEL(cpu_row_norm_gradient)
 {
     const int64_t width = tensor_columns(job->inputs), rows = tensor_rows(job->inputs);
     const int64_t parts = tensor_rows(&job->outputs[1]);

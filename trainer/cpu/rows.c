@@ -2,7 +2,7 @@
 #include "cpu/rows.h"
 #include "cpu/simd/simd.h"
 
-CPU_VECTOR_LOOP const float *cpu_load(float *staging, const cpu_span *span)
+CPU_VECTOR_LOOP static const float *load_span(float *staging, const cpu_span *span)
 {
     const int64_t count = span->count, stride = span->stride;
     const uint16_t *halves = span->first;
@@ -26,7 +26,7 @@ CPU_VECTOR_LOOP const float *cpu_load(float *staging, const cpu_span *span)
     return staging;
 }
 
-CPU_VECTOR_LOOP void cpu_store(const cpu_span *span, const float *values)
+CPU_VECTOR_LOOP static void store_span(const cpu_span *span, const float *values)
 {
     const int64_t count = span->count, stride = span->stride;
     uint16_t *halves = span->first;
@@ -43,4 +43,14 @@ CPU_VECTOR_LOOP void cpu_store(const cpu_span *span, const float *values)
         for (int64_t i = 0; i < count; i++)
             halves[i * stride] = bf16_from_float(values[i]);
     }
+}
+
+const float *cpu_load(float *staging, const cpu_span *span)
+{
+    return load_span(staging, span);
+}
+
+void cpu_store(const cpu_span *span, const float *values)
+{
+    store_span(span, values);
 }

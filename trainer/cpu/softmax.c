@@ -2,7 +2,7 @@
 #include "cpu/rows.h"
 #include "maths/loss.h"
 
-CPU_VECTOR_LOOP void cpu_softmax(const device *cpu, const kernel *job, int64_t first, int64_t end)
+CPU_VECTOR_KERNEL(cpu_softmax)
 {
     const int64_t width = tensor_columns(job->inputs);
     float *staging = cpu_scratch(cpu);
@@ -22,8 +22,7 @@ CPU_VECTOR_LOOP void cpu_softmax(const device *cpu, const kernel *job, int64_t f
     }
 }
 
-CPU_VECTOR_LOOP void cpu_softmax_gradient(const device *cpu, const kernel *job, int64_t first,
-                                          int64_t end)
+CPU_VECTOR_KERNEL(cpu_softmax_gradient)
 {
     const int64_t width = tensor_columns(job->inputs);
     const bool logarithm = job->as.logarithm;
@@ -60,8 +59,8 @@ MATHS_FUNCTION cpu_span chunk_of(const device *cpu, const tensor *of, int64_t ro
 }
 
 /* Adds a chunk to the `sum` of e^(logit - `largest`). */
-CPU_VECTOR_LOOP static void add_chunk(float *sum, float *largest, float *staging,
-                                      const cpu_span *chunk)
+CPU_VECTOR_LOOP static void add_exponentials(float *sum, float *largest, float *staging,
+                                             const cpu_span *chunk)
 {
     const float *x = cpu_load(staging, chunk), most = row_max(x, chunk->count);
     if (most > *largest) {
@@ -72,8 +71,7 @@ CPU_VECTOR_LOOP static void add_chunk(float *sum, float *largest, float *staging
     *sum += row_exponentials(staging, x, *largest == -INFINITY ? 0 : *largest, chunk->count);
 }
 
-CPU_VECTOR_LOOP void cpu_softmax_loss(const device *cpu, const kernel *job, int64_t first,
-                                      int64_t end)
+CPU_VECTOR_KERNEL(cpu_softmax_loss)
 {
     const float *weights = cpu_address(cpu, &job->inputs[CLASS_WEIGHTS]);
     float *losses = cpu_address(cpu, &job->outputs[0]), *staging = cpu_scratch(cpu);
@@ -85,7 +83,7 @@ CPU_VECTOR_LOOP void cpu_softmax_loss(const device *cpu, const kernel *job, int6
         float sum = 0, largest = -INFINITY;
         for (int64_t start = 0; start < classes; start += CHUNK) {
             const cpu_span chunk = chunk_of(cpu, job->inputs, row, start);
-            add_chunk(&sum, &largest, staging, &chunk);
+            add_exponentials(&sum, &largest, staging, &chunk);
         }
         const float excess = logf(sum);
         cpu_span from = cpu_span_of(cpu, job->inputs, row * classes + wanted.label, 1);
@@ -101,8 +99,7 @@ CPU_VECTOR_LOOP void cpu_softmax_loss(const device *cpu, const kernel *job, int6
     }
 }
 
-CPU_VECTOR_LOOP void cpu_softmax_loss_gradient(const device *cpu, const kernel *job, int64_t first,
-                                               int64_t end)
+CPU_VECTOR_KERNEL(cpu_softmax_loss_gradient)
 {
     const float *weights = cpu_address(cpu, &job->inputs[CLASS_WEIGHTS]);
     const float *log_sums = cpu_address(cpu, &job->inputs[LOG_SUMS]);

@@ -42,7 +42,7 @@ __attribute__((always_inline)) static inline void update(const device *cpu, cons
         update(cpu, job, first, end, rule, kept);                                                  \
         break
 
-CPU_VECTOR_LOOP void cpu_update(const device *cpu, const kernel *job, int64_t first, int64_t end)
+CPU_VECTOR_KERNEL(cpu_update)
 {
     if (((const update_coefficients *)cpu_address(cpu, &job->inputs[1]))->skipped)
         return;
@@ -64,8 +64,7 @@ CPU_VECTOR_LOOP void cpu_update(const device *cpu, const kernel *job, int64_t fi
 }
 
 /* In double, where the square of a finite float cannot overflow. */
-CPU_VECTOR_LOOP void cpu_row_lengths(const device *cpu, const kernel *job, int64_t first,
-                                     int64_t end)
+CPU_VECTOR_KERNEL(cpu_row_lengths)
 {
     const float *x = cpu_address(cpu, &job->inputs[0]);
     float *lengths = cpu_address(cpu, &job->outputs[0]);

@@ -1,0 +1,74 @@
+# Finds the libraries, and names all that are missing in one message.
+
+pkg_config = find_program('pkg-config', 'pkgconf', required: false)
+cjson_dep = dependency('libcjson', required: false)
+isal_dep = dependency('libisal', required: false)
+# Debian 12 has it under the older name.
+msgpack_dep = dependency('msgpack-c', 'msgpack', method: 'pkg-config', required: false)
+nettle_dep = dependency('nettle', required: false)
+utf8proc_dep = dependency('libutf8proc', required: false)
+zlib_dep = dependency('zlib', required: false)
+math_dep = cc.find_library('m')
+threads_dep = dependency('threads')
+check_dep = dependency('check', required: get_option('tests'))
+
+# Each row: what was sought, its name, Debian's package, and conda-forge's.
+for_commands = [
+  [pkg_config, 'pkg-config', 'pkg-config', 'pkg-config'],
+  [cjson_dep, 'cJSON', 'libcjson-dev', 'cjson'],
+  [isal_dep, 'ISA-L', 'libisal-dev', 'isa-l'],
+  [msgpack_dep, 'msgpack-c', 'libmsgpack-dev', 'msgpack-c'],
+  [nettle_dep, 'Nettle', 'nettle-dev', 'nettle'],
+  [utf8proc_dep, 'utf8proc', 'libutf8proc-dev', 'libutf8proc'],
+  [zlib_dep, 'zlib', 'zlib1g-dev', 'zlib'],
+]
+
+for_trainer = []
+with_trainer = get_option('trainer') != 'false'
+if with_trainer
+  jpeg_dep = dependency('libjpeg', required: false)
+  png_dep = dependency('libpng', required: false)
+  onednn_dep = cc.find_library('dnnl', has_headers: ['dnnl.h'], required: false)
+  openmp_dep = dependency('openmp', required: false)
+  for_trainer = [
+    [onednn_dep, 'oneDNN', 'libdnnl-dev', 'onednn'],
+    [jpeg_dep, 'libjpeg', 'libjpeg-dev', 'libjpeg-turbo'],
+    [png_dep, 'libpng', 'libpng-dev', 'libpng'],
+    # GCC brings its own.
+    [openmp_dep, 'OpenMP', 'libomp-dev', 'llvm-openmp'],
+  ]
+endif
+
+advice = {}
+foreach part, rows : {
+  'required': for_commands + (get_option('trainer') == 'true' ? for_trainer : []),
+  'trainer': for_trainer,
+}
+  names = []
+  debian = []
+  conda = []
+  foreach row : rows
+    if not row[0].found()
+      names += row[1]
+      debian += row[2]
+      conda += row[3]
+    endif
+  endforeach
+  if names != []
+    advice += {
+      part: '\n'.join(
+        'the development files of @0@ were not found.'.format(', '.join(names)),
+        '  On Debian or Ubuntu: sudo apt-get install ' + ' '.join(debian),
+        '  With conda:          conda install -c conda-forge c-compiler ' + ' '.join(conda),
+      ),
+    }
+  endif
+endforeach
+
+if 'required' in advice
+  otherwise = '\n  The trainer needs some of these; -Dtrainer=false leaves it out.'
+  error(advice['required'] + ('trainer' in advice and get_option('trainer') == 'true' ? otherwise : ''))
+elif 'trainer' in advice
+  message('The trainer is left out, because ' + advice['trainer'])
+  with_trainer = false
+endif
