@@ -19,6 +19,7 @@ enum {
     BUFFER_SIZE = 2 << 20,
     WRITES_IN_FLIGHT = 4, /* buffers beyond those that the cores are filling */
     MOST_BUFFERS = 12,
+    STAGED_SIZE = 128 << 10,
     SMALL_COPY = 16 << 10, /* is made at once */
     /* Each copy may be followed by its checksum, and those at both ends are cut. */
     MOST_GAPS = 2 * (BUFFER_SIZE / SMALL_COPY + 2),
@@ -60,18 +61,24 @@ struct ckpt_output {
 
 /* ---- The work on a buffer ---- */
 
-/* `crc` is continued if the copy wants a checksum. */
+/* `crc` is continued if the copy wants a checksum. A buffer is out of the cache, where only a bulk
+ * copy stores quickly, so what is computed gets there by way of a piece. */
 static void fill(uint8_t *place, uint32_t *crc, const ckpt_copy *copy, ckpt_worker *worker)
 {
+    uint8_t *piece = copy->extent->provider ? ckpt_piece_take(&worker->reader, STAGED_SIZE) : NULL;
     for (size_t done = 0, size; done < copy->size && worker->err.status == CKPT_OK; done += size) {
-        size = ckpt_min(CKPT_PIECE, copy->size - done);
-        worker->err.status = ckpt_reader_read(place + done, &worker->reader, copy->extent,
+        size = ckpt_min(piece ? STAGED_SIZE : CKPT_PIECE, copy->size - done);
+        uint8_t *bytes = piece ? piece : place + done;
+        worker->err.status = ckpt_reader_read(bytes, &worker->reader, copy->extent,
                                               copy->offset + done, size, &worker->err);
         if (copy->swap_unit > 1)
-            ckpt_swap_bytes(place + done, size, copy->swap_unit);
+            ckpt_swap_bytes(bytes, size, copy->swap_unit);
         if (copy->crc)
-            *crc = ckpt_crc32(*crc, place + done, size);
+            *crc = ckpt_crc32(*crc, bytes, size);
+        if (piece)
+            memcpy(place + done, piece, size);
     }
+    ckpt_piece_give_back(&worker->reader, piece);
 }
 
 static void fill_gaps(buffer *b)

@@ -30,6 +30,7 @@ struct ckpt_inflater {
 };
 
 struct ckpt_piece {
+    struct ckpt_piece *next;
     size_t size;
     _Alignas(CACHE_LINE) uint8_t bytes[];
 };
@@ -37,7 +38,7 @@ struct ckpt_piece {
 void *ckpt_piece_take(ckpt_reader *reader, size_t size)
 {
     struct ckpt_piece *piece = reader->spare;
-    reader->spare = NULL;
+    reader->spare = piece ? piece->next : NULL;
     if (piece && piece->size >= size)
         return piece->bytes;
     free(piece);
@@ -51,10 +52,12 @@ void *ckpt_piece_take(ckpt_reader *reader, size_t size)
 void ckpt_piece_give_back(ckpt_reader *reader, void *bytes)
 {
     struct ckpt_piece *piece = bytes ? (struct ckpt_piece *)bytes - 1 : NULL;
-    free(reader->spare);
-    reader->spare = reader->frugal ? NULL : piece;
-    if (reader->frugal)
+    if (!piece || reader->frugal) {
         free(piece);
+        return;
+    }
+    piece->next = reader->spare;
+    reader->spare = piece;
 }
 
 static ckpt_status read_source(void *out, ckpt_reader *reader, const ckpt_source *source,
@@ -283,7 +286,10 @@ void ckpt_reader_free(ckpt_reader *reader)
         inflateEnd(&reader->inflater->stream);
     free(reader->inflater);
     free(reader->window);
-    free(reader->spare);
+    for (struct ckpt_piece *next; reader->spare; reader->spare = next) {
+        next = reader->spare->next;
+        free(reader->spare);
+    }
     free(reader->gathering);
     *reader = (ckpt_reader){0};
 }

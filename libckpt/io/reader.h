@@ -34,8 +34,8 @@ ckpt_status ckpt_reader_verify(ckpt_reader *reader, ckpt_extent *extent, ckpt_er
 ckpt_reader *ckpt_reader_inner(ckpt_reader *reader, size_t index);
 void ckpt_reader_free(ckpt_reader *reader);
 
-/* Memory for a piece, or NULL. Vector loads from it straddle no cache lines. The reader keeps the
- * last one that was given back, since fresh pages cost more than the work done in them. */
+/* Memory for a piece, or NULL. Vector loads from it straddle no cache lines. The reader keeps
+ * those that are given back, since fresh pages cost more than the work done in them. */
 void *ckpt_piece_take(ckpt_reader *reader, size_t size);
 void ckpt_piece_give_back(ckpt_reader *reader, void *bytes);
 
