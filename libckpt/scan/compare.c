@@ -1,9 +1,10 @@
-/* Differences between streams of numbers. Blocks of finite floats take a vector loop; 64-bit
- * integers, complex numbers and blocks with a NaN or an infinity are taken one pair at a time. */
+/* Differences between streams of numbers. A block is taken in single precision where that settles
+ * it, and else in double. 64-bit integers, complex numbers and blocks with a NaN or an infinity are
+ * taken one pair at a time. */
 #include "scan/compare.h"
 
+#include <float.h>
 #include <math.h>
-#include <stdlib.h>
 
 #include "core/dtype.h"
 #include "scan/elements.h"
@@ -59,49 +60,95 @@ static void measure_pair(meter *m, number a, number b)
     m->distance_squared += finite ? squared(step) : 0;
 }
 
-#define EACH_WITH_SUMS _Pragma("omp simd reduction(max : largest) reduction(+ : distance, norm)")
+#define EACH_WITH_SUMS                                                                             \
+    _Pragma("omp simd reduction(max : largest) reduction(+ : distance, norm, unequal)")
 
 /* Returns false, having counted nothing, if a number or a sum is not finite. */
-#define DEFINE_VECTOR_MEASURE(name, type)                                                          \
-    CKPT_VECTORIZED static bool name(meter *m, const type *a, const type *b, size_t count)         \
-    {                                                                                              \
-        double absolute = m->tolerance.absolute, relative = m->tolerance.relative;                 \
-        double largest = 0, distance = 0, norm = 0;                                                \
-        uint32_t unequal = 0, tolerated = 0;                                                       \
-        EACH_WITH_SUMS                                                                             \
-        for (size_t i = 0; i < count; i++) {                                                       \
-            double x = a[i], size = fabs(x - b[i]);                                                \
-            largest = largest > size ? largest : size;                                             \
-            distance += size * size;                                                               \
-            norm += x * x;                                                                         \
-        }                                                                                          \
-        if (!isfinite(distance + norm))                                                            \
-            return false;                                                                          \
-        for (size_t i = 0; i < (largest > 0 ? count : 0); i++)                                     \
-            unequal += a[i] != b[i];                                                               \
-        for (size_t i = 0; i < (unequal > 0 && absolute + relative > 0 ? count : 0); i++)          \
-            tolerated += (a[i] != b[i]) &                                                          \
-                         !(fabs((double)a[i] - b[i]) > absolute + relative * fabs((double)b[i]));  \
-        m->gap.unequal += unequal;                                                                 \
-        m->gap.differing += unequal - tolerated;                                                   \
-        m->gap.largest = fmax(m->gap.largest, largest);                                            \
-        m->distance_squared += distance;                                                           \
-        m->norm_squared += norm;                                                                   \
-        return true;                                                                               \
-    }
-
-DEFINE_VECTOR_MEASURE(measure_floats, float)
-DEFINE_VECTOR_MEASURE(measure_doubles, double)
-
-CKPT_VECTORIZED static bool measure_bfloats(meter *m, const uint16_t *a, const uint16_t *b,
+CKPT_VECTORIZED static bool measure_doubles(meter *m, const double *a, const double *b,
                                             size_t count)
 {
-    _Alignas(64) float x[BLOCK], y[BLOCK];
+    double absolute = m->tolerance.absolute, relative = m->tolerance.relative;
+    double largest = 0, distance = 0, norm = 0;
+    uint64_t unequal = 0, tolerated = 0;
+    EACH_WITH_SUMS
     for (size_t i = 0; i < count; i++) {
-        x[i] = ckpt_bfloat_value(a[i]);
-        y[i] = ckpt_bfloat_value(b[i]);
+        double size = fabs(a[i] - b[i]);
+        largest = largest > size ? largest : size;
+        distance += size * size;
+        norm += a[i] * a[i];
+        unequal += a[i] != b[i];
     }
-    return measure_floats(m, x, y, count);
+    if (!isfinite(distance + norm))
+        return false;
+    for (size_t i = 0; i < (unequal > 0 && absolute + relative > 0 ? count : 0); i++)
+        tolerated += (a[i] != b[i]) & !(fabs(a[i] - b[i]) > absolute + relative * fabs(b[i]));
+    m->gap.unequal += unequal;
+    m->gap.differing += unequal - tolerated;
+    m->gap.largest = fmax(m->gap.largest, largest);
+    m->distance_squared += distance;
+    m->norm_squared += norm;
+    return true;
+}
+
+/* Of a block, in single precision. All but the count is of numbers multiplied by SKETCH_SCALE,
+ * which keeps the squares of an optimizer's tiny moments from being subnormal, and so slow. */
+typedef struct {
+    float largest, distance_squared, norm_squared;
+    uint32_t unequal;
+} sketch;
+
+#define SKETCH_SCALE 0x1p32F
+
+/* Order does not matter, so narrow numbers stay two to a word, and fill whole vectors. */
+#define DEFINE_SKETCH(name, bits, widen)                                                           \
+    CKPT_VECTORIZED static sketch name(const uint32_t *a, const uint32_t *b, size_t words)         \
+    {                                                                                              \
+        float largest = 0, distance = 0, norm = 0;                                                 \
+        uint32_t unequal = 0;                                                                      \
+        EACH_WITH_SUMS                                                                             \
+        for (size_t i = 0; i < words; i++)                                                         \
+            for (int shift = 0; shift < 32; shift += (bits)) {                                     \
+                float x = widen(a[i] >> shift & UINT32_MAX >> (32 - (bits))) * SKETCH_SCALE;       \
+                float y = widen(b[i] >> shift & UINT32_MAX >> (32 - (bits))) * SKETCH_SCALE;       \
+                float size = fabsf(x - y);                                                         \
+                largest = largest > size ? largest : size;                                         \
+                distance += size * size;                                                           \
+                norm += x * x;                                                                     \
+                unequal += x != y;                                                                 \
+            }                                                                                      \
+        return (sketch){largest, distance, norm, unequal};                                         \
+    }
+
+DEFINE_SKETCH(sketch_floats, 32, ckpt_float_from_bits)
+DEFINE_SKETCH(sketch_bfloats, 16, ckpt_bfloat_value)
+DEFINE_SKETCH(sketch_halves, 16, ckpt_half_value)
+
+/* Returns false, having counted nothing, if its sums left their range, if it holds the largest
+ * difference so far, or if only some of its differences may be tolerated. */
+static bool accept_sketch(meter *m, sketch s)
+{
+    const float faintest = 0x1p-100F; /* of a sum that has lost nothing to underflow */
+    double largest = (double)s.largest / SKETCH_SCALE, square = (double)SKETCH_SCALE * SKETCH_SCALE;
+    bool strict = m->tolerance.absolute + m->tolerance.relative == 0;
+    if (!isfinite(s.distance_squared + s.norm_squared) || s.norm_squared < faintest)
+        return false;
+    if (s.unequal > 0 && (s.distance_squared < faintest || largest > m->gap.largest ||
+                          (!strict && largest * (1 + FLT_EPSILON) > m->tolerance.absolute)))
+        return false;
+    m->gap.unequal += s.unequal;
+    m->gap.differing += strict ? s.unequal : 0;
+    m->distance_squared += s.distance_squared / square;
+    m->norm_squared += s.norm_squared / square;
+    return true;
+}
+
+static bool measure_quickly(meter *m, ckpt_dtype dtype, const void *a, const void *b, size_t count)
+{
+    if (dtype == CKPT_FLOAT32)
+        return accept_sketch(m, sketch_floats(a, b, count));
+    return count % 2 == 0 &&
+           ((dtype == CKPT_BFLOAT16 && accept_sketch(m, sketch_bfloats(a, b, count / 2))) ||
+            (dtype == CKPT_FLOAT16 && accept_sketch(m, sketch_halves(a, b, count / 2))));
 }
 
 static bool is_opaque(ckpt_dtype dtype)
@@ -149,9 +196,7 @@ static void measure_block(meter *m, const side *a, const side *b, size_t first, 
         return;
     }
     const void *stored[] = {element_at(a, first), element_at(b, first)};
-    if (a_type == b_type &&
-        ((a_type == CKPT_FLOAT32 && measure_floats(m, stored[0], stored[1], count)) ||
-         (a_type == CKPT_BFLOAT16 && measure_bfloats(m, stored[0], stored[1], count))))
+    if (a_type == b_type && measure_quickly(m, a_type, stored[0], stored[1], count))
         return;
     _Alignas(64) double x[BLOCK], y[BLOCK];
     ckpt_dtype_decode(x, a_type, stored[0], count);

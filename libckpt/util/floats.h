@@ -12,9 +12,9 @@ static inline float ckpt_float_from_bits(uint32_t bits)
     return value;
 }
 
-static inline float ckpt_bfloat_value(uint16_t bits)
+static inline float ckpt_bfloat_value(uint32_t bits)
 {
-    return ckpt_float_from_bits((uint32_t)bits << 16);
+    return ckpt_float_from_bits(bits << 16);
 }
 
 /* Moves a narrow float's fields to a float32's places and corrects the bias, which also gives

@@ -4,13 +4,14 @@ import argparse
 import json
 import math
 import pathlib
+import random
 import shutil
 import subprocess
 
 import pytest
 
 from fixtures import catalog
-from handmade import Tensor, load, save, scalar, training_state
+from handmade import Tensor, load, save, scalar, training_state, unpacked
 from support import assert_refused, copy_fixture, flip_bit
 
 NAN, INF = math.nan, math.inf
@@ -68,6 +69,24 @@ def test_finds_one_element_at_the_end_of_a_long_tensor(diff, dtype):
     same = [1] * 200_001
     entry = diff(Tensor([*same, 2], dtype), Tensor([*same, 5], dtype))["entries"][""]
     assert (entry["differing"], entry["largest"]) == (1, 3)
+
+
+@pytest.mark.parametrize("atol", [0, 0.1, 100])
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [("float16", 1), ("float16", 1e-6), *(("float32", 10.0**e) for e in (-41, -30, -12, 0, 9, 37))],
+)
+def test_long_tensors_are_measured_well_at_any_scale(diff, dtype, scale, atol):
+    draw = random.Random(0).uniform
+    a = [draw(-1, 1) * scale for _ in range(20_001)]
+    b = [x + draw(-0.2, 0.2) * scale * (i % 3 > 0) for i, x in enumerate(a)]
+    a, b = (unpacked(Tensor(values, dtype).data(), dtype) for values in (a, b))
+    steps = [abs(x - y) for x, y in zip(a, b, strict=True)]
+    report = diff({"w": Tensor(a, dtype)}, {"w": Tensor(b, dtype)}, "--atol", atol * scale)
+    [role] = report["roles"]
+    assert role["differing"] == sum(step > atol * scale for step in steps)
+    assert role["largest"] == pytest.approx(max(steps), rel=2e-7, abs=0)
+    assert role["relative"] == pytest.approx(math.hypot(*steps) / math.hypot(*a), rel=1e-6)
 
 
 def test_names_every_kind_of_change(diff):
