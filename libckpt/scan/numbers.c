@@ -1,12 +1,18 @@
 /* Reading tensors into the caller's memory, and values as numbers. */
 #include <inttypes.h>
 #include <math.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "core/dtype.h"
 #include "io/pool.h"
 #include "scan/elements.h"
 #include "util/bytes.h"
 #include "util/error.h"
+
+#ifndef MADV_POPULATE_WRITE /* named by glibc since 2.35 */
+#define MADV_POPULATE_WRITE 23
+#endif
 
 typedef struct {
     ckpt_dtype from, to;
@@ -23,9 +29,20 @@ static ckpt_status convert(void *context, const void *elements, size_t size, ckp
     return CKPT_OK;
 }
 
+/* The caller's memory is often fresh, and asking for its pages at once is far cheaper than a fault
+ * for each. A kernel that cannot do so says no, which costs nothing. */
+static void populate(uint8_t *memory, size_t size)
+{
+    if (size < CKPT_PIECE)
+        return;
+    size_t before = (uintptr_t)memory % (size_t)getpagesize();
+    madvise(memory - before, before + size, MADV_POPULATE_WRITE);
+}
+
 static ckpt_status read_as(void *out, ckpt_dtype dtype, const ckpt_tensor *tensor, uint64_t first,
                            uint64_t count, ckpt_reader *reader, ckpt_error *err)
 {
+    populate(out, count * ckpt_dtype_size(dtype));
     if (dtype == tensor->dtype)
         return ckpt_elements_copy(out, tensor, first, count, reader, err);
     conversion c = {tensor->dtype, dtype, out};
