@@ -121,6 +121,18 @@ def copying(job: Job, read_per_written: int = 1) -> Job:
     return replace(job, floors=copy_floor(*job.inputs, read_per_written=read_per_written))
 
 
+def reading_twice_more(job: Job) -> Job:
+    """For a copy whose input is checked before it, and whose result is read back from the disk."""
+
+    def floor(s: Setup, ours: Timing) -> Timing:
+        before = reported(s.program("floor"), "sum", *paths(s, job.inputs))
+        copy = job.floors["durable copy"](s, ours)
+        after = reported(s.program("floor"), "sum", s.scratch / "copy")
+        return replace(copy, work_s=before.work_s + copy.work_s + after.work_s)
+
+    return replace(job, floors={**job.floors, "checked copy": floor})
+
+
 def cold(job: Job) -> Job:
     return replace(job, name=f"{job.name}, cold cache", cold=True)
 
@@ -142,7 +154,7 @@ JOBS = [
     copying(rewrite("migrate", (LARGE,), "--steps-to-cpu", goal=4)),
     rewrite("migrate", (MANY,), "--steps-to-cpu", goal=15),
     copying(rewrite("redevice", (LARGE,), "--to", "cuda:0", goal=4)),
-    copying(rewrite("repair", (LARGE,), goal=4)),
+    reading_twice_more(copying(rewrite("repair", (LARGE,), goal=4))),
     copying(rewrite("edit", (LARGE,), *EDITS)),
     copying(convert(LARGE)),
     convert(MANY),
