@@ -15,6 +15,7 @@ enum {
     NEAR_NUMBERS = 6000,     /* at each point; so many stay in the second cache */
     KEPT_NUMBERS = 1 << 16,  /* and so many in the last */
     MOST_GRAINS = 3,         /* in a block */
+    LEAST_SAVING = 12,       /* sorting tiles must save one product in so many */
     TRANSFORM_CYCLES = 150,  /* roughly, for a vector of tiles or filters */
 };
 
@@ -84,6 +85,17 @@ static void lay_out(winograd_plan *p)
     p->share_size = POINTS * p->filter_pitch + SLOTS * p->block * per_tile;
 }
 
+/* Sorted tiles no longer go through the image in order, which only wide layers can afford. */
+static void shorten_tiles(winograd_plan *p)
+{
+    p->tall = larger(p->output.height - (TILE - 1) * p->down, 0);
+    p->wide = larger(p->output.width - (TILE - 1) * p->across, 0);
+    const int64_t all = POINTS * p->down * p->across;
+    const int64_t needed = ((SPAN - 1) * p->down + p->tall) * ((SPAN - 1) * p->across + p->wide);
+    p->sorted =
+        p->is_far && p->output.batch % p->tile_parts == 0 && (all - needed) * LEAST_SAVING >= all;
+}
+
 static winograd_plan geometry_of(const kernel *job)
 {
     const bool of_filter = job->kind == KERNEL_FILTER_GRADIENT;
@@ -107,6 +119,7 @@ static winograd_plan plan_of(const device *cpu, const kernel *job)
     winograd_plan p = geometry_of(job);
     choose_parts(&p, cpu->threads);
     lay_out(&p);
+    shorten_tiles(&p);
     return p;
 }
 

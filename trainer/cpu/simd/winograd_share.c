@@ -3,14 +3,11 @@
  * Channels come in panels of LANES. Transformed tiles lie as [panel][tile][SLOTS], so that the
  * transforms reach every point at a constant distance, and filters as [point][panel][input]. */
 #include "cpu/simd/ending.h"
+#include "cpu/simd/winograd_tiles.h"
 #include "cpu/simd/winograd_transform.h"
 
 enum { MOST_SUMS = TILE_HEIGHT * WIDEST_TILE, MAX_STREAMS = 5, FILTER = TAPS * TAPS };
 enum { HAS_HALF = LANES == 16 }; /* narrower sets leave bf16 to oneDNN */
-
-typedef struct {
-    int64_t sample, y, x;
-} corner;
 
 /* The part of the work in hand. */
 typedef struct {
@@ -22,21 +19,6 @@ typedef struct {
     bool has_sums;   /* from the block before */
     bool has_inputs; /* from the slice before */
 } piece;
-
-static corner corner_of(const winograd_plan *p, int64_t tile)
-{
-    const int64_t row = tile / p->across;
-    return (corner){row / p->down, row % p->down * TILE, tile % p->across * TILE};
-}
-
-INLINE void advance(corner *at, const cpu_image *output)
-{
-    if ((at->x += TILE) < output->width)
-        return;
-    at->x = 0;
-    if ((at->y += TILE) >= output->height)
-        *at = (corner){at->sample + 1};
-}
 
 INLINE vector *tile_in(vector *tiles, const winograd_plan *p, int64_t panel, int64_t row)
 {
@@ -52,7 +34,7 @@ INLINE square filter_in(const piece *work, int64_t point, int64_t panel, int64_t
 
 /* ---- Tiles ----------------------------------------------------------------------------------- */
 
-/* Transforms a square of pixels, of which those outside the image are zeros. Gives their sum. */
+/* Transforms a square of pixels, of which those outside its bounds are zeros. Gives their sum. */
 INLINE vector read_tile(vector *to, const cpu_image *from, corner at, int64_t channel, map which,
                         bool half)
 {
@@ -64,10 +46,10 @@ INLINE vector read_tile(vector *to, const cpu_image *from, corner at, int64_t ch
     const lane_set lanes = first_lanes(from->channels - channel);
     lane_set columns[SPAN];
     FOR_EACH (x, side)
-        columns[x] = (uint64_t)(at.x + x) < (uint64_t)from->width ? lanes : 0;
+        columns[x] = (uint64_t)(at.x + x) < (uint64_t)at.right ? lanes : 0;
     vector lines[SPAN][SPAN], in[SPAN], out[SPAN], sum = broadcast(0);
     FOR_EACH (y, side) {
-        const bool real = (uint64_t)(at.y + y) < (uint64_t)from->height;
+        const bool real = (uint64_t)(at.y + y) < (uint64_t)at.bottom;
         const char *first = hidden(real ? row : (const char *)&zeros);
         const int64_t step = real ? pixel : 0;
         FOR_EACH (x, side) {
@@ -88,24 +70,41 @@ INLINE vector read_tile(vector *to, const cpu_image *from, corner at, int64_t ch
     return sum;
 }
 
-/* `at` is the corner of the result's tile. */
-INLINE void read_input(const piece *work, const winograd_plan *p, int64_t row, corner at, bool half)
+/* Sorted tiles lie too far apart for a forecast, so each asks for the lines of the one after. */
+INLINE void fetch_tile(const cpu_image *of, corner at, int side, int64_t channel, bool half)
 {
-    at = (corner){at.sample, at.y - p->top, at.x - p->left};
-    for (int64_t panel = 0; panel * LANES < p->input.channels; panel++)
+    const int64_t size = half ? 2 : 4, pixel = of->channels * size;
+    int64_t row = (pixel_at(of, at.sample, at.y, at.x) + channel) * size;
+    for (int y = 0; y < side && channel * size % CACHE_LINE == 0; y++, row += of->width * pixel)
+        FOR_EACH (x, side)
+            prefetch(of->elements, row + x * pixel, 1);
+}
+
+/* `at` is the corner of the result's tile. */
+INLINE void read_input(const piece *work, const winograd_plan *p, int64_t row, corner at,
+                       corner next, bool half, bool sorted)
+{
+    at = (corner){at.sample, at.y - p->top, at.x - p->left, p->input.height, p->input.width};
+    next = (corner){next.sample, next.y - p->top, next.x - p->left};
+    for (int64_t panel = 0; panel * LANES < p->input.channels; panel++) {
+        if (sorted)
+            fetch_tile(&p->input, next, SPAN, panel * LANES, half);
         read_tile(tile_in(work->inputs, p, panel, row), &p->input, at, panel * LANES,
                   INPUT_TO_POINTS, half);
+    }
 }
 
 INLINE void write_output(const piece *work, const winograd_plan *p, int64_t row, corner at,
-                         bool half)
+                         corner next, bool half, bool sorted)
 {
     for (int64_t panel = 0; panel < work->panels; panel++) {
         const int64_t channel = work->first_channel + panel * LANES;
+        if (sorted)
+            fetch_tile(&p->output, next, TILE, channel, half);
         const lane_set lanes = first_lanes(p->output.channels - channel);
         lane_set columns[TILE];
         FOR_EACH (x, TILE)
-            columns[x] = at.x + x < p->output.width ? lanes : 0;
+            columns[x] = at.x + x < at.right ? lanes : 0;
         vector tile[TILE * TILE];
         transform((square){tile, TILE, 1}, (square){tile_in(work->outputs, p, panel, row), SPAN, 1},
                   POINTS_TO_TILE);
@@ -116,7 +115,7 @@ INLINE void write_output(const piece *work, const winograd_plan *p, int64_t row,
         }
         int64_t first = pixel_at(&p->output, at.sample, at.y, at.x) + channel;
         FOR_EACH (y, TILE) {
-            if (at.y + y < p->output.height)
+            if (at.y + y < at.bottom)
                 end_line(&p->ending, tile + y * TILE, TILE, first, p->output.channels, columns,
                          half);
             first += p->output.width * p->output.channels;
@@ -125,16 +124,19 @@ INLINE void write_output(const piece *work, const winograd_plan *p, int64_t row,
 }
 
 /* The arguments are copies, which the stores cannot change, so they stay in registers. */
-INLINE void exchange_as(winograd_plan p, piece work, int64_t finished, bool half)
+INLINE void exchange_as(winograd_plan p, piece work, int64_t finished, bool half, bool sorted)
 {
-    corner from = corner_of(&p, work.first_tile), to = corner_of(&p, work.first_tile - finished);
+    corner from = corner_of(work.plan, work.first_tile),
+           to = corner_of(work.plan, work.first_tile - finished);
     for (int64_t row = 0; row < larger(finished, work.tiles); row++) {
+        const corner next_to = corner_after(to, work.plan, sorted);
+        const corner next_from = corner_after(from, work.plan, sorted);
         if (row < finished)
-            write_output(&work, &p, row, to, half);
+            write_output(&work, &p, row, to, next_to, half, sorted);
         if (row < work.tiles && !work.has_inputs)
-            read_input(&work, &p, row, from, half);
-        advance(&to, &p.output);
-        advance(&from, &p.output);
+            read_input(&work, &p, row, from, next_from, half, sorted);
+        to = next_to;
+        from = next_from;
     }
 }
 
@@ -142,22 +144,27 @@ INLINE void exchange_as(winograd_plan p, piece work, int64_t finished, bool half
  * the first cache, one of the block's takes it. */
 __attribute__((noinline)) static void exchange_tiles(const piece *work, int64_t finished)
 {
-    if (HAS_HALF && work->plan->input.half)
-        exchange_as(*work->plan, *work, finished, true);
+    const bool half = HAS_HALF && work->plan->input.half, sorted = work->plan->sorted;
+    if (half && sorted)
+        exchange_as(*work->plan, *work, finished, true, true);
+    else if (half)
+        exchange_as(*work->plan, *work, finished, true, false);
+    else if (sorted)
+        exchange_as(*work->plan, *work, finished, false, true);
     else
-        exchange_as(*work->plan, *work, finished, false);
+        exchange_as(*work->plan, *work, finished, false, false);
 }
 
 /* Also adds the pixels to `sums`, the gradient of the bias, if there is one. */
 INLINE void read_outputs_as(winograd_plan p, piece work, float *sums, bool half)
 {
-    const corner first = corner_of(&p, work.first_tile);
+    const corner first = corner_of(work.plan, work.first_tile);
     for (int64_t panel = 0; panel < work.panels; panel++) {
         const int64_t channel = work.first_channel + panel * LANES;
         const lane_set lanes = first_lanes(p.output.channels - channel);
         vector sum = broadcast(0);
         corner at = first;
-        for (int64_t row = 0; row < work.tiles; row++, advance(&at, &p.output))
+        for (int64_t row = 0; row < work.tiles; row++, at = corner_after(at, work.plan, p.sorted))
             sum += read_tile(tile_in(work.outputs, &p, panel, row), &p.output, at, channel,
                              TILE_TO_POINTS, half);
         if (sums)
@@ -253,7 +260,7 @@ typedef struct {
         const char *at;
         int64_t step;
     } streams[MAX_STREAMS];
-    int count;
+    int count; /* if the filters are far, the last is theirs */
 } forecast;
 
 /* Adds as much of an image as a block covers, from about `lead` tiles on, to fetch in `steps`. */
@@ -261,7 +268,7 @@ static void foresee(forecast *all, const piece *work, const cpu_image *like, con
                     int64_t lead, int64_t steps)
 {
     const winograd_plan *p = work->plan;
-    if (!elements || work->first_tile + lead >= p->tiles)
+    if (!elements || p->sorted || work->first_tile + lead >= p->tiles)
         return;
     const int64_t bytes = pixel_at(like, 1, 0, 0) * (like->half ? 2 : 4),
                   tiles = p->across * p->down;
@@ -281,11 +288,30 @@ static forecast forecast_for(const piece *work, int64_t steps)
         foresee(&next, work, &p->output, p->ending.addend, ahead, steps);
         foresee(&next, work, &p->output, p->ending.result, ahead, steps);
     }
-    if (p->is_far) {
-        next.streams[next.count].at = (const char *)(work->filters + WIDEST_TILE * work->depth);
-        next.streams[next.count++].step = POINTS * p->filter_pitch * 4 / steps;
-    }
+    next.count += p->is_far;
     return next;
+}
+
+/* The rows of the block that need a point. */
+INLINE tile_range rows_at(const piece *work, int64_t point)
+{
+    return tiles_needing(work->plan, point, work->first_tile, work->tiles);
+}
+
+/* Aims at the `wide` panels of filters that follow those in hand, to fetch in `steps`. */
+INLINE void foresee_filters(forecast *all, const piece *work, int64_t point, int64_t panel,
+                            int wide, int64_t steps)
+{
+    if (!work->plan->is_far)
+        return;
+    if ((panel += wide) == work->panels) {
+        panel = 0;
+        do
+            point = (point + 1) % POINTS;
+        while (rows_at(work, point).end == 0);
+    }
+    all->streams[all->count - 1].at = (const char *)filter_in(work, point, panel, 0).at;
+    all->streams[all->count - 1].step = wide * work->depth * (int64_t)sizeof(vector) / steps;
 }
 
 INLINE void fetch_some(forecast *next)
@@ -320,16 +346,20 @@ INLINE void convolve_tile(vector *out, const vector *a, int64_t pitch, const vec
     }
 }
 
-/* Rows past the last tile hold whatever was there, and their results are not used. */
+/* Rows past the last tile, and points that a tile does not need, hold whatever was there. What
+ * comes of them is not used. */
 INLINE void convolve_points(piece work, int height, int wide)
 {
     const winograd_plan p = *work.plan;
     forecast next =
         forecast_for(&work, POINTS * work.panels / wide * divide_up(work.tiles, height));
     for (int64_t point = 0; point < POINTS; point++) {
-        for (int64_t panel = 0; panel < work.panels; panel += wide) {
+        const tile_range rows = rows_at(&work, point);
+        const int64_t first = rows.first / height * height;
+        for (int64_t panel = 0; rows.end && panel < work.panels; panel += wide) {
             const vector *filters = filter_in(&work, point, panel, 0).at;
-            for (int64_t row = 0; row < work.tiles; row += height) {
+            foresee_filters(&next, &work, point, panel, wide, divide_up(rows.end - first, height));
+            for (int64_t row = first; row < rows.end; row += height) {
                 fetch_some(&next);
                 convolve_tile(tile_in(work.outputs, &p, panel, row) + point,
                               tile_in(work.inputs, &p, 0, row) + point, p.block * SLOTS, filters,
@@ -376,17 +406,20 @@ INLINE void correlate_points(piece work, int wide)
     const winograd_plan p = *work.plan;
     forecast next = forecast_for(&work, POINTS * work.panels / wide * work.depth / LANES);
     for (int64_t point = 0; point < POINTS; point++) {
-        for (int64_t panel = 0; panel < work.panels; panel += wide) {
-            const vector *right = tile_in(work.outputs, &p, panel, 0) + point;
+        const tile_range rows = rows_at(&work, point);
+        const int64_t tiles = rows.end - rows.first;
+        for (int64_t panel = 0; (tiles || !work.has_sums) && panel < work.panels; panel += wide) {
+            const vector *right = tile_in(work.outputs, &p, panel, rows.first) + point;
+            foresee_filters(&next, &work, point, panel, wide, work.depth / LANES);
             vector *sums = filter_in(&work, point, panel, 0).at;
             for (int64_t first = 0; first < work.depth; first += LANES) {
-                const vector *left = tile_in(work.inputs, &p, first / LANES, 0) + point;
+                const vector *left = tile_in(work.inputs, &p, first / LANES, rows.first) + point;
                 fetch_some(&next);
-                for (int64_t i = 0; p.is_far && panel == 0 && i < work.tiles; i++)
+                for (int64_t i = 0; p.is_far && panel == 0 && i < tiles; i++)
                     prefetch(left + i * SLOTS, CACHE_LINE, 1);
                 for (int64_t row = 0; row < LANES; row += LANES / wide)
                     correlate_tile(sums + first + row, work.depth, (const float *)left + row, right,
-                                   p.block * SLOTS, work.tiles, wide, work.has_sums);
+                                   p.block * SLOTS, tiles, wide, work.has_sums);
             }
         }
     }
