@@ -34,55 +34,93 @@ INLINE vector index_of(int64_t pixel)
     return (vector)((vector_integers){0} + (int32_t)pixel);
 }
 
-INLINE void pool_row(pool p, int64_t sample, int y, bool half)
+/* A pixel of the result, and the pixels that it is made from. */
+typedef struct {
+    int64_t sample;
+    int y, x;
+    range rows, columns;
+} spot;
+
+/* Takes `wide` vectors of channels from `c` on, of which `lanes` exist in each. */
+INLINE void pool_channels(const pool *p, spot s, int64_t c, int wide, lane_set lanes, bool half)
 {
-    const range rows = window_at(p.rows, y, p.large.height);
-    const int64_t size = half ? 2 : 4;
-    for (int x = 0; x < p.small.width; x++) {
-        const range columns = window_at(p.columns, x, p.large.width);
-        /* The next line of windows reads so many new rows. */
-        for (int i = rows.end; i < rows.end + p.rows.stride; i++)
-            prefetch(p.large.elements, pixel_at(&p.large, sample, i, columns.first) * size,
-                     (columns.end - columns.first) * p.large.channels * size);
-        const bool empty = rows.first >= rows.end || columns.first >= columns.end;
-        for (int64_t c = 0; c < p.small.channels; c += LANES) {
-            const lane_set lanes = first_lanes(p.small.channels - c);
-            vector best = broadcast(-INFINITY);
-            vector winner = index_of(empty ? -1 : rows.first * p.large.width + columns.first);
-            for (int i = rows.first; i < rows.end; i += p.rows.dilation) {
-                for (int j = columns.first; j < columns.end; j += p.columns.dilation) {
-                    const vector value =
-                        load(p.large.elements, pixel_at(&p.large, sample, i, j) + c, lanes, half);
-                    const condition wins = is_above(value, best) | is_nan(value);
-                    best = choose(wins, value, best);
-                    winner = choose(wins, index_of(i * p.large.width + j), winner);
-                }
+    const bool empty = s.rows.first >= s.rows.end || s.columns.first >= s.columns.end;
+    vector best[WIDEST_TILE], winner[WIDEST_TILE];
+    FOR_EACH (v, wide) {
+        best[v] = broadcast(-INFINITY);
+        winner[v] = index_of(empty ? -1 : s.rows.first * p->large.width + s.columns.first);
+    }
+    for (int i = s.rows.first; i < s.rows.end; i += p->rows.dilation) {
+        for (int j = s.columns.first; j < s.columns.end; j += p->columns.dilation) {
+            const int64_t at = pixel_at(&p->large, s.sample, i, j) + c;
+            FOR_EACH (v, wide) {
+                const vector value = load(p->large.elements, at + v * LANES, lanes, half);
+                const condition wins = is_above(value, best[v]) | is_nan(value);
+                best[v] = choose(wins, value, best[v]);
+                winner[v] = choose(wins, index_of(i * p->large.width + j), winner[v]);
             }
-            store(p.small.elements, pixel_at(&p.small, sample, y, x) + c, lanes, half, best);
-            store(p.winners, pixel_at(&p.small, sample, y, x) + c, lanes, false, winner);
         }
+    }
+    const int64_t at = pixel_at(&p->small, s.sample, s.y, s.x) + c;
+    FOR_EACH (v, wide) {
+        store(p->small.elements, at + v * LANES, lanes, half, best[v]);
+        store(p->winners, at + v * LANES, lanes, false, winner[v]);
     }
 }
 
 /* Each pixel collects from the windows that it won, so no two threads write to one. */
+INLINE void unpool_channels(const pool *p, spot s, int64_t c, int wide, lane_set lanes, bool half)
+{
+    const vector own = index_of(s.y * p->large.width + s.x);
+    vector sums[WIDEST_TILE];
+    FOR_EACH (v, wide)
+        sums[v] = broadcast(0);
+    for (int i = s.rows.first; i < s.rows.end; i++) {
+        for (int j = s.columns.first; j < s.columns.end; j++) {
+            const int64_t at = pixel_at(&p->small, s.sample, i, j) + c;
+            FOR_EACH (v, wide)
+                sums[v] +=
+                    choose(has_bits_of(load(p->winners, at + v * LANES, lanes, false), own),
+                           load(p->small.elements, at + v * LANES, lanes, half), broadcast(0));
+        }
+    }
+    FOR_EACH (v, wide)
+        store(p->large.elements, pixel_at(&p->large, s.sample, s.y, s.x) + c + v * LANES, lanes,
+              half, sums[v]);
+}
+
+INLINE void pool_row(pool p, int64_t sample, int y, bool half)
+{
+    spot s = {sample, y, .rows = window_at(p.rows, y, p.large.height)};
+    const int64_t size = half ? 2 : 4, channels = p.small.channels;
+    for (; s.x < p.small.width; s.x++) {
+        s.columns = window_at(p.columns, s.x, p.large.width);
+        /* The next line of windows reads so many new rows. */
+        for (int i = s.rows.end; i < s.rows.end + p.rows.stride; i++)
+            prefetch(p.large.elements, pixel_at(&p.large, sample, i, s.columns.first) * size,
+                     p.columns.stride * channels * size);
+        int64_t c = 0;
+        for (; c + PANEL_WIDTH <= channels; c += PANEL_WIDTH)
+            pool_channels(&p, s, c, WIDEST_TILE, ALL_LANES, half);
+        for (; c < channels; c += LANES)
+            pool_channels(&p, s, c, 1, first_lanes(channels - c), half);
+    }
+}
+
 INLINE void unpool_row(pool p, int64_t sample, int y, bool half)
 {
-    const range rows = places_over(p.rows, y, p.small.height);
-    for (int x = 0; x < p.large.width; x++) {
-        const range columns = places_over(p.columns, x, p.small.width);
-        const vector own = index_of(y * p.large.width + x);
-        for (int64_t c = 0; c < p.small.channels; c += LANES) {
-            const lane_set lanes = first_lanes(p.small.channels - c);
-            vector sum = broadcast(0);
-            for (int i = rows.first; i < rows.end; i++) {
-                for (int j = columns.first; j < columns.end; j++) {
-                    const int64_t at = pixel_at(&p.small, sample, i, j) + c;
-                    sum += choose(has_bits_of(load(p.winners, at, lanes, false), own),
-                                  load(p.small.elements, at, lanes, half), broadcast(0));
-                }
-            }
-            store(p.large.elements, pixel_at(&p.large, sample, y, x) + c, lanes, half, sum);
-        }
+    spot s = {sample, y, .rows = places_over(p.rows, y, p.small.height)};
+    const int64_t size = half ? 2 : 4, channels = p.small.channels;
+    for (; s.x < p.large.width; s.x++) {
+        s.columns = places_over(p.columns, s.x, p.small.width);
+        const int64_t below = pixel_at(&p.small, sample, s.rows.end, s.columns.first);
+        prefetch(p.winners, below * 4, channels * 4);
+        prefetch(p.small.elements, below * size, channels * size);
+        int64_t c = 0;
+        for (; c + PANEL_WIDTH <= channels; c += PANEL_WIDTH)
+            unpool_channels(&p, s, c, WIDEST_TILE, ALL_LANES, half);
+        for (; c < channels; c += LANES)
+            unpool_channels(&p, s, c, 1, first_lanes(channels - c), half);
     }
 }
 
