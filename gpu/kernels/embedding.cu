@@ -165,6 +165,11 @@ backend_failure launch_gather(void *, const device *gpu, const kernel *job, cuda
     return launch_threads(gather, work.count * divide_up(work.width, PACK), stream, work);
 }
 
+bool adds_to_nothing(const device *, const kernel *job)
+{
+    return !job->inputs[2].type;
+}
+
 /* The workspace holds two lists of uses, and then the bundles. */
 backend_failure workspace_size(size_t *out, device *, const kernel *job)
 {
@@ -197,4 +202,4 @@ backend_failure launch_scatter(void *, const device *gpu, const kernel *job, cud
 } // namespace
 
 const gpu_family gpu_gather = {nullptr, nullptr, nullptr, launch_gather};
-const gpu_family gpu_scatter = {nullptr, workspace_size, nullptr, launch_scatter};
+const gpu_family gpu_scatter = {adds_to_nothing, workspace_size, nullptr, launch_scatter};

@@ -282,6 +282,13 @@ norm plan(const kernel *job)
     return work;
 }
 
+/* Its rectifier has no ceiling, and its gate reads the forward result. */
+bool supports(const device *, const kernel *job)
+{
+    const bool gates = job->kind == KERNEL_IMAGE_NORM_GRADIENT && job->as.image.rectifies;
+    return job->as.image.norm.ceiling == 0 && (!gates || job->inputs[GRADIENT_RESULT].type);
+}
+
 backend_failure workspace_size(size_t *out, device *, const kernel *job)
 {
     const column_layout of = plan(job).layout;
@@ -347,4 +354,4 @@ backend_failure launch(void *, const device *gpu, const kernel *job, cudaStream_
 
 } // namespace
 
-const gpu_family gpu_image_norm = {nullptr, workspace_size, nullptr, launch};
+const gpu_family gpu_image_norm = {supports, workspace_size, nullptr, launch};

@@ -29,13 +29,15 @@ typedef enum {
     KERNEL_RANDOM,    /* key -> y, uniform or normal, times `scale` plus `shift` */
     KERNEL_DROPOUT,   /* x, key -> y */
 
+    /* A fusion may leave b in fp32, to be rounded to the type of `a` as it is read. */
     KERNEL_MATMUL,       /* a, b, [bias'] -> [`function`](a b + bias), as rows and columns */
     KERNEL_BATCH_MATMUL, /* a, b -> a b; of one rank; sizes of 1 broadcast; either may be transposed
                           */
     KERNEL_SUM_ROWS,     /* x -> y' = `scale` * the sum of its rows */
     KERNEL_REDUCE,       /* x [outer, n, inner] -> y' [outer, inner] = `scale` * `reduction` */
     KERNEL_GATHER_ROWS,  /* table', indices -> y' */
-    KERNEL_SCATTER_ROWS, /* g, indices -> table' of sums, skipping `ignored_index` */
+    KERNEL_SCATTER_ROWS, /* g, indices, [table'] -> sums, added to it in place; skips
+                            `ignored_index` */
 
     KERNEL_SOFTMAX,           /* x -> each row's softmax, or its `logarithm` */
     KERNEL_SOFTMAX_GRADIENT,  /* g, y -> dx */
@@ -55,7 +57,8 @@ typedef enum {
     KERNEL_FILTER_GRADIENT,        /* g, -, -, -, -, x -> dweight', [dbias'] */
     /* x, [addend], [weight'], [bias'] -> y, statistics', [running statistics', in place] * */
     KERNEL_IMAGE_NORM,
-    /* g, [addend], [weight'], -, [y], x, statistics' -> dx, [dweight'], [dbias'], [gated g] ** */
+    /* g, [addend], [weight'], [bias'], [y], x, statistics' -> dx, [dweight'], [dbias'], [gated g]
+     * ** Without y, it gates by what x, the weight and the bias give. */
     KERNEL_IMAGE_NORM_GRADIENT,
     KERNEL_MAX_POOL,          /* x -> y, and the index of each winner's pixel within its sample */
     KERNEL_MAX_POOL_GRADIENT, /* g, indices -> dx */

@@ -39,6 +39,7 @@ typedef struct {
         resample_axis resample[IMAGE_AXES];
         struct {
             float epsilon, momentum;
+            float ceiling;     /* if not 0, the rectifier is flat from there on, as ReLU6 is */
             bool uses_running; /* normalises by the running statistics, and leaves them alone */
         } norm;
     };

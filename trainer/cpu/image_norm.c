@@ -44,10 +44,13 @@ static norm norm_of(const device *cpu, const kernel *job)
         .tiles = tiling_of(job),
         .settings = &job->as.image,
         .half = is_half(&job->inputs[IMAGE_INPUT]),
+        .rectifies = job->as.image.rectifies,
         .slope = image_slope(&job->as.image),
+        .ceiling = job->as.image.norm.ceiling != 0 ? job->as.image.norm.ceiling : NAN,
         .input = cpu_address(cpu, &job->inputs[IMAGE_INPUT]),
         .addend = cpu_address(cpu, &job->inputs[IMAGE_ADDEND]),
         .weight = cpu_address(cpu, &job->inputs[IMAGE_WEIGHT]),
+        .bias = cpu_address(cpu, &job->inputs[IMAGE_BIAS]),
         .output = cpu_address(cpu, &job->outputs[0]),
         .totals = cpu_address(cpu, &job->workspace),
     };
@@ -111,6 +114,13 @@ static float weight_of(const norm *n, int64_t channel)
     return n->weight ? n->weight[channel] : 1;
 }
 
+static void set_channel_map(const norm *n, int64_t section, int64_t c)
+{
+    set_coefficient(n, section, CENTRE, c, means_of(n, section)[c]);
+    set_coefficient(n, section, SCALE, c, reciprocals_of(n, section)[c] * weight_of(n, c));
+    set_coefficient(n, section, SHIFT, c, n->bias ? n->bias[c] : 0);
+}
+
 /* ---- Forward --------------------------------------------------------------------------------- */
 
 /* Squares are summed around a rough mean, so that a large mean does not swamp the variance. */
@@ -152,9 +162,7 @@ static void set_forward_map(const norm *n, int64_t section, int64_t first, momen
     for (int64_t c = first; c < first + n->tiles.group; c++) {
         means_of(n, section)[c] = (float)of.mean;
         reciprocals_of(n, section)[c] = reciprocal;
-        set_coefficient(n, section, CENTRE, c, (float)of.mean);
-        set_coefficient(n, section, SCALE, c, reciprocal * weight_of(n, c));
-        set_coefficient(n, section, SHIFT, c, n->bias ? n->bias[c] : 0);
+        set_channel_map(n, section, c);
     }
 }
 
@@ -183,7 +191,6 @@ static void measure(const norm *n, float *means, float *variances)
 static void run_forward(const device *cpu, const kernel *job)
 {
     norm n = norm_of(cpu, job);
-    n.bias = cpu_address(cpu, &job->inputs[IMAGE_BIAS]);
     n.statistics = cpu_address(cpu, &job->outputs[NORM_STATISTICS]);
     float *means = cpu_address(cpu, &job->outputs[NORM_RUNNING_MEAN]);
     float *variances = cpu_address(cpu, &job->outputs[NORM_RUNNING_VARIANCE]);
@@ -212,9 +219,8 @@ static void set_backward_map(const norm *n, const double *totals, int64_t sectio
     double reciprocal = reciprocals_of(n, section)[first];
     float tilt = (float)(-trend * reciprocal * reciprocal * reciprocal);
     for (int64_t c = first; c < first + t->group; c++) {
-        set_coefficient(n, section, SCALE, c, (float)(reciprocal * weight_of(n, c)));
         set_coefficient(n, section, TILT, c, tilt);
-        set_coefficient(n, section, SHIFT, c, (float)(-level * reciprocal));
+        set_coefficient(n, section, LEVEL, c, (float)(-level * reciprocal));
     }
 }
 
@@ -243,11 +249,11 @@ static void run_backward(const device *cpu, const kernel *job)
     n.statistics = cpu_address(cpu, &job->inputs[GRADIENT_STATISTICS]);
     n.result = job->as.image.rectifies ? cpu_address(cpu, &job->inputs[GRADIENT_RESULT]) : NULL;
     n.gated = cpu_address(cpu, &job->outputs[GRADIENT_GATED]);
-    if (!n.gated)
-        n.gated = n.result || n.addend ? n.output : cpu_address(cpu, job->inputs);
+    if (!n.gated && (n.result || n.addend))
+        n.gated = n.output;
     for (int64_t section = 0; section < t->sections; section++)
         for (int64_t c = 0; c < t->channels; c++)
-            set_coefficient(&n, section, CENTRE, c, means_of(&n, section)[c]);
+            set_channel_map(&n, section, c);
     run_pass(&n, SUM_GRADIENTS);
     for (int64_t section = 0; section < t->sections; section++) {
         const double *totals = total_section(&n, section);

@@ -4,8 +4,9 @@
 
 #include "cpu/simd/simd.h"
 
-/* Lines of coefficients: the map is SCALE * input + TILT * (source - CENTRE) + SHIFT. */
-enum { CENTRE, SCALE, TILT, SHIFT, COEFFICIENTS };
+/* Lines of coefficients. The result is SCALE * (source - CENTRE) + SHIFT, and the source's gradient
+ * is SCALE * gradient + TILT * (source - CENTRE) + LEVEL. */
+enum { CENTRE, SCALE, SHIFT, TILT, LEVEL, COEFFICIENTS };
 
 typedef struct {
     int64_t channels, sections, pixels; /* pixels of one section */
@@ -17,10 +18,11 @@ typedef struct {
 struct norm {
     norm_tiling tiles;
     const image_settings *settings;
-    bool half;
-    float slope;
+    bool half, rectifies;
+    float slope, ceiling; /* without a ceiling it is NaN, which no value reaches */
     const void *input, *addend, *result, *source;
-    void *output, *gated;
+    void *output;
+    void *gated; /* holds the gradient from one pass to the next; if NULL, each pass gates it */
     const float *weight, *bias;
     float *statistics;
     double *totals;      /* two for each section and channel */

@@ -18,9 +18,14 @@ static product product_of(const kernel *job)
     };
 }
 
+/* Packing rounds an fp32 `b`. A small one is better rounded once, as the copy stays in the cache.
+ */
 static bool supports(const kernel *job)
 {
-    return product_suits(job->inputs) && job->inputs[0].type == job->inputs[1].type &&
+    enum { SMALL_WEIGHT = 2 << 20 /* bytes */ };
+    const tensor *a = job->inputs, *b = &job->inputs[1];
+    const bool rounds = b->type == ELEMENT_FLOAT && tensor_size(b) > SMALL_WEIGHT;
+    return product_suits(a) && (a->type == b->type || rounds) &&
            job->inputs->offset % sizeof(word) == 0 &&
            (job->function == POINTWISE_NONE || job->function == POINTWISE_RELU);
 }

@@ -9,7 +9,8 @@ static dnnl_alg_kind_t activation_of(pointwise function)
 
 static bool supports(const kernel *job)
 {
-    return job->function == POINTWISE_NONE || activation_of(job->function) != dnnl_alg_kind_undef;
+    return job->inputs[0].type == job->inputs[1].type &&
+           (job->function == POINTWISE_NONE || activation_of(job->function) != dnnl_alg_kind_undef);
 }
 
 static onednn_matrix matrix_of(const kernel *job, const tensor *operand, bool transpose)

@@ -57,9 +57,10 @@ static double cost_of(const product *p, const int64_t parts[EXTENTS])
     const double columns = (double)longest_part(p, COLUMNS, parts[COLUMNS]);
     const double words = (double)words_for(p, longest_part(p, DEPTH, parts[DEPTH]));
     const double results = rows * columns * (p->c.half ? 2 : 4);
+    const double b_word = is_paired(p) && !p->b.half ? 8 : 4; /* bytes that it is packed from */
     return rows * columns * words / (2 * simd_best()->lanes) +
            fetch_cost(4 * rows * words, parts[p->a_flipped ? DEPTH : ROWS], threads) +
-           fetch_cost(4 * columns * words, parts[p->b_flipped ? COLUMNS : DEPTH], threads) +
+           fetch_cost(b_word * columns * words, parts[p->b_flipped ? COLUMNS : DEPTH], threads) +
            fetch_cost(results, parts[ROWS], threads) +
            (parts[DEPTH] > 1 ? 2 * CPU_NEAR_BYTE * results : 0);
 }

@@ -141,7 +141,8 @@ CPU_VECTOR_KERNEL(cpu_scatter_rows)
     const int32_t *indices = cpu_address(cpu, &job->inputs[1]);
     float *table = cpu_address(cpu, &job->outputs[0]), *staging = cpu_scratch(cpu);
     int64_t width = tensor_columns(job->outputs), count = tensor_rows(job->inputs);
-    memset(table + first * width, 0, (size_t)((end - first) * width) * sizeof *table);
+    if (!job->inputs[2].type)
+        memset(table + first * width, 0, (size_t)((end - first) * width) * sizeof *table);
     for (int64_t n = 0; n < count; n++) {
         if (indices[n] < first || indices[n] >= end || indices[n] == job->as.labels.ignored_index)
             continue;

@@ -1,4 +1,4 @@
-/* The fusion pass: folds activations and conversions into the kernels that feed them. */
+/* The fusion pass: folds activations, conversions and sums into neighbouring kernels. */
 #include "graph/program.h"
 
 static size_t count_uses(const program *code, const tensor *x)
@@ -59,9 +59,120 @@ static void fold_into_sources(program *code, const backend *target, const device
     program_trace(code);
 }
 
+/* ---- Weights that products round themselves -------------------------------------------------- */
+
+/* `job`, reading the source of `copy` in place of its result, if it is a product that can. */
+static bool bypass(kernel *job, const kernel *copy, const backend *target, const device *on)
+{
+    if (job->kind != KERNEL_MATMUL || !tensors_same_form(&job->inputs[1], copy->outputs))
+        return false;
+    job->inputs[1] = copy->inputs[0];
+    return !kernel_reads(job, copy->outputs) && !kernel_writes(job, copy->outputs) &&
+           target->supports_kernel(on, job);
+}
+
+/* A rounded copy of a weight would live from the forward pass to the backward one. */
+static void drop_rounded_weight(program *code, size_t position, const backend *target,
+                                const device *on)
+{
+    const kernel copy = code->kernels[position];
+    const tensor *weight = copy.inputs, *rounded = copy.outputs;
+    if (copy.kind != KERNEL_COPY || weight->buffer || weight->strided || rounded->strided ||
+        !program_fills_buffer(code, rounded) || code->buffers[rounded->buffer - 1].exposed)
+        return;
+    const size_t end = program_usage(code, rounded)->end;
+    if (program_writes_between(code, weight, position, end))
+        return;
+    /* The first round only asks whether every reader agrees. */
+    for (int round = 0; round < 2; round++) {
+        for (size_t k = position; (k = program_next_use(code, rounded, k + 1)) < end;) {
+            kernel reader = code->kernels[k];
+            if (!bypass(&reader, &copy, target, on))
+                return;
+            if (round == 1)
+                program_replace(code, k, &reader);
+        }
+    }
+    program_drop(code, position);
+}
+
+/* ---- Tables with several gradients ----------------------------------------------------------- */
+
+static void move_to_buffer(program *code, const tensor *from, int number)
+{
+    const usage used = *program_usage(code, from);
+    for (size_t k = used.first; k < used.end; k++) {
+        kernel job = code->kernels[k];
+        for (int i = 0; i < KERNEL_OPERANDS; i++)
+            if (kernel_operand(&job, i)->buffer == from->buffer)
+                kernel_operand(&job, i)->buffer = number;
+        program_replace(code, k, &job);
+    }
+}
+
+static bool inputs_change(const program *code, const kernel *job, size_t from, size_t end)
+{
+    for (int i = 0; i < MAX_KERNEL_INPUTS; i++)
+        if (job->inputs[i].type && program_writes_between(code, &job->inputs[i], from, end))
+            return true;
+    return false;
+}
+
+/* The output layer's share of a tied table's gradient would wait through the whole backward pass.
+ * Where its factors take less memory, they wait instead, and it is made at `vacant`. */
+static void delay_product(program *code, const tensor *result, size_t vacant)
+{
+    const size_t position = program_next_use(code, result, 0);
+    const kernel job = code->kernels[position];
+    if (job.kind != KERNEL_MATMUL || program_next_use(code, result, position + 1) < vacant ||
+        position > vacant || inputs_change(code, &job, position, vacant) ||
+        tensor_size(job.inputs) + tensor_size(&job.inputs[1]) >= tensor_size(result))
+        return;
+    program_drop(code, position);
+    program_replace(code, vacant, &job);
+}
+
+static bool is_whole_table(const program *code, const tensor *x, const tensor *like)
+{
+    return program_fills_buffer(code, x) && tensors_same_form(x, like) &&
+           !code->buffers[x->buffer - 1].exposed;
+}
+
+/* Where the kernel at `position` adds an embedding's gradient to another, the few rows that were
+ * looked up are added to that one in place. */
+static void scatter_into_sum(program *code, size_t position, const backend *target,
+                             const device *on)
+{
+    const kernel add = code->kernels[position];
+    const tensor *earlier = add.inputs, *rows = &add.inputs[1], *sum = add.outputs;
+    if (add.kind != KERNEL_POINTWISE || add.function != POINTWISE_ADD ||
+        !is_whole_table(code, rows, sum) || count_uses(code, rows) != 2)
+        return;
+    const size_t maker = program_next_use(code, rows, 0);
+    kernel merged = code->kernels[maker];
+    if (merged.kind != KERNEL_SCATTER_ROWS || !tensors_same_form(merged.outputs, sum) ||
+        !is_whole_table(code, earlier, sum) || !program_fills_buffer(code, sum) ||
+        earlier->buffer == sum->buffer || kernel_reads(&merged, earlier) ||
+        program_uses_after(code, earlier, position) || program_next_use(code, sum, 0) != position ||
+        inputs_change(code, &merged, maker, position))
+        return;
+    merged.inputs[2] = merged.outputs[0] = *sum;
+    if (!target->supports_kernel(on, &merged))
+        return;
+    program_drop(code, maker);
+    program_replace(code, position, &merged);
+    move_to_buffer(code, earlier, sum->buffer);
+    delay_product(code, sum, maker);
+}
+
 void program_fuse(program *code, const backend *target, const device *on)
 {
     program_fuse_images(code, target, on);
+    for (size_t i = 0; i < code->kernel_count; i++) {
+        drop_rounded_weight(code, i, target, on);
+        scatter_into_sum(code, i, target, on);
+    }
+    program_trace(code);
     fold_into_sources(code, target, on);
     program_hoist_updates(code);
 }

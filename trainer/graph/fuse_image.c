@@ -10,12 +10,12 @@ typedef struct {
 
 /* Which neighbours a kind of kernel can take in. */
 static const struct {
-    bool adds_after, rectifies, gates_after, adds_before, gates;
+    bool adds_after, rectifies, gates_after, adds_before, gates, caps;
 } abilities[KERNEL_KIND_COUNT] = {
     [KERNEL_CONVOLUTION] = {.adds_after = true, .rectifies = true},
     [KERNEL_TRANSPOSED_CONVOLUTION] = {.adds_after = true, .gates_after = true},
-    [KERNEL_IMAGE_NORM] = {.adds_after = true, .rectifies = true},
-    [KERNEL_IMAGE_NORM_GRADIENT] = {.adds_before = true, .gates = true},
+    [KERNEL_IMAGE_NORM] = {.adds_after = true, .rectifies = true, .caps = true},
+    [KERNEL_IMAGE_NORM_GRADIENT] = {.adds_before = true, .gates = true, .caps = true},
     [KERNEL_PIXEL_SHUFFLE] = {.rectifies = true},
     [KERNEL_PIXEL_UNSHUFFLE] = {.gates = true},
 };
@@ -41,11 +41,24 @@ static bool is_plain_pointwise(const program *code, size_t position)
            !kernel_reads(job, out) && program_next_use(code, out, 0) == position;
 }
 
-static bool take_slope(kernel *into, const kernel *from, pointwise plain, pointwise leaky)
+typedef struct {
+    pointwise plain, leaky, capped;
+} rectifiers;
+
+static const rectifiers forward = {POINTWISE_RELU, POINTWISE_LEAKY_RELU, POINTWISE_CLAMP};
+static const rectifiers backward = {POINTWISE_RELU_GRADIENT, POINTWISE_LEAKY_RELU_GRADIENT,
+                                    POINTWISE_HARDTANH_GRADIENT};
+
+static bool take_rectifier(kernel *into, const kernel *from, rectifiers among)
 {
     into->as.image.rectifies = true;
-    into->as.image.slope = from->function == leaky ? from->scale : 0;
-    return from->function == plain || from->function == leaky;
+    into->as.image.slope = from->function == among.leaky ? from->scale : 0;
+    if (from->function != among.capped)
+        return from->function == among.plain || from->function == among.leaky;
+    if (!abilities[into->kind].caps || from->scale != 0 || !(from->shift > 0))
+        return false;
+    into->as.image.norm.ceiling = from->shift;
+    return true;
 }
 
 /* Puts `merged` at `position`, and drops the kernel at `absorbed`. */
@@ -80,10 +93,10 @@ static bool merge_into_maker(const fuser *f, size_t position, int side)
             return false;
         merged.inputs[IMAGE_ADDEND] = *other;
     } else if (gates) {
-        if (!take_slope(&merged, job, POINTWISE_RELU_GRADIENT, POINTWISE_LEAKY_RELU_GRADIENT))
+        if (!take_rectifier(&merged, job, backward))
             return false;
         merged.inputs[GRADIENT_RESULT] = *other;
-    } else if (!take_slope(&merged, job, POINTWISE_RELU, POINTWISE_LEAKY_RELU)) {
+    } else if (!take_rectifier(&merged, job, forward)) {
         return false;
     }
     merged.outputs[0] = job->outputs[0];
@@ -112,7 +125,7 @@ static bool merge_into_reader(const fuser *f, size_t position)
         merged.inputs[IMAGE_ADDEND] = job->inputs[1];
     } else {
         if (merged.as.image.rectifies || (shared && merged.kind != KERNEL_IMAGE_NORM_GRADIENT) ||
-            !take_slope(&merged, job, POINTWISE_RELU_GRADIENT, POINTWISE_LEAKY_RELU_GRADIENT))
+            !take_rectifier(&merged, job, backward))
             return false;
         merged.inputs[GRADIENT_RESULT] = job->inputs[1];
         if (shared)
@@ -120,6 +133,31 @@ static bool merge_into_reader(const fuser *f, size_t position)
     }
     merged.inputs[IMAGE_INPUT] = job->inputs[0];
     return !kernel_reads(&merged, between) && replace(f, reader, &merged, position);
+}
+
+/* A norm's gradient reads the norm's input anyway. Unless an image was added, the result follows
+ * from that, which is quicker than reading it. */
+static void gate_by_source(const fuser *f, size_t position)
+{
+    program *code = f->code;
+    kernel job = code->kernels[position];
+    const tensor result = job.inputs[GRADIENT_RESULT];
+    if (job.kind != KERNEL_IMAGE_NORM_GRADIENT || !result.buffer)
+        return;
+    const size_t maker = program_next_use(code, &result, 0);
+    const kernel *norm = &code->kernels[maker];
+    const tensor *bias = &norm->inputs[IMAGE_BIAS];
+    if (norm->kind != KERNEL_IMAGE_NORM || norm->inputs[IMAGE_ADDEND].type ||
+        !same_tensor(norm->outputs, &result) ||
+        !same_tensor(&norm->outputs[NORM_STATISTICS], &job.inputs[GRADIENT_STATISTICS]) ||
+        program_writes_between(code, &result, maker + 1, position) ||
+        program_writes_between(code, &norm->inputs[IMAGE_WEIGHT], maker, position) ||
+        program_writes_between(code, bias, maker, position))
+        return;
+    job.inputs[IMAGE_BIAS] = *bias;
+    job.inputs[GRADIENT_RESULT] = (tensor){0};
+    if (f->target->supports_kernel(f->on, &job))
+        program_replace(code, position, &job);
 }
 
 void program_fuse_images(program *code, const backend *target, const device *on)
@@ -133,5 +171,7 @@ void program_fuse_images(program *code, const backend *target, const device *on)
         if (is_plain_pointwise(code, i) && !merge_into_maker(&f, i, 0) && adds)
             merge_into_maker(&f, i, 1);
     }
+    for (size_t i = 0; i < code->kernel_count; i++)
+        gate_by_source(&f, i);
     program_trace(code);
 }

@@ -45,6 +45,9 @@ static unary unary_of(const op_call *call)
         return (unary){POINTWISE_GELU_TANH, POINTWISE_GELU_TANH_GRADIENT, FROM_INPUT};
     if (table == pow_table && op_setting(call, 0) == 2)
         return (unary){POINTWISE_SQUARE, POINTWISE_SQUARE_GRADIENT, FROM_INPUT};
+    /* nn.ReLU6 is exported as this. Every type holds its bounds, so the result shows them. */
+    if (table == hardtanh_table && op_setting(call, 0) == 0 && op_setting(call, 1) == 6)
+        chosen.gradient_reads = FROM_RESULT;
     for (int i = 0; table && table[i].key; i++)
         chosen.constants[i] = (float)op_setting(call, i);
     return chosen;

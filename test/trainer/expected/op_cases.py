@@ -43,6 +43,11 @@ def positive(*shape):
     return lambda: torch.rand(shape) * 0.9 + 0.05
 
 
+def spiky(*shape):
+    """A few values stay far above 6 when normalised."""
+    return lambda: torch.randn(shape) + 30 * (torch.rand(shape) < 0.015)
+
+
 def rounded(*shape):
     """Has ties, and values on the corners of activations."""
     return lambda: torch.randint(-7, 8, shape).float()
@@ -309,6 +314,16 @@ CASES = {
         norm(3, affine=False, track_running_stats=False), x=IMAGE, training=False
     ),
     "batch_norm with relu": case(norm(3), op("relu"), x=IMAGE),
+    "batch_norm with relu6": case(norm(3), op("relu6"), x=spiky(2, 3, 6, 7)),
+    "batch_norm with relu6 as it is exported": case(
+        norm(3), op("hardtanh", min_val=0, max_val=6), x=spiky(2, 3, 6, 7)
+    ),
+    "batch_norm with a sum and relu6": case(
+        norm(3), op("add", "0", "x"), op("relu6"), x=spiky(2, 3, 6, 7)
+    ),
+    "batch_norm with other bounds": case(
+        norm(3), op("hardtanh", min_val=0, max_val=4), x=spiky(2, 3, 6, 7)
+    ),
     "batch_norm in residual blocks": case(
         conv(5, 5, 1, bias=False),
         BEND,

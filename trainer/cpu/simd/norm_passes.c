@@ -4,43 +4,66 @@
 
 enum { AHEAD = 2048 }; /* bytes */
 
-INLINE vector fetch(const void *elements, int64_t at, lane_set lanes, bool half)
+/* Element `at` of the tensors, which is element `i` of a line. */
+typedef struct {
+    const float *map;
+    int64_t at, i;
+    lane_set lanes;
+    bool half;
+} place;
+
+INLINE vector fetch(const void *elements, place p)
 {
-    prefetch(elements, at * (half ? 2 : 4) + AHEAD, 1);
-    return load(elements, at, lanes, half);
+    prefetch(elements, p.at * (p.half ? 2 : 4) + AHEAD, 1);
+    return load(elements, p.at, p.lanes, p.half);
 }
 
-/* One pass over a vector: element `at` of the tensors, and element `i` of the line. */
-INLINE void pass_vector(const norm *n, norm_pass kind, const float *map, float *sums, int64_t at,
-                        int64_t i, lane_set lanes, bool half)
+INLINE vector coefficient(const norm *n, int which, place p)
 {
-    const int64_t line = n->tiles.line;
-    const vector centre = load(map, CENTRE * line + i, lanes, false);
-    vector value = fetch(kind == MAP_GRADIENTS ? n->gated : n->input, at, lanes, half);
-    vector offset;
-    if (kind == SUM_VALUES || kind == MAP_VALUES)
-        offset = value -= centre;
-    else
-        offset = fetch(n->source, at, lanes, half) - centre;
-    if (kind == MAP_VALUES || kind == MAP_GRADIENTS)
-        value = multiply_add(value, load(map, SCALE * line + i, lanes, false),
-                             load(map, SHIFT * line + i, lanes, false));
-    if ((kind == MAP_VALUES || kind == SUM_GRADIENTS) && n->addend)
-        value += fetch(n->addend, at, lanes, half);
+    return load(p.map, which * n->tiles.line + p.i, p.lanes, false);
+}
+
+INLINE vector normalised(const norm *n, vector offset, place p)
+{
+    return multiply_add(offset, coefficient(n, SCALE, p), coefficient(n, SHIFT, p));
+}
+
+INLINE vector gated_gradient(const norm *n, vector offset, place p)
+{
+    vector gradient = fetch(n->input, p);
+    if (n->addend)
+        gradient += fetch(n->addend, p);
+    if (!n->rectifies)
+        return gradient;
+    const vector result = n->result ? fetch(n->result, p) : normalised(n, offset, p);
+    return choose(is_above(result, broadcast(0)) & ~is_at_most(broadcast(n->ceiling), result),
+                  gradient, gradient * n->slope);
+}
+
+INLINE void pass_vector(const norm *n, norm_pass kind, float *sums, place p)
+{
+    const bool forward = kind == SUM_VALUES || kind == MAP_VALUES;
+    const vector offset = fetch(forward ? n->input : n->source, p) - coefficient(n, CENTRE, p);
     if (kind == MAP_VALUES) {
-        store(n->output, at, lanes, half, rectify(value, n->slope));
+        const vector ceiling = broadcast(n->ceiling);
+        vector value = normalised(n, offset, p);
+        if (n->addend)
+            value += fetch(n->addend, p);
+        value = choose(is_above(value, ceiling), ceiling, rectify(value, n->slope));
+        store(n->output, p.at, p.lanes, p.half, value);
     } else if (kind == MAP_GRADIENTS) {
-        value = multiply_add(offset, load(map, TILT * line + i, lanes, false), value);
-        store(n->output, at, lanes, half, value);
+        vector value = n->gated ? fetch(n->gated, p) : gated_gradient(n, offset, p);
+        value = multiply_add(value, coefficient(n, SCALE, p), coefficient(n, LEVEL, p));
+        value = multiply_add(offset, coefficient(n, TILT, p), value);
+        store(n->output, p.at, p.lanes, p.half, value);
     } else {
-        if (kind == SUM_GRADIENTS && n->result)
-            value = choose(is_above(fetch(n->result, at, lanes, half), broadcast(0)), value,
-                           value * n->slope);
-        if (kind == SUM_GRADIENTS && n->gated != n->input)
-            store(n->gated, at, lanes, half, value);
-        store(sums, i, lanes, false, load(sums, i, lanes, false) + value);
-        store(sums, line + i, lanes, false,
-              multiply_add(value, offset, load(sums, line + i, lanes, false)));
+        const vector value = forward ? offset : gated_gradient(n, offset, p);
+        if (!forward && n->gated)
+            store(n->gated, p.at, p.lanes, p.half, value);
+        float *products = sums + n->tiles.line;
+        store(sums, p.i, p.lanes, false, load(sums, p.i, p.lanes, false) + value);
+        store(products, p.i, p.lanes, false,
+              multiply_add(value, offset, load(products, p.i, p.lanes, false)));
     }
 }
 
@@ -59,9 +82,10 @@ INLINE void pass_chunk(norm n, norm_pass kind, int64_t index, bool half)
     for (int64_t at = start; at < end; at += t.line) {
         const int64_t count = smaller(t.line, end - at), whole = count / LANES * LANES;
         for (int64_t i = 0; i < whole; i += LANES)
-            pass_vector(&n, kind, map, sums, at + i, i, ALL_LANES, half);
+            pass_vector(&n, kind, sums, (place){map, at + i, i, ALL_LANES, half});
         if (whole < count)
-            pass_vector(&n, kind, map, sums, at + whole, whole, first_lanes(count - whole), half);
+            pass_vector(&n, kind, sums,
+                        (place){map, at + whole, whole, first_lanes(count - whole), half});
     }
     for (float *line = sums; summing && line < sums + 2 * t.line; line += t.line)
         for (int64_t pixel = t.channels; pixel < t.line; pixel += t.channels)
