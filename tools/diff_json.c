@@ -1,6 +1,5 @@
 /* A comparison as JSON. */
 #include "diff.h"
-#include "inspect.h"
 #include "json.h"
 #include "selection.h"
 

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "diff.h"
-#include "inspect.h"
 #include "selection.h"
 
 enum { SHOWN_HASH_BYTES = 8, LINE_SIZE = 4096, BYTES_A_LINE = 512, ITEMS_A_LINE = 8 };
@@ -21,11 +20,8 @@ static void print_tensor(const ckpt_scan *scan)
                scan->stats.mean, scan->stats.deviation);
     if (scan->stats.nan + scan->stats.inf > 0)
         printf("  %s not finite", grouped(scan->stats.nan + scan->stats.inf).text);
-    if (scan->has_hash) {
-        char hash[2 * SHOWN_HASH_BYTES + 1];
-        print_hex(hash, scan->sha256, SHOWN_HASH_BYTES);
-        printf("  sha256 %s", hash);
-    }
+    if (scan->has_hash)
+        printf("  sha256 %s", hexadecimal(scan->sha256, SHOWN_HASH_BYTES).text);
     printf("%s\n", scan->damaged ? "  DAMAGED" : "");
 }
 

@@ -1,8 +1,6 @@
 /* ckpt edit: rename, drop or set what a checkpoint holds. */
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "operands.h"
 #include "writing.h"
@@ -10,7 +8,6 @@
 typedef struct {
     word_list prefixes, patterns, keys, drops, roles, values, rates, base_rates;
     bool scrub, accept_losses;
-    const char *flat_output; /* a safetensors file that is to hold a folder */
 } request;
 
 typedef struct {
@@ -103,19 +100,11 @@ static ckpt_status propose_cleaning(ckpt_plan *plan, const request *r, ckpt_erro
     return status;
 }
 
-static ckpt_status propose_flattening(ckpt_plan *plan, const request *r, ckpt_error *err)
-{
-    return r->flat_output
-               ? ckpt_plan_convert(plan, &(ckpt_convert_options){.output = r->flat_output}, err)
-               : CKPT_OK;
-}
-
 /* Renaming is the last edit, so that every key on the command line is one that the input has. */
 static ckpt_status propose(ckpt_plan *plan, void *context, ckpt_error *err)
 {
     static ckpt_status (*const stages[])(ckpt_plan *, const request *, ckpt_error *) = {
-        propose_drops,    propose_values, propose_rates,
-        propose_cleaning, propose_names,  propose_flattening};
+        propose_drops, propose_values, propose_rates, propose_cleaning, propose_names};
     ckpt_status status = CKPT_OK;
     for (size_t i = 0; i < COUNT_OF(stages) && status == CKPT_OK; i++)
         status = stages[i](plan, context, err);
@@ -160,11 +149,6 @@ static int run(word_list operands)
     if (!asked)
         return complain("say what to edit, as with --rename, --drop, --set or --lr; see `ckpt edit "
                         "--help`");
-    struct stat found;
-    if (given.writing.apply.output &&
-        fnmatch("*.safetensors", given.writing.apply.output, 0) == 0 && stat(path, &found) == 0 &&
-        S_ISDIR(found.st_mode))
-        given.request.flat_output = given.writing.apply.output;
     return edit_file(path, &given.writing, propose, &given.request);
 }
 

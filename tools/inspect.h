@@ -35,10 +35,8 @@ typedef void (*tensor_visitor)(void *context, const ckpt_scan *scan, const ckpt_
 ckpt_status each_tensor(const inspection *in, tensor_visitor visit, void *context);
 ckpt_status print_tensor_table(const inspection *in);
 void print_scan(const inspection *in, const ckpt_scan *scan);
-void print_hex(char *out, const uint8_t *bytes, size_t size);
 
-/* The members that describe a tensor, and a value of any kind. */
+/* The members that describe a tensor. */
 void json_tensor_members(const inspection *in, const ckpt_scan *scan);
-void json_value(const char *key, const ckpt_value *value);
 
 #endif

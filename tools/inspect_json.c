@@ -6,65 +6,6 @@
 #include "selection.h"
 #include "terminal.h"
 
-typedef struct ancestor {
-    const struct ancestor *parent;
-    const ckpt_value *value;
-    int depth;
-} ancestor;
-
-enum { MAX_JSON_DEPTH = 100, MAX_JSON_CONTAINERS = 1 << 20 };
-
-static bool is_within(const ancestor *chain, const ckpt_value *value)
-{
-    while (chain && chain->value != value)
-        chain = chain->parent;
-    return chain != NULL;
-}
-
-static void json_nested(const char *key, const ckpt_value *value, const ancestor *above,
-                        size_t *budget)
-{
-    ckpt_kind kind = ckpt_value_kind(value);
-    ancestor here = {above, value, above ? above->depth + 1 : 0};
-    bool flag, container = kind >= CKPT_LIST && kind <= CKPT_MAP;
-    int64_t integer;
-    double number;
-    size_t size;
-    const char *text = ckpt_value_text(value, &size);
-    if (kind == CKPT_NONE) {
-        json_string(key, NULL);
-    } else if (ckpt_value_bool(&flag, value)) {
-        json_bool(key, flag);
-    } else if (kind == CKPT_INT && ckpt_value_int(&integer, value)) {
-        json_integer(key, integer);
-    } else if (ckpt_value_float(&number, value)) {
-        json_number(key, number);
-    } else if (kind == CKPT_STRING) {
-        json_text(key, text, size);
-    } else if (!container || is_within(above, value) || here.depth > MAX_JSON_DEPTH ||
-               *budget == 0) {
-        json_string(key, container ? "..." : formatted(value).text);
-    } else {
-        --*budget;
-        json_open(key, kind == CKPT_MAP ? '{' : '[');
-        for (size_t i = 0; i < ckpt_value_count(value); i++) {
-            const ckpt_value *name = ckpt_value_key(value, i);
-            snippet other = name ? formatted(name) : (snippet){{0}};
-            text = ckpt_value_text(name, &size);
-            if (name)
-                json_key(text ? text : other.text, text ? size : strlen(other.text));
-            json_nested(NULL, ckpt_value_item(value, i), &here, budget);
-        }
-        json_close(kind == CKPT_MAP ? '}' : ']');
-    }
-}
-
-void json_value(const char *key, const ckpt_value *value)
-{
-    size_t budget = MAX_JSON_CONTAINERS;
-    json_nested(key, value, NULL, &budget);
-}
-
 static void json_stats(const ckpt_stats *stats)
 {
     json_open("stats", '{');
@@ -97,11 +38,9 @@ void json_tensor_members(const inspection *in, const ckpt_scan *scan)
     }
     if (info.parameter)
         json_bool("parameter", true);
-    if (in->scan & CKPT_SCAN_HASH) {
-        char hash[2 * sizeof scan->sha256 + 1];
-        print_hex(hash, scan->sha256, sizeof scan->sha256);
-        json_string("sha256", scan->has_hash ? hash : NULL);
-    }
+    if (in->scan & CKPT_SCAN_HASH)
+        json_string("sha256",
+                    scan->has_hash ? hexadecimal(scan->sha256, sizeof scan->sha256).text : NULL);
     if (scan->has_stats)
         json_stats(&scan->stats);
     if (scan->damaged)

@@ -49,15 +49,6 @@ ckpt_status each_tensor(const inspection *in, tensor_visitor visit, void *contex
     return ckpt_doc_walk(in->doc, pass_on, &(tensor_walk){in, visit, context, 0}, in->err);
 }
 
-void print_hex(char *out, const uint8_t *bytes, size_t size)
-{
-    for (size_t i = 0; i < size; i++) {
-        *out++ = "0123456789abcdef"[bytes[i] >> 4];
-        *out++ = "0123456789abcdef"[bytes[i] & 15];
-    }
-    *out = '\0';
-}
-
 /* Any bin with members shows, so that a lone outlier can be seen. */
 static void print_histogram(const ckpt_stats *stats)
 {
@@ -82,10 +73,10 @@ static void print_stats(const ckpt_stats *stats)
 
 void print_scan(const inspection *in, const ckpt_scan *scan)
 {
-    char hash[2 * sizeof scan->sha256 + 1];
-    print_hex(hash, scan->sha256, sizeof scan->sha256);
+    snippet hash = hexadecimal(scan->sha256, sizeof scan->sha256);
     if (in->scan & CKPT_SCAN_HASH)
-        printf("%s%s", scan->has_hash ? hash : "no hash", in->scan & CKPT_SCAN_STATS ? "  " : "");
+        printf("%s%s", scan->has_hash ? hash.text : "no hash",
+               in->scan & CKPT_SCAN_STATS ? "  " : "");
     if (scan->has_stats && scan->stats.finite + scan->stats.nan + scan->stats.inf > 0)
         print_stats(&scan->stats);
     else if (in->scan & CKPT_SCAN_STATS)

@@ -77,7 +77,7 @@ static void print_element(const printer *p, const void *element)
         snprintf(text + strlen(text), sizeof text - strlen(text), "%s%sj",
                  *imaginary == '-' ? "" : "+", imaginary);
     } else {
-        print_hex(stpcpy(text, "0x"), element, ckpt_dtype_size(dtype));
+        snprintf(text, sizeof text, "0x%.32s", hexadecimal(element, ckpt_dtype_size(dtype)).text);
     }
     if (!p->json)
         fputs(text, stdout);

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "terminal.h"
+
 enum { LINED_DEPTH = 2, REPLACEMENT_CHARACTER = 0xFFFD };
 
 static int depth;
@@ -170,4 +172,63 @@ void json_integers(const char *key, const int64_t *values, int count)
     for (int i = 0; i < count; i++)
         json_integer(NULL, values[i]);
     json_close(']');
+}
+
+typedef struct ancestor {
+    const struct ancestor *parent;
+    const ckpt_value *value;
+    int depth;
+} ancestor;
+
+enum { MAX_JSON_DEPTH = 100, MAX_JSON_CONTAINERS = 1 << 20 };
+
+static bool is_within(const ancestor *chain, const ckpt_value *value)
+{
+    while (chain && chain->value != value)
+        chain = chain->parent;
+    return chain != NULL;
+}
+
+static void json_nested(const char *key, const ckpt_value *value, const ancestor *above,
+                        size_t *budget)
+{
+    ckpt_kind kind = ckpt_value_kind(value);
+    ancestor here = {above, value, above ? above->depth + 1 : 0};
+    bool flag, container = kind >= CKPT_LIST && kind <= CKPT_MAP;
+    int64_t integer;
+    double number;
+    size_t size;
+    const char *text = ckpt_value_text(value, &size);
+    if (kind == CKPT_NONE) {
+        json_string(key, NULL);
+    } else if (ckpt_value_bool(&flag, value)) {
+        json_bool(key, flag);
+    } else if (kind == CKPT_INT && ckpt_value_int(&integer, value)) {
+        json_integer(key, integer);
+    } else if (ckpt_value_float(&number, value)) {
+        json_number(key, number);
+    } else if (kind == CKPT_STRING) {
+        json_text(key, text, size);
+    } else if (!container || is_within(above, value) || here.depth > MAX_JSON_DEPTH ||
+               *budget == 0) {
+        json_string(key, container ? "..." : formatted(value).text);
+    } else {
+        --*budget;
+        json_open(key, kind == CKPT_MAP ? '{' : '[');
+        for (size_t i = 0; i < ckpt_value_count(value); i++) {
+            const ckpt_value *name = ckpt_value_key(value, i);
+            snippet other = name ? formatted(name) : (snippet){{0}};
+            text = ckpt_value_text(name, &size);
+            if (name)
+                json_key(text ? text : other.text, text ? size : strlen(other.text));
+            json_nested(NULL, ckpt_value_item(value, i), &here, budget);
+        }
+        json_close(kind == CKPT_MAP ? '}' : ']');
+    }
+}
+
+void json_value(const char *key, const ckpt_value *value)
+{
+    size_t budget = MAX_JSON_CONTAINERS;
+    json_nested(key, value, NULL, &budget);
 }

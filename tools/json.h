@@ -26,6 +26,8 @@ void json_count(const char *key, int64_t value);
 /* What JSON lacks becomes the string "nan", "inf" or "-inf". */
 void json_number(const char *key, double value);
 void json_bool(const char *key, bool value);
+/* What JSON has no form for becomes text, and a cycle "...". */
+void json_value(const char *key, const ckpt_value *value);
 /* Already valid JSON. */
 void json_raw(const char *key, const char *text);
 /* Starts a member whose key comes from a file. Its value follows, with a NULL key. */

@@ -1,6 +1,7 @@
 /* Text for people. */
 #include "terminal.h"
 
+#include <nettle/base16.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,6 +53,14 @@ snippet byte_size(uint64_t bytes)
         size /= 1000;
     snippet s;
     snprintf(s.text, sizeof s.text, "%.3g %s", size, units[unit]);
+    return s;
+}
+
+snippet hexadecimal(const void *bytes, size_t size)
+{
+    snippet s;
+    base16_encode_update(s.text, size, bytes);
+    s.text[2 * size] = '\0';
     return s;
 }
 

@@ -23,9 +23,10 @@ typedef struct {
     char text[256];
 } snippet;
 
-snippet grouped(uint64_t count);                   /* 1,234,567 */
-snippet counted(uint64_t count, const char *noun); /* 1 tensor; 2 tensors */
-snippet byte_size(uint64_t bytes);                 /* 1.49 GB */
+snippet grouped(uint64_t count);                     /* 1,234,567 */
+snippet counted(uint64_t count, const char *noun);   /* 1 tensor; 2 tensors */
+snippet byte_size(uint64_t bytes);                   /* 1.49 GB */
+snippet hexadecimal(const void *bytes, size_t size); /* of fewer than 128 */
 snippet escaped(const char *text);
 snippet formatted(const ckpt_value *value);
 /* Type, shape, and whatever else is not the usual. */

@@ -28,7 +28,8 @@ typedef struct {
 
     bool (*matches)(const ckpt_head *head);
     bool (*matches_folder)(const char *path);
-    /* Sets the root from `doc->source`, which of a folder gives only the path. */
+    /* Sets the root from `doc->source`, which of a folder gives only the path. Fails with
+     * CKPT_TRUNCATED if the file ends before a tensor does. */
     ckpt_status (*read)(ckpt_doc *doc, ckpt_error *err);
     /* The entries of a folder that `read` takes in: a pattern, or else a test. */
     const char *own_files;

@@ -21,5 +21,6 @@ libckpt_sources += files(
   'rate.c',
   'rate_schedulers.c',
   'readings.c',
+  'rename_key.c',
   'rename_patterns.c',
 )

@@ -15,6 +15,7 @@ libckpt_sources += files(
   'globals.c',
   'malformed.c',
   'moments.c',
+  'number_scan.c',
   'numbers.c',
   'optimizer.c',
   'optimizer_release.c',

@@ -5,101 +5,11 @@
 
 #include "core/dtype.h"
 #include "core/walk.h"
-#include "io/pool.h"
 #include "rules/checker.h"
 #include "scan/elements.h"
-#include "scan/extremes.h"
-#include "util/bytes.h"
 #include "util/text.h"
 
 enum { JUDGED = 2 * CKPT_HAS_POSITIVE_INFINITY }; /* beside the flags of the scan */
-
-typedef struct {
-    const ckpt_value *tensor;
-    uint32_t index; /* among that tensor's parts */
-    bool read;
-    ckpt_extremes found;
-} part;
-
-typedef struct {
-    ckpt_checker *c;
-    ckpt_arena scratch;
-    part *parts;
-    size_t count;
-    ckpt_workload load;
-} pass;
-
-static ckpt_walk_step collect(void *context, ckpt_value *value, const ckpt_path *path)
-{
-    (void)path;
-    pass *p = context;
-    const ckpt_tensor *tensor = ckpt_value_tensor(value);
-    if (!tensor || !tensor->storage || tensor->storage->lost || tensor->count == 0 ||
-        ckpt_dtype_classify(ckpt_dtype_component(tensor->dtype)) != CKPT_CLASS_FLOAT)
-        return CKPT_WALK_INTO;
-    ckpt_workload_add(&p->load, tensor, ckpt_min(ckpt_tensor_bytes(tensor), tensor->storage->size));
-    if (ckpt_workload_check(&p->load, p->c->err) != CKPT_OK)
-        return CKPT_WALK_STOP;
-    for (size_t i = 0, count = ckpt_extremes_parts(tensor); i < count; i++) {
-        part *parts = ckpt_arena_grow(&p->scratch, p->parts, p->count, sizeof *parts);
-        if (!parts)
-            return CKPT_WALK_STOP;
-        p->parts = parts;
-        parts[p->count++] = (part){value, (uint32_t)i};
-    }
-    p->c->number_flags[value->id] = CKPT_ALL_ZERO; /* until a part shows otherwise */
-    return CKPT_WALK_INTO;
-}
-
-static ckpt_status scan_part(void *context, size_t index, ckpt_worker *worker)
-{
-    part *own = (part *)context + index;
-    ckpt_status status = ckpt_extremes_find(&own->found, own->tensor->tensor, own->index,
-                                            &worker->reader, &worker->err);
-    own->read = status == CKPT_OK;
-    return status == CKPT_DAMAGED || status == CKPT_TRUNCATED
-               ? CKPT_OK
-               : status; /* for the rule on checksums */
-}
-
-static void add_flags(uint8_t *flags, const part *scanned)
-{
-    const ckpt_extremes *found = &scanned->found;
-    if (!scanned->read || found->nonzero)
-        *flags &= (uint8_t)~CKPT_ALL_ZERO;
-    if (scanned->read)
-        *flags |= (uint8_t)((found->nonfinite ? CKPT_HAS_NONFINITE : 0) |
-                            (found->negative ? CKPT_HAS_NEGATIVE : 0) |
-                            (found->upward ? CKPT_HAS_POSITIVE_INFINITY : 0));
-}
-
-static ckpt_status scan_parts(pass *p)
-{
-    ckpt_checker *c = p->c;
-    CKPT_TRY(ckpt_walk(c->doc, c->doc->root, CKPT_WALK_PARTS | CKPT_WALK_ONCE, collect, p, c->err));
-    CKPT_TRY(ckpt_workload_check(&p->load, c->err));
-    c->doc->arena.failed |= p->scratch.failed;
-    CKPT_TRY(ckpt_doc_check_whole(c->doc, c->err));
-    CKPT_TRY(ckpt_pool_run(p->count, ckpt_doc_stored_bytes(c->doc), scan_part, p->parts, c->err));
-    for (size_t i = 0; i < p->count; i++) {
-        uint8_t *flags = &c->number_flags[p->parts[i].tensor->id];
-        add_flags(flags, &p->parts[i]);
-        c->found_flags |= *flags;
-    }
-    return CKPT_OK;
-}
-
-ckpt_status ckpt_scan_numbers(ckpt_checker *c)
-{
-    if (c->number_flags)
-        return CKPT_OK;
-    if (!(c->number_flags = ckpt_arena_alloc(&c->doc->arena, c->doc->value_count, 1)))
-        return ckpt_doc_exhausted(c->doc, c->err);
-    pass p = {.c = c};
-    ckpt_status status = scan_parts(&p);
-    ckpt_arena_free(&p.scratch);
-    return status;
-}
 
 /* A sparse tensor's numbers are its values. Tensors are never made while checking, so each has a
  * flag. */

@@ -418,3 +418,19 @@ def test_a_pickled_layer_is_not_left_without_its_tensors(ckpt, assert_refuses, t
 def test_refuses_a_rate_for_an_optimizer_without_groups(ckpt, tmp_path):
     state = catalog.ARRAYS / "train_state.msgpack"
     assert_refused(ckpt("edit", state, "--lr", "0.1", "-o", tmp_path / "out.msgpack"), "groups")
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".npz", ".npy"])
+@pytest.mark.parametrize(
+    "content",
+    [{"model": named("a")}, named("a") | {"epoch": 1}, {0: Tensor([1.0])}, [Tensor([1.0])]],
+)
+def test_a_flat_format_refuses_what_it_cannot_hold(ckpt, tmp_path, content, suffix):
+    path, out = save(tmp_path / "in.pt", content), tmp_path / f"out{suffix}"
+    assert_refused(ckpt("edit", path, "--scrub", "-o", out), "holds only", "ckpt convert")
+    assert not out.exists()
+
+
+def test_safetensors_keeps_its_own_name_for_itself(ckpt, tmp_path):
+    path = save(tmp_path / "in.pt", named("a", "__metadata__"))
+    assert_refused(ckpt("convert", path, tmp_path / "out.safetensors"), "__metadata__", "rename")
