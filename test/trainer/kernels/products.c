@@ -52,7 +52,7 @@ START_TEST(a_drawn_product_is_its_sums)
 /* Both of a linear layer's products read its weight, which is too large for the cache. */
 START_TEST(products_round_a_large_weight_themselves)
 {
-    enum { ROWS = 7, BEFORE = 531, AFTER = 1001 };
+    enum { SAMPLES = 7, BEFORE = 531, AFTER = 1001 };
     if (!begin(_i))
         return;
     const tensor weight = machine_add_state(&on, (shape){2, {AFTER, BEFORE}});
@@ -62,10 +62,10 @@ START_TEST(products_round_a_large_weight_themselves)
     for (int use = FORWARD; use <= OF_INPUT; use++) {
         const int64_t k = use == FORWARD ? BEFORE : AFTER, n = BEFORE + AFTER - k;
         kernel job = {KERNEL_MATMUL, .transpose = {false, use == FORWARD}};
-        const double *a = input(job.inputs, code->compute, (shape){2, {ROWS, k}});
-        double *c = output(job.outputs, ELEMENT_FLOAT, (shape){2, {ROWS, n}});
+        const double *a = input(job.inputs, code->compute, (shape){2, {SAMPLES, k}});
+        double *c = output(job.outputs, ELEMENT_FLOAT, (shape){2, {SAMPLES, n}});
         job.inputs[1] = program_convert(code, &weight, code->compute, LAYOUT_ROW_MAJOR);
-        for (int64_t at = 0; at < ROWS * n; at++)
+        for (int64_t at = 0; at < SAMPLES * n; at++)
             for (int64_t d = 0; d < k; d++)
                 c[at] += a[at / n * k + d] * w[use == FORWARD ? at % n * k + d : d * n + at % n];
         program_emit(code, &job);
