@@ -50,10 +50,16 @@ bool ckpt_tensor_is_array(const ckpt_tensor *tensor)
 
 bool ckpt_is_unicode_string(const ckpt_value *value)
 {
-    /* Without a buffer this only measures, and fails on invalid UTF-8. */
-    return ckpt_value_string(value) &&
-           utf8proc_decompose((const uint8_t *)value->text.data, (utf8proc_ssize_t)value->text.size,
-                              NULL, 0, 0) >= 0;
+    if (!ckpt_value_string(value))
+        return false;
+    const uint8_t *at = (const uint8_t *)value->text.data, *end = at + value->text.size;
+    for (utf8proc_ssize_t size; at < end; at += size) {
+        utf8proc_int32_t code;
+        size = *at < 0x80 ? 1 : utf8proc_iterate(at, end - at, &code);
+        if (size < 0)
+            return false;
+    }
+    return true;
 }
 
 bool ckpt_is_clean_string(const ckpt_value *value)

@@ -75,9 +75,9 @@ static ckpt_status read_source(void *out, ckpt_reader *reader, const ckpt_source
         bool onward =
             window->source == source && offset - window->offset < window->size + SMALL_READ;
         window->source = NULL;
-        window->offset = offset;
-        window->size = ckpt_min(onward ? WINDOW_SIZE : SMALL_READ, source->size - offset);
-        CKPT_TRY(ckpt_source_read(window->bytes, source, offset, window->size, err));
+        window->offset = source->size <= SMALL_READ ? 0 : offset;
+        window->size = ckpt_min(onward ? WINDOW_SIZE : SMALL_READ, source->size - window->offset);
+        CKPT_TRY(ckpt_source_read(window->bytes, source, window->offset, window->size, err));
         window->source = source;
     }
     memcpy(out, window->bytes + (offset - window->offset), size);

@@ -8,6 +8,7 @@
 
 enum {
     TAIL_SIZE = UINT16_MAX + CKPT_ZIP_END_SIZE, /* the end record and its longest comment */
+    END64_AND_LOCATOR = CKPT_ZIP_END64_SIZE + CKPT_ZIP_LOCATOR_SIZE,
     FLAG_ENCRYPTED = 1,
     FLAGS_NEVER_SET = 0x2060, /* patched data, and two further kinds of encryption */
     ATTRIBUTE_FOLDER = 0x10,
@@ -19,63 +20,64 @@ typedef struct {
     uint64_t end; /* where the first end record starts */
 } directory;
 
-static ckpt_status find_end(uint64_t *out, const ckpt_source *source, ckpt_error *err)
+/* `out` is left alone if the last `most` bytes have no end record. */
+static ckpt_status search_tail(uint64_t *out, ckpt_reader *reader, ckpt_extent *file, size_t most,
+                               ckpt_error *err)
 {
-    /* Nearly always it is the last thing in the file, so look at a little first. */
-    const size_t lengths[] = {CKPT_ZIP_END_SIZE, TAIL_SIZE};
-    uint8_t *tail = malloc(TAIL_SIZE);
-    ckpt_status status = tail ? CKPT_OK : CKPT_FAIL_MEMORY(err, source->path);
-    *out = UINT64_MAX;
-    for (size_t i = 0; i < CKPT_COUNT_OF(lengths) && status == CKPT_OK && *out == UINT64_MAX; i++) {
-        size_t size = ckpt_min(lengths[i], source->size);
-        status = ckpt_source_read(tail, source, source->size - size, size, err);
-        for (size_t back = CKPT_ZIP_END_SIZE;
-             status == CKPT_OK && back <= size && *out == UINT64_MAX; back++)
-            if (ckpt_load_le(tail + size - back, 4) == CKPT_ZIP_END)
-                *out = source->size - back;
-    }
+    size_t size = ckpt_min(most, file->size), back = CKPT_ZIP_END_SIZE;
+    uint8_t *tail = malloc(most);
+    ckpt_status status = tail ? ckpt_reader_read(tail, reader, file, file->size - size, size, err)
+                              : CKPT_FAIL_MEMORY(err, file->source->path);
+    while (status == CKPT_OK && back <= size && ckpt_load_le(tail + size - back, 4) != CKPT_ZIP_END)
+        back++;
     free(tail);
-    if (status == CKPT_OK && *out == UINT64_MAX)
-        return CKPT_FAIL(err, CKPT_TRUNCATED, source->path,
-                         "the ZIP directory that should end it is missing");
+    if (status == CKPT_OK && back <= size)
+        *out = file->size - back;
     return status;
 }
 
 /* Replaces the classic end record's figures, if a locator stands before it. */
-static ckpt_status read_end64(directory *out, bool *consistent, const ckpt_source *source,
-                              uint64_t end, ckpt_error *err)
+static ckpt_status read_end64(directory *out, bool *consistent, ckpt_reader *reader,
+                              ckpt_extent *file, ckpt_error *err)
 {
-    uint8_t locator[CKPT_ZIP_LOCATOR_SIZE], record[CKPT_ZIP_END64_SIZE];
-    if (end < sizeof locator + sizeof record)
+    uint8_t record[END64_AND_LOCATOR];
+    const uint8_t *locator = record + CKPT_ZIP_END64_SIZE;
+    if (out->end < sizeof record)
         return CKPT_OK;
-    CKPT_TRY(ckpt_source_read(locator, source, end - sizeof locator, sizeof locator, err));
+    uint64_t offset = out->end - sizeof record;
+    CKPT_TRY(ckpt_reader_read(record, reader, file, offset, sizeof record, err));
     if (ckpt_load_le(locator, 4) != CKPT_ZIP_LOCATOR)
         return CKPT_OK;
-    uint64_t offset = ckpt_load_le(locator + 8, 8);
-    if (!(*consistent = offset == end - sizeof locator - sizeof record &&
-                        ckpt_load_le(locator + 16, 4) == 1 /* disk */))
-        return CKPT_OK;
-    CKPT_TRY(ckpt_source_read(record, source, offset, sizeof record, err));
     *out = (directory){ckpt_load_le(record + 48, 8), ckpt_load_le(record + 40, 8),
                        ckpt_load_le(record + 32, 8), offset};
-    *consistent = ckpt_load_le(record, 4) == CKPT_ZIP_END64 &&
-                  ckpt_load_le(record + 4, 8) == sizeof record - 12 &&
-                  ckpt_load_le(record + 16, 8) == 0 /* disks */ &&
-                  ckpt_load_le(record + 24, 8) == out->count;
+    *consistent =
+        ckpt_load_le(locator + 8, 8) == offset && ckpt_load_le(locator + 16, 4) == 1 /* disk */ &&
+        ckpt_load_le(record, 4) == CKPT_ZIP_END64 &&
+        ckpt_load_le(record + 4, 8) == CKPT_ZIP_END64_SIZE - 12 &&
+        ckpt_load_le(record + 16, 8) == 0 /* disks */ && ckpt_load_le(record + 24, 8) == out->count;
     return CKPT_OK;
 }
 
-static ckpt_status find_directory(directory *out, const ckpt_source *source, ckpt_error *err)
+/* It goes through the reader, so that one system call serves the whole end of the file. */
+static ckpt_status find_directory(directory *out, ckpt_reader *reader, ckpt_extent *file,
+                                  ckpt_error *err)
 {
-    uint64_t end;
+    const ckpt_source *source = file->source;
+    uint64_t end = UINT64_MAX;
     uint8_t record[CKPT_ZIP_END_SIZE];
-    CKPT_TRY(find_end(&end, source, err));
-    CKPT_TRY(ckpt_source_read(record, source, end, sizeof record, err));
+    /* Nearly always it is the last thing in the file, so look at a little first. */
+    CKPT_TRY(search_tail(&end, reader, file, END64_AND_LOCATOR + sizeof record, err));
+    if (end == UINT64_MAX)
+        CKPT_TRY(search_tail(&end, reader, file, TAIL_SIZE, err));
+    if (end == UINT64_MAX)
+        return CKPT_FAIL(err, CKPT_TRUNCATED, source->path,
+                         "the ZIP directory that should end it is missing");
+    CKPT_TRY(ckpt_reader_read(record, reader, file, end, sizeof record, err));
     *out = (directory){ckpt_load_le(record + 16, 4), ckpt_load_le(record + 12, 4),
                        ckpt_load_le(record + 10, 2), end};
     bool consistent =
         ckpt_load_le(record + 4, 4) == 0 /* disks */ && ckpt_load_le(record + 8, 2) == out->count;
-    CKPT_TRY(read_end64(out, &consistent, source, end, err));
+    CKPT_TRY(read_end64(out, &consistent, reader, file, err));
     if (!consistent)
         return CKPT_FAIL(err, CKPT_DAMAGED, source->path,
                          "the end of its ZIP directory is garbled");
@@ -200,7 +202,10 @@ ckpt_status ckpt_zip_read(ckpt_zip *out, ckpt_arena *arena, ckpt_reader *reader,
                           const ckpt_source *source, ckpt_error *err)
 {
     directory place;
-    CKPT_TRY(find_directory(&place, source, err));
+    ckpt_extent *file = ckpt_extent_new(arena, source, 0, source->size);
+    if (!file)
+        return CKPT_FAIL_MEMORY(err, source->path);
+    CKPT_TRY(find_directory(&place, reader, file, err));
     *out = (ckpt_zip){.records = ckpt_arena_alloc(arena, place.count, sizeof *out->records),
                       .by_name = {.arena = arena}};
     ckpt_extent *extent = ckpt_extent_new(arena, source, place.offset, place.size);

@@ -209,18 +209,23 @@ static ckpt_status add_entry(comparison *c, const ckpt_node *a, const ckpt_node 
     return compare_leaves(c, entry);
 }
 
-static size_t count_unpaired(const ckpt_outline *outline)
+/* Every entry is a leaf on at least one side. */
+static size_t count_entries(const ckpt_outline sides[2])
 {
     size_t count = 0;
-    for (const ckpt_node *node = outline->root; node; node = node->next)
-        count += !node->partner || node->partner->partner != node;
+    for (int side = 0; side < 2; side++)
+        for (const ckpt_node *node = sides[side].root; node; node = node->next) {
+            const ckpt_node *partner = node->partner;
+            bool counted = side == 1 && partner && partner->partner == node;
+            count += !counted && (node->is_leaf || (partner && partner->is_leaf));
+        }
     return count;
 }
 
 static ckpt_status list_entries(comparison *c)
 {
     ckpt_doc *doc = c->sides[0].doc;
-    size_t most = c->sides[0].count + count_unpaired(&c->sides[1]);
+    size_t most = count_entries(c->sides);
     c->entries = ckpt_arena_alloc(&doc->arena, most, sizeof *c->entries);
     c->pairs = ckpt_arena_alloc(&doc->arena, most, sizeof *c->pairs);
     c->first_pairs = (const ckpt_diff_entry **)ckpt_arena_alloc(&doc->arena, doc->storage_count,

@@ -10,6 +10,9 @@
 #include "util/error.h"
 #include "util/text.h"
 
+/* A walk takes two steps from a map to one of its keys. */
+enum { MAX_STEPS = 2 * CKPT_MAX_DEPTH + 2 };
+
 /* A role that a value has at one of its places, which the walk has yet to reach. */
 typedef struct claim {
     const ckpt_role *role;
@@ -20,9 +23,11 @@ typedef struct claim {
 typedef struct {
     ckpt_outline *outline;
     bool every_item;
-    claim **claims;  /* by value id */
-    ckpt_node *top;  /* where the present walk started */
-    ckpt_node *last; /* of all nodes so far */
+    ckpt_arena scratch;
+    claim **claims;     /* by value id */
+    ckpt_node **latest; /* by its depth below `top` */
+    ckpt_node *top;     /* where the present walk started */
+    ckpt_node *last;    /* of all nodes so far */
 } builder;
 
 uint64_t ckpt_hash_add(uint64_t hash, const void *data, size_t size)
@@ -81,19 +86,26 @@ static ckpt_node *add_node(builder *b, ckpt_node *parent, ckpt_path step)
             parent->incidental || (!step.plain && ckpt_value_equals(step.key, "_metadata")),
     };
     b->outline->count++;
-    return parent->latest_child = b->last = b->last->next = node;
+    return b->last = b->last->next = node;
 }
 
-/* The walk goes depth first, so every step but the last is the latest child of the one before. */
-static ckpt_node *node_at(builder *b, const ckpt_path *path)
+/* The walk goes depth first, so a step that has a node is the latest at its depth. */
+static ckpt_node *child_at(builder *b, ckpt_node *parent, const ckpt_path *step, size_t depth)
+{
+    ckpt_node *child = b->latest[depth];
+    if (child && child->parent == parent && child->step.key == step->key &&
+        child->step.part == step->part && child->step.index == step->index)
+        return child;
+    return b->latest[depth] = parent ? add_node(b, parent, *step) : NULL;
+}
+
+/* Adds the number of steps to `depth`. */
+static ckpt_node *node_at(builder *b, const ckpt_path *path, size_t *depth)
 {
     if (!path)
         return b->top;
-    ckpt_node *parent = node_at(b, path->parent), *child = parent ? parent->latest_child : NULL;
-    if (child && child->step.key == path->key && child->step.part == path->part &&
-        child->step.index == path->index)
-        return child;
-    return parent ? add_node(b, parent, *path) : NULL;
+    ckpt_node *parent = node_at(b, path->parent, depth);
+    return child_at(b, parent, path, (*depth)++);
 }
 
 /* Also marks the holder of a weight. */
@@ -147,10 +159,11 @@ static bool holds_only_plain_items(const ckpt_value *set)
 static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *path)
 {
     builder *b = context;
-    const ckpt_node *parent = path ? node_at(b, path->parent) : NULL;
+    size_t depth = 0;
+    ckpt_node *parent = path ? node_at(b, path->parent, &depth) : NULL;
     if (parent && parent->is_leaf && !path->key && !path->part && ckpt_value_is_scalar(value))
         return CKPT_WALK_PAST; /* an item of a leaf that was entered for its arguments or state */
-    ckpt_node *node = node_at(b, path);
+    ckpt_node *node = path ? child_at(b, parent, path, depth) : b->top;
     if (!node)
         return CKPT_WALK_STOP;
     /* A sparse tensor is its dense form, unless that is too large to go through. */
@@ -172,7 +185,7 @@ static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *p
 
 static void add_claim(builder *b, const ckpt_value *value, claim c)
 {
-    claim *copy = ckpt_arena_alloc(&b->outline->doc->arena, 1, sizeof *copy);
+    claim *copy = ckpt_arena_alloc(&b->scratch, 1, sizeof *copy);
     if (copy) {
         *copy = c;
         copy->next = b->claims[value->id];
@@ -246,29 +259,39 @@ static ckpt_status add_annex(builder *b, const char *name, ckpt_value *value, ck
     return ckpt_walk(doc, value, CKPT_WALK_KEEPS_ENTRIES, visit, b, err);
 }
 
+static ckpt_status build(builder *b, ckpt_error *err)
+{
+    ckpt_outline *out = b->outline;
+    ckpt_doc *doc = out->doc;
+    ckpt_value *code = script_checksums(doc);
+    b->top = b->last = out->root = ckpt_arena_alloc(&doc->arena, 1, sizeof *out->root);
+    b->claims = (claim **)ckpt_arena_alloc(&b->scratch, doc->value_count, sizeof(claim *));
+    b->latest = (ckpt_node **)ckpt_arena_alloc(&b->scratch, MAX_STEPS, sizeof(ckpt_node *));
+    if (!out->root || !b->claims || !b->latest)
+        return ckpt_doc_exhausted(doc, err);
+    collect_claims(b);
+    CKPT_TRY(ckpt_walk(doc, doc->root,
+                       CKPT_WALK_PARTS | CKPT_WALK_REPEATS | CKPT_WALK_KEEPS_ENTRIES, visit, b,
+                       err));
+    for (size_t i = 0; i < out->roles->count; i++)
+        add_unreached_weights(b, &out->roles->roles[i]);
+    CKPT_TRY(add_annex(b, CKPT_METADATA_STEP, doc->info.metadata, err));
+    if (doc->info.format == CKPT_FORMAT_SHARDED) /* other folders have it in their root */
+        CKPT_TRY(add_annex(b, "config.json", doc->model_config, err));
+    CKPT_TRY(add_annex(b, "(losses)", doc->info.losses, err));
+    CKPT_TRY(add_annex(b, "(checksums)", code, err));
+    doc->arena.failed |= b->scratch.failed;
+    return ckpt_doc_check_whole(doc, err);
+}
+
 ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item, ckpt_error *err)
 {
     *out = (ckpt_outline){.doc = doc, .count = 1};
     CKPT_TRY(ckpt_roles_find(&out->roles, doc, err));
-    ckpt_value *code = script_checksums(doc);
-    out->root = ckpt_arena_alloc(&doc->arena, 1, sizeof *out->root);
-    builder b = {out, every_item,
-                 (claim **)ckpt_arena_alloc(&doc->arena, doc->value_count, sizeof(claim *)),
-                 out->root, out->root};
-    if (!out->root || !b.claims)
-        return ckpt_doc_exhausted(doc, err);
-    collect_claims(&b);
-    CKPT_TRY(ckpt_walk(doc, doc->root,
-                       CKPT_WALK_PARTS | CKPT_WALK_REPEATS | CKPT_WALK_KEEPS_ENTRIES, visit, &b,
-                       err));
-    for (size_t i = 0; i < out->roles->count; i++)
-        add_unreached_weights(&b, &out->roles->roles[i]);
-    CKPT_TRY(add_annex(&b, CKPT_METADATA_STEP, doc->info.metadata, err));
-    if (doc->info.format == CKPT_FORMAT_SHARDED) /* other folders have it in their root */
-        CKPT_TRY(add_annex(&b, "config.json", doc->model_config, err));
-    CKPT_TRY(add_annex(&b, "(losses)", doc->info.losses, err));
-    CKPT_TRY(add_annex(&b, "(checksums)", code, err));
-    return ckpt_doc_check_whole(doc, err);
+    builder b = {out, every_item};
+    ckpt_status status = build(&b, err);
+    ckpt_arena_free(&b.scratch);
+    return status;
 }
 
 const ckpt_role *ckpt_outline_role(const ckpt_outline *outline, ckpt_role_kind kind)

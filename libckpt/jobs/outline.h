@@ -12,23 +12,22 @@ typedef struct ckpt_node {
     ckpt_leaf leaf; /* its value is NULL for a step that only leads to others */
     ckpt_path step; /* what `leaf.path` points to, except at the root */
     struct ckpt_node *parent;
-    struct ckpt_node *latest_child;
     struct ckpt_node *next;      /* in the order of the file, parents first */
     struct ckpt_node *partner;   /* in another outline; see align.h */
     const ckpt_value *name;      /* of a weight or its average: its key in the role's flat map */
     const ckpt_value *positions; /* of its items in the input, if an edit has dropped others */
     uint64_t place;              /* a hash of its path, in which 0 and "0" are different keys */
-    bool is_leaf;
-    bool heads_role;      /* it is the value of `leaf.role`, which is not weights or an average */
-    bool holds_weights;   /* it is the value of a role that is */
-    bool in_recipe;       /* it is among the arguments that rebuild a value, or outside the root */
-    bool incidental;      /* bookkeeping that other containers leave out, such as `_metadata` */
-    bool in_model_config; /* it is from the config.json beside shards, which is never written */
-    bool renamed;         /* its partner is known by another name */
-    bool is_copy;         /* an edit has given it a tuple of its own */
-    bool dropped;         /* an edit takes it, or something above it, out */
-    bool edited;          /* an edit changes its own items */
     uint32_t dropped_children;
+    bool is_leaf : 1;
+    bool heads_role : 1;    /* it is the value of `leaf.role`, which is not weights or an average */
+    bool holds_weights : 1; /* it is the value of a role that is */
+    bool in_recipe : 1;  /* it is among the arguments that rebuild a value, or outside the root */
+    bool incidental : 1; /* bookkeeping that other containers leave out, such as `_metadata` */
+    bool in_model_config : 1; /* it is from the config.json beside shards, which is never written */
+    bool renamed : 1;         /* its partner is known by another name */
+    bool is_copy : 1;         /* an edit has given it a tuple of its own */
+    bool dropped : 1;         /* an edit takes it, or something above it, out */
+    bool edited : 1;          /* an edit changes its own items */
 } ckpt_node;
 
 typedef struct {

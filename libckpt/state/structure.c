@@ -13,17 +13,21 @@ typedef struct {
     const ckpt_value *optimizer_state, *optimizer_groups; /* of the latest optimizer */
 } search;
 
-bool ckpt_is_scheduler(const ckpt_value *value)
+static bool has_scheduler_state(const ckpt_value *value)
 {
-    if (ckpt_value_get(value, "model") || ckpt_value_get(value, "state_dict") ||
-        ckpt_value_is(ckpt_value_get(value, "optimizer"), CKPT_MAP))
-        return false;
     if (ckpt_value_get(value, "last_epoch"))
         return ckpt_value_get(value, "base_lrs") || ckpt_value_get(value, "_step_count") ||
                ckpt_value_get(value, "_last_lr") || ckpt_value_get(value, "num_bad_epochs");
     /* MMEngine's and timm's have base values; a chain has only its members. */
     return ckpt_value_get(value, "base_values") || ckpt_value_get(value, "_schedulers") ||
            (ckpt_value_get(value, "last_step") && ckpt_value_get(value, "_global_step"));
+}
+
+bool ckpt_is_scheduler(const ckpt_value *value)
+{
+    return has_scheduler_state(value) && !ckpt_value_get(value, "model") &&
+           !ckpt_value_get(value, "state_dict") &&
+           !ckpt_value_is(ckpt_value_get(value, "optimizer"), CKPT_MAP);
 }
 
 static bool holds_containers(const ckpt_value *map)

@@ -288,7 +288,8 @@ static ckpt_status read_entries(reading *r, const ckpt_value *metadata)
                           {.arena = arena},
                           ckpt_value_count(entries) + SPARE_LIST_ITEMS,
                           NULL};
-    if (!ckpt_table_add_keys(&r->entries, entries))
+    if (!ckpt_table_add_keys(&r->entries, entries) ||
+        !ckpt_table_reserve(&r->places, ckpt_value_count(places)))
         return CKPT_FAIL_MEMORY(r->err, r->doc->info.path);
     for (size_t i = 0; i < ckpt_value_count(places); i++)
         CKPT_TRY(add_place(r, ckpt_value_key(places, i), ckpt_value_item(places, i)));

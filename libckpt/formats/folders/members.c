@@ -7,7 +7,7 @@
 #include "util/mishap.h"
 #include "util/text.h"
 
-enum { SCRATCH_SIZE = 1 << 20 };
+enum { SCRATCH_SIZE = 32 << 10 }; /* so that the same few pages serve again and again */
 
 static bool stays_inside(const char *name)
 {

@@ -52,6 +52,7 @@ static ckpt_status read_index(shard_set *set, const ckpt_source *index)
     set->homes.arena = set->files.arena = &doc->arena;
     if (!ckpt_value_key(set->weight_map, 0))
         return CKPT_FAIL(set->err, CKPT_DAMAGED, index->path, "its weight_map lists no tensors");
+    ckpt_table_reserve(&set->homes, ckpt_value_count(set->weight_map));
     for (size_t i = 0; i < ckpt_value_count(set->weight_map); i++) {
         const ckpt_value *name = ckpt_value_key(set->weight_map, i);
         ckpt_value *file = ckpt_value_item(set->weight_map, i);

@@ -9,7 +9,7 @@
 #include "scan/join.h"
 #include "util/text.h"
 
-enum { MAX_HEADER = 1 << 20 };
+enum { USUAL_HEADER = 256, MAX_HEADER = 1 << 20 };
 
 typedef struct {
     ckpt_doc *doc;
@@ -72,7 +72,7 @@ static bool measure(uint64_t *out, array *a, const ckpt_value *type)
 static ckpt_status read_header(array *a)
 {
     uint64_t magic, version, size;
-    char *text;
+    char usual[USUAL_HEADER + 1] = {0}, *text = usual;
     CKPT_TRY(ckpt_cursor_integer(&magic, &a->cursor, CKPT_NPY_MAGIC_SIZE));
     CKPT_TRY(ckpt_cursor_integer(&version, &a->cursor, 2));
     if (memcmp(&magic, CKPT_NPY_MAGIC, CKPT_NPY_MAGIC_SIZE) != 0)
@@ -84,7 +84,8 @@ static ckpt_status read_header(array *a)
     CKPT_TRY(ckpt_cursor_integer(&size, &a->cursor, version == 1 ? 2 : 4));
     if (size > MAX_HEADER)
         return garbled(a);
-    CKPT_TRY(ckpt_cursor_copy(&text, &a->cursor, &a->doc->arena, size));
+    CKPT_TRY(size <= USUAL_HEADER ? ckpt_cursor_read(usual, &a->cursor, size)
+                                  : ckpt_cursor_copy(&text, &a->cursor, &a->doc->arena, size));
     const ckpt_value *header = text ? ckpt_literal_parse(a->doc, text, version < 3) : NULL;
     a->type = ckpt_value_get(header, "descr");
     a->shape = ckpt_value_get(header, "shape");

@@ -20,7 +20,8 @@ static ckpt_value *parse_value(parser *p, int depth);
 
 static char peek(parser *p)
 {
-    p->at += strspn(p->at, " \t\r\n");
+    if (*p->at <= ' ')
+        p->at += strspn(p->at, " \t\r\n");
     return *p->at;
 }
 

@@ -443,7 +443,10 @@ static bool pt2_head_matches(const ckpt_head *head)
     size_t size = ckpt_load_le(head->bytes + 26, 2);
     memcpy(name, head->bytes + CKPT_ZIP_LOCAL_SIZE,
            ckpt_min(size, sizeof head->bytes - CKPT_ZIP_LOCAL_SIZE));
+    /* The usual name is ruled out first, since the pattern costs as much as opening a small file.
+     */
     return ckpt_load_le(head->bytes, 4) == CKPT_ZIP_LOCAL &&
+           strcmp(strchrnul(name, '/'), "/data.pkl") != 0 &&
            ckpt_name_matches(name, "@(" FLAT_PROGRAM "|+([!/])/@(archive_format|models/*.json|"
                                    "data/@(weights|aotinductor)/*))");
 }
