@@ -4,6 +4,7 @@ ckpt_exe = executable(
   files(
     'average.c',
     'byte_parts.c',
+    'changes.c',
     'check.c',
     'convert.c',
     'diff.c',

@@ -5,48 +5,13 @@
 #include <string.h>
 
 #include "checking.h"
-#include "fold.h"
 #include "json.h"
 #include "progress.h"
 #include "terminal.h"
 
-enum { SHOWN_LINES = 40 };
-
-static void print_changes(const ckpt_outcome *outcome, bool all)
-{
-    size_t count = outcome->change_count, lines = 0, hidden = 0;
-    fold_item *items = allocate(count, sizeof *items);
-    for (size_t i = 0; i < count; i++) {
-        const ckpt_change *change = &outcome->changes[i];
-        uint64_t signature = signature_add(signature_add(0, change->before, strlen(change->before)),
-                                           change->after, strlen(change->after));
-        items[i] = (fold_item){*change->path ? change->path : "(top level)", signature, 1};
-    }
-    if (!all)
-        fold(items, count);
-    size_t width = fold_width(items, count);
-    for (size_t i = 0; i < count; i++) {
-        const ckpt_change *change = &outcome->changes[i];
-        if (items[i].count == 0)
-            continue;
-        if (lines++ >= SHOWN_LINES && !all && strcmp(change->path, CKPT_WHOLE_FILE) != 0) {
-            hidden += items[i].count;
-            continue;
-        }
-        printf("%s", paint(STYLE_KEY));
-        print_padded(items[i].name, width);
-        printf("%s  %s -> %s", paint(STYLE_PLAIN), change->before, change->after);
-        print_group_size(&items[i]);
-        printf("%s%s%s\n", paint(STYLE_WARNING), change->lossy ? "  (lossy)" : "",
-               paint(STYLE_PLAIN));
-    }
-    if (hidden > 0)
-        printf("and %s more; --all lists each\n", grouped(hidden).text);
-}
-
 static void print_outcome(const char *path, const ckpt_outcome *outcome, const writing *w)
 {
-    print_changes(outcome, w->all);
+    print_changes(outcome, w);
     for (size_t i = 0; i < outcome->remark_count; i++)
         printf("%snote:%s %s\n", paint(STYLE_WARNING), paint(STYLE_PLAIN),
                outcome->remarks[i].text);

@@ -38,6 +38,8 @@ ckpt_convert_options settle_conversion(const converting *typed, writing *w);
 #define WRITING_DETAILS                                                                            \
     "Without -o, PATH is replaced atomically and the original is kept as PATH.bak.\n"
 
+void print_changes(const ckpt_outcome *outcome, const writing *w);
+
 typedef ckpt_status (*proposer)(ckpt_plan *plan, void *context, ckpt_error *err);
 
 /* Opens the file, has `propose` fill a plan, applies that, and reports. Returns the exit status. */

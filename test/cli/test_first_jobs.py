@@ -73,3 +73,48 @@ def test_the_fixes_of_one_migration_are_one_command(ckpt, tmp_path):
     path = save(tmp_path / "last.pt", training_state(weights, args=Namespace(lr=1)))
     report = check(ckpt, path, "--for", "torch-2.6,cpu")
     assert finding(report, "device-tag")["fix"] == finding(report, "weights-only")["fix"]
+
+
+def layered(device="cpu"):
+    names = [f"{layer}.{part}" for layer in ("stem", "body", "neck", "head") for part in "wb"]
+    return {name: Tensor([1.0, 2.0], device=device) for name in names}
+
+
+def test_one_change_to_many_tensors_is_a_line_for_each_part(ckpt, tmp_path):
+    content = {
+        "model": layered("cuda:1"),
+        "ema": layered("cuda:1"),
+        "best": layered("mps")["stem.w"],
+    }
+    words = "redevice", save(tmp_path / "last.pt", content), "--to", "cpu", "--dry-run"
+    assert [line.split() for line in ckpt.succeed(*words).splitlines()[:-1]] == [
+        ["model/*", "cuda:1", "->", "cpu", "x8"],
+        ["ema/*", "cuda:1", "->", "cpu", "x8"],
+        ["best", "mps", "->", "cpu"],
+    ]
+    assert ckpt.succeed(*words, "--all").count("-> cpu") == 17
+
+
+def test_what_is_removed_is_named_however_much_it_is(ckpt, tmp_path):
+    path = save(tmp_path / "last.pt", {"model": layered(), "epoch": 1})
+    text = ckpt.succeed("edit", path, "--drop", "model/*", "-o", tmp_path / "out.pt")
+    assert all(name in text for name in layered())
+
+
+def test_what_only_leaves_behind_is_one_line(ckpt, tmp_path):
+    words = "convert", save(tmp_path / "last.pt", training_state(WEIGHTS)), tmp_path / "out.pt"
+    lines = ckpt.succeed(*words, "--only", "weights").splitlines()
+    assert lines[0] == "dropped: optimizer, scheduler, epoch" and len(lines) == 3
+
+
+def test_a_runs_shared_findings_are_given_once(ckpt, tmp_path):
+    for name, device in zip("abcd", ("cuda:1", "cuda:1", "cuda:2", "cuda:2"), strict=True):
+        save(tmp_path / f"{name}.pt", layered(device))
+    result = ckpt("check", tmp_path, "--strict")
+    assert re.findall(r"tagged cuda:\d|same findings", result.stdout) == [
+        "tagged cuda:1",
+        "same findings",
+        "tagged cuda:2",
+        "same findings",
+    ]
+    assert result.returncode == 1 and "4 failed; --strict fails on warnings" in result.stdout
