@@ -52,6 +52,7 @@ subdir('libckpt')
 subdir('cmdline')
 subdir('tools')
 subdir('bench')
+executable('example-ranges', 'examples/ranges.c', dependencies: libckpt_dep)
 executable('example-resume', 'examples/resume.c', dependencies: libckpt_dep)
 if with_trainer
   subdir('trainer')
