@@ -5,6 +5,7 @@
 #include "transfers.h"
 
 #include <cublasLt.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +16,7 @@ enum { OLDEST_CAPABILITY = 80 };
 static const size_t headroom = (size_t)1 << 30;
 
 /* It outlives a device that could not be opened. */
-static _Thread_local char explanation[200];
+static _Thread_local char explanation[320];
 
 #define EXPLAIN(...) (snprintf(explanation, sizeof explanation, __VA_ARGS__), explanation)
 
@@ -64,8 +65,42 @@ static backend_failure describe(device *gpu)
     return NULL;
 }
 
+struct gpu_slow_work {
+    size_t count;
+    double largest; /* in multiplications */
+    const char *library;
+    char work[128];
+};
+
+void gpu_note_slow(const device *gpu, const char *library, double multiplications,
+                   const char *format, ...)
+{
+    struct gpu_slow_work *slow = gpu->slow;
+    if (slow->count++ > 0 && multiplications <= slow->largest)
+        return;
+    slow->largest = multiplications;
+    slow->library = library;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(slow->work, sizeof slow->work, format, arguments);
+    va_end(arguments);
+}
+
+static const char *slowdown(const device *gpu)
+{
+    const struct gpu_slow_work *slow = gpu->slow;
+    if (slow->count == 0)
+        return NULL;
+    return EXPLAIN(
+        "%s has nothing deterministic for %s, so a much slower kernel runs it (the largest of "
+        "%zu); try a newer %s, another --precision, or sizes that are multiples of 8",
+        slow->library, slow->work, slow->count, slow->library);
+}
+
 static backend_failure start(device *gpu)
 {
+    if (!(gpu->slow = calloc(1, sizeof *gpu->slow)))
+        return GPU_NO_HOST_MEMORY;
     GPU_TRY(describe(gpu));
     backend_failure failure = gpu_select(gpu);
     if (failure)
@@ -94,6 +129,7 @@ static void close_gpu(device *gpu)
             cudaStreamDestroy(gpu->lanes[i]);
         cudaStreamDestroy(gpu->stream);
     }
+    free(gpu->slow);
     free(gpu);
 }
 
@@ -172,6 +208,7 @@ static const backend table = {
     .compile = gpu_compile,
     .run = gpu_run,
     .release = gpu_release,
+    .slowdown = slowdown,
     .read_later = gpu_read_later,
     .await = gpu_await,
     .hold = gpu_hold,

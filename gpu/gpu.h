@@ -37,6 +37,7 @@ struct device {
     cudaStream_t lanes[GPU_LANES];
     struct cublasLtContext *blas;
     struct gpu_convolver *convolver; /* NULL until there is a convolution */
+    struct gpu_slow_work *slow;      /* what the libraries have declined */
     struct gpu_transfers *transfers;
     struct gpu_links *links; /* NULL for a process alone */
 };
@@ -95,6 +96,10 @@ typedef struct {
 
 /* NULL for a kind that has none. */
 const gpu_family *gpu_family_of(kernel_kind kind);
+
+/* Records that a slow kernel of ours stands in for a library. `format` names the work. */
+void gpu_note_slow(const device *gpu, const char *library, double multiplications,
+                   const char *format, ...) __attribute__((format(printf, 4, 5)));
 
 /* KERNEL_MATMUL and KERNEL_BATCH_MATMUL. Another family may call it with a kernel of its own
  * making, which has no bias, and whose operands and workspace lie anywhere in the block. */

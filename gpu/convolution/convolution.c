@@ -5,6 +5,7 @@
 #include "convolution/plain.h"
 #include "kernels/kernels.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -173,6 +174,17 @@ static cudnnStatus_t call_library(const sequence *steps, const device *gpu, cons
                                  chosen->plan.workspace_size ? workspace : NULL);
 }
 
+static void note_refusal(const device *gpu, const convolution_problem *problem)
+{
+    const int64_t *filter = problem->sizes[PART_FILTER], *result = problem->sizes[PART_RESULT];
+    const int64_t pixels = result[0] * result[2] * result[3];
+    gpu_note_slow(
+        gpu, "cuDNN", (double)pixels * (double)(filter[0] * filter[1] * filter[2] * filter[3]),
+        "%s by [%" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 "]",
+        problem->kind == KERNEL_CONVOLUTION ? "a convolution" : "a gradient of a convolution",
+        filter[0], filter[1], filter[2], filter[3]);
+}
+
 static backend_failure convolve(const sequence *steps, const device *gpu, const kernel *job,
                                 cudaStream_t stream)
 {
@@ -182,6 +194,8 @@ static backend_failure convolve(const sequence *steps, const device *gpu, const 
     const cudnnStatus_t status = call_library(steps, gpu, job, addresses, stream);
     /* An engine may be planned, and yet refuse to run. */
     const bool refused = CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
+    if (refused)
+        note_refusal(gpu, &steps->chosen->problem);
     GPU_TRY(refused ? launch_plain_convolution(&steps->chosen->problem, addresses, stream)
                     : dnn_failure(status));
     const bool finishes = steps->has_epilogue && (refused || !steps->fuses_epilogue);

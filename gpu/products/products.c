@@ -7,6 +7,7 @@
 #include "products/product.h"
 
 #include <cublasLt.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
 enum {
@@ -357,8 +358,13 @@ static backend_failure launch(void *state, const device *gpu, const kernel *job,
     for (int64_t batch = 0; batch < product_batches(of) && !status; batch += of->batch_sizes[0])
         status = call_library(self, gpu, job, batch, stream);
     /* The library may yet refuse an algorithm that its heuristic offered. */
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED)
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
+        gpu_note_slow(gpu, "cuBLASLt",
+                      (double)(product_batches(of) * of->rows * of->columns) * (double)of->depth,
+                      "a product of [%" PRId64 ", %" PRId64 "] and [%" PRId64 ", %" PRId64 "]",
+                      of->rows, of->depth, of->depth, of->columns);
         return product_multiply_plainly(gpu, of, bias, stream);
+    }
     GPU_TRY(failure_of(status));
     return self->chosen == WAY_UNFUSED ? product_finish(gpu, of, bias, stream) : NULL;
 }

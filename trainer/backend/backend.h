@@ -161,6 +161,9 @@ typedef struct {
                                size_t count);
     backend_failure (*run)(device *device, executable *executable);
     void (*release)(executable *executable);
+    /* Optional. Says in a sentence what has been compiled to run far slower than it should; gives
+     * NULL if nothing has. */
+    const char *(*slowdown)(const device *device);
 
     /* Only for a device whose block is the host's own memory, and whose runs end before they
      * return. The host may then use it in place of copies. */

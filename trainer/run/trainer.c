@@ -101,6 +101,14 @@ static ckpt_status build_training(trainer *run, const settings *root, ckpt_error
     return feed_start(&run->training, err);
 }
 
+static void warn_of_slowdown(const trainer *run)
+{
+    const machine *on = &run->machine;
+    const char *slowdown = on->backend->slowdown ? on->backend->slowdown(on->device) : NULL;
+    if (slowdown)
+        trainer_note(run, "warning: %s", slowdown);
+}
+
 static ckpt_status open_parts(trainer *run, const run_options *options, ckpt_error *err)
 {
     settings root;
@@ -121,6 +129,7 @@ static ckpt_status open_parts(trainer *run, const run_options *options, ckpt_err
     TRY(machine_audition(&run->machine, err));
     TRY(ranks_check_alike(run, err));
     TRY(machine_start(&run->machine, err));
+    warn_of_slowdown(run);
     if (!options->evaluate_only)
         import_tell_dropped(&run->graph, &run->training.data);
     /* A checkpoint would only overwrite them. */

@@ -170,3 +170,21 @@ def test_the_host_does_not_wait_inside_a_step(train, switch, extra):
     assert added("graph") >= 10 and (extra or added("graph") == 10)
     assert added("wait") == added("wait cudaEventSynchronize") <= 10
     assert added("allocate") == added("capture") == 0
+
+
+@pytest.mark.parametrize(
+    ("switches", "warning"),
+    [
+        ({}, None),
+        ({"no_products": 1}, "cuBLASLt has nothing deterministic for a product of ["),
+        ({"no_convolutions": 1}, "cuDNN has nothing deterministic for a convolution by ["),
+        ({"late_refusals": 1}, "has nothing deterministic for"),
+    ],
+)
+def test_a_slow_stand_in_for_a_library_is_announced(train, switch, switches, warning):
+    if not switches or "no_convolutions" in switches:
+        train.config = kills.shrunk(EXAMPLES["sr"], train.folder)
+    switch(**switches)
+    lines = [line for line in train("--stop-at=1").stderr.splitlines() if "slower" in line]
+    assert len(lines) == (warning is not None)
+    assert all("warning: " in line and warning in line for line in lines)
