@@ -58,8 +58,7 @@ phrase phrase_dotted(const char *outer, const char *inner);
 /* What to say about a name that is not valid: set `given`, offer each valid name, then advise. */
 typedef struct {
     const char *given;
-    phrase nearest; /* "" while none is near */
-    size_t edits;
+    ckpt_typo typo;
     char valid[640], advice[960];
 } name_hint;
 

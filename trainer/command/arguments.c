@@ -25,6 +25,15 @@ ckpt_status check_path(const command *self, const char *name, const char *word, 
     return word && !*word ? options_misuse(self, "empty path after", name, err) : CKPT_OK;
 }
 
+/* It may also be named as `ckpt convert --dtype` and PyTorch name its type. */
+static const char *precision_named(const char *word)
+{
+    static const mix_up types[] = {
+        {"float32", "fp32"}, {"bfloat16", "bf16"}, {"float16", "fp16"}, {0}};
+    const char *meant = word ? mix_up_meaning(types, word) : NULL;
+    return meant ? meant : word;
+}
+
 ckpt_status arguments_open(arguments *out, const command *self, int argc, char **argv,
                            ckpt_error *err)
 {
@@ -33,7 +42,7 @@ ckpt_status arguments_open(arguments *out, const command *self, int argc, char *
         .overrides = typed.overrides.items,
         .override_count = typed.overrides.count,
         .device = typed.device ? typed.device : "cpu",
-        .precision = typed.precision,
+        .precision = precision_named(typed.precision),
         .stop_at = NO_STEP,
         .hook_types = all_hooks,
     };
@@ -66,7 +75,7 @@ ckpt_status arguments_for_training(arguments *given, ckpt_error *err)
     run->config = operands->count ? operands->items[0] : typed.train.resume_path;
     run->resume_path = operands->count ? typed.train.resume_path : NULL;
     if (!run->config)
-        return options_misuse(&train_command, "expected", train_command.operands, err);
+        return options_lack_operands(&train_command, err);
     TRY(check_path(&train_command, "--out", run->out, err));
     TRY(check_path(&train_command, "--resume", run->resume_path, err));
     TRY(check_path(&train_command, "--init", run->init, err));

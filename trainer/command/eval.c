@@ -42,6 +42,8 @@ static ckpt_status parse(evaluation *job, int argc, char **argv, ckpt_error *err
     job->given.run.config = operands->count > 1 ? operands->items[0] : NULL;
     job->checkpoint = operands->items[operands->count - 1];
     job->weights = typed.eval.weights;
+    if (job->weights && strcmp(job->weights, "weights") == 0) /* as in convert's --only weights */
+        job->weights = "raw";
     if (job->weights && strcmp(job->weights, "raw") != 0 && strcmp(job->weights, "ema") != 0)
         return ckpt_fail(err, CKPT_INVALID, "--weights %s: must be raw or ema", job->weights);
 

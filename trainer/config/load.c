@@ -13,6 +13,38 @@ static bool is_utf8(const char *text)
     return utf8proc_decompose((const uint8_t *)text, 0, NULL, 0, UTF8PROC_NULLTERM) >= 0;
 }
 
+/* cJSON stops at the fault, or just after the first letter of a key that has no quotes. */
+static const char *syntax_advice(const char *text, const char *at)
+{
+    static const struct {
+        const char *start, *advice;
+    } habits[] = {
+        {"'", "write text in double quotes"},
+        {"True", "write true, in lower case"},
+        {"False", "write false, in lower case"},
+        {"None", "write null for None"},
+        {"(", "write a list in square brackets"},
+        {"/", "remove the comment, which JSON does not allow"},
+        {"#", "remove the comment, which JSON does not allow"},
+        {"```", "remove the Markdown fence"},
+    };
+    for (const char *near = at; at - near <= 1; near--) {
+        for (size_t i = 0; i < sizeof habits / sizeof *habits; i++)
+            if (strncmp(near, habits[i].start, strlen(habits[i].start)) == 0)
+                return habits[i].advice;
+        const char *before = near;
+        while (before > text && strchr(" \t\r\n", before[-1]))
+            before--;
+        if ((*near == '}' || *near == ']') && before > text && before[-1] == ',')
+            return "remove the comma after the last item";
+        if (near == text)
+            break;
+    }
+    return text[strspn(text, " \t\r\n")] == '{' || at > text + 3
+               ? "look for a missing or extra comma, quote or bracket"
+               : "give a JSON config, which starts with {";
+}
+
 static ckpt_status fail_syntax(const char *path, const char *text, const char *at, ckpt_error *err)
 {
     int line = 1;
@@ -23,10 +55,8 @@ static ckpt_status fail_syntax(const char *path, const char *text, const char *a
             start = c + 1;
         }
     }
-    return ckpt_fail(err, CKPT_INVALID,
-                     "%s: is not JSON at line %d, column %d; look for a missing or extra comma, "
-                     "quote or bracket, or a comment",
-                     path, line, (int)(at - start) + 1);
+    return ckpt_fail(err, CKPT_INVALID, "%s: is not JSON at line %d, column %d; %s", path, line,
+                     (int)(at - start) + 1, syntax_advice(text, at));
 }
 
 ckpt_status config_parse(cJSON **out, const char **end, const char *text, ckpt_error *err)
@@ -39,6 +69,11 @@ ckpt_status config_parse(cJSON **out, const char **end, const char *text, ckpt_e
 static ckpt_status parse(cJSON **out, const char *path, const char *text, size_t size,
                          ckpt_error *err)
 {
+    if (strncmp(text, "PK\3\4", 4) == 0)
+        return ckpt_fail(err, CKPT_INVALID,
+                         "%s: is an archive, where a JSON config belongs; name an exported model "
+                         "as the config's \"model\", and a checkpoint after --resume or --init",
+                         path);
     if (strlen(text) != size || !is_utf8(text))
         return ckpt_fail(err, CKPT_INVALID,
                          "%s: is not UTF-8 text; give a JSON file saved as UTF-8", path);

@@ -164,6 +164,21 @@ static phrase expectation(const setting *entry)
     }
 }
 
+static ckpt_status fail_setting(const section *in, const setting *entry, const cJSON *item,
+                                ckpt_error *err)
+{
+    const char *text = cJSON_GetStringValue(item);
+    ckpt_typo typo = {text};
+    for (size_t i = 0; text && entry->kind == SETTING_CHOICE && entry->choices[i]; i++)
+        ckpt_typo_offer(&typo, entry->choices[i]);
+    phrase more = *typo.nearest ? phrase_of("; did you mean \"%s\"?", typo.nearest) : (phrase){""};
+    cJSON *unquoted = text ? cJSON_Parse(text) : NULL;
+    if (unquoted && parse_setting(&(setting_value){0}, unquoted, entry))
+        more = phrase_of(", without quotes");
+    cJSON_Delete(unquoted);
+    return section_fail(in, entry->key, err, "must be %s%s", expectation(entry).text, more.text);
+}
+
 static bool record_default(const section *in, const setting *entry)
 {
     const double pair[] = {entry->fallback.value, entry->fallback.second};
@@ -189,7 +204,7 @@ ckpt_status section_pick(settings *values, const section *in, const setting *tab
         const setting *entry = &table[i];
         const cJSON *item = section_get(in, entry->key);
         if (item && !parse_setting(&values->at[i], item, entry))
-            return section_fail(in, entry->key, err, "must be %s", expectation(entry).text);
+            return fail_setting(in, entry, item, err);
     }
     return CKPT_OK;
 }

@@ -28,7 +28,7 @@ ckpt_status source_fail_missing(const dataset *set, ckpt_error *err)
     const char *package = cJSON_GetStringValue(section_get(&set->options, "package"));
     if (package && *package)
         return fail_advise(err, "install the package %s (apt install %s)", package, package);
-    return fail_advise(err, "correct its path, which is relative to the config");
+    return fail_advise(err, "it is relative to the config");
 }
 
 /* Takes over `bytes`. */

@@ -109,6 +109,18 @@ static ckpt_status resume_own_folder(trainer *run, ckpt_error *err)
     return CKPT_OK;
 }
 
+/* As shards are, or what save_pretrained writes. One that is damaged counts, to be reported. */
+static bool is_one_checkpoint(const char *path)
+{
+    ckpt_doc *doc;
+    ckpt_error why;
+    if (ckpt_doc_open(&doc, path, &why) != CKPT_OK)
+        return why.status != CKPT_FOREIGN;
+    bool one = ckpt_doc_describe(doc)->format != CKPT_FORMAT_FILES;
+    ckpt_doc_close(doc);
+    return one;
+}
+
 ckpt_status checkpoint_load_path(trainer *run, const char *path, checkpoint_loader *load,
                                  ckpt_error *err)
 {
@@ -118,7 +130,10 @@ ckpt_status checkpoint_load_path(trainer *run, const char *path, checkpoint_load
     folder other = {.path = path};
     size_t damaged;
     ckpt_status status = folder_list(&other, err);
-    if (status == CKPT_OK)
+    if (status == CKPT_OK && !other.save_count && load == checkpoint_load_initial &&
+        is_one_checkpoint(path))
+        status = load_file(run, path, load, err);
+    else if (status == CKPT_OK)
         status = load_newest(&damaged, run, &other, load, err);
     folder_close(&other);
     return status;
