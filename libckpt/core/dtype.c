@@ -104,3 +104,8 @@ ckpt_dtype ckpt_dtype_component(ckpt_dtype dtype)
            : dtype == CKPT_COMPLEX128 ? CKPT_FLOAT64
                                       : dtype;
 }
+
+uint8_t ckpt_dtype_number_size(ckpt_dtype dtype)
+{
+    return (uint8_t)dtypes[ckpt_dtype_component(dtype)].size;
+}

@@ -34,6 +34,8 @@ const char *ckpt_dtype_spell(ckpt_dtype dtype, ckpt_spelling spelling);
 bool ckpt_dtype_parse(ckpt_dtype *out, const char *name, ckpt_spelling spelling);
 /* The type of each half of a complex number; any other type is its own. */
 ckpt_dtype ckpt_dtype_component(ckpt_dtype dtype);
+/* The size of that, which is the unit that byte order applies to. */
+uint8_t ckpt_dtype_number_size(ckpt_dtype dtype);
 /* Converts aligned elements of a float or integer type. */
 void ckpt_dtype_decode(double *out, ckpt_dtype dtype, const void *elements, size_t count);
 /* Rounds to aligned elements of a type of CKPT_CLASS_FLOAT, bit for bit as PyTorch does. A number

@@ -44,7 +44,7 @@ ckpt_storage *ckpt_storage_provided_as(ckpt_doc *doc, const ckpt_provider *provi
 {
     ckpt_storage *storage = ckpt_storage_provided(doc, provider, count * ckpt_dtype_size(dtype));
     if (storage)
-        storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(dtype));
+        storage->number_size = ckpt_dtype_number_size(dtype);
     return storage;
 }
 
@@ -96,7 +96,7 @@ ckpt_value *ckpt_storage_value(ckpt_storage *storage, ckpt_dtype dtype, bool unt
                             .shape = (const int64_t *)&tensor->count,
                             .strides = &unit_stride};
     value->tensor = tensor;
-    storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(dtype));
+    storage->number_size = ckpt_dtype_number_size(dtype);
     return value;
 }
 
@@ -239,4 +239,18 @@ bool ckpt_tensor_describe(ckpt_tensor_info *out, const ckpt_value *value)
         .parameter = tensor->parameter,
     };
     return true;
+}
+
+bool ckpt_tensor_is_array(const ckpt_tensor *tensor)
+{
+    return tensor->form == CKPT_TENSOR_DENSE || tensor->form == CKPT_TENSOR_NUMPY ||
+           tensor->form == CKPT_TENSOR_STORAGE || tensor->form == CKPT_TENSOR_SPARSE;
+}
+
+uint64_t ckpt_tensor_end(const ckpt_tensor *tensor)
+{
+    uint64_t last = (uint64_t)tensor->offset;
+    for (int i = 0; i < tensor->rank; i++)
+        last += (uint64_t)(tensor->shape[i] - 1) * (uint64_t)tensor->strides[i];
+    return (last + 1) * ckpt_dtype_size(tensor->dtype);
 }

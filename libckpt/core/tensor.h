@@ -92,6 +92,10 @@ static inline uint64_t ckpt_tensor_bytes(const ckpt_tensor *tensor)
 
 const char *ckpt_tensor_device(const ckpt_tensor *tensor);
 bool ckpt_tensor_has_data(const ckpt_tensor *tensor);
+/* Whether its type, shape and elements tell all of its value. */
+bool ckpt_tensor_is_array(const ckpt_tensor *tensor);
+/* The byte of its storage after its last element, for one that has elements. */
+uint64_t ckpt_tensor_end(const ckpt_tensor *tensor);
 bool ckpt_tensor_has_shape(const ckpt_tensor *tensor, int rank, const int64_t *shape);
 /* Whether the two show the same elements of the same memory, as tied weights do. */
 bool ckpt_tensor_same_view(const ckpt_tensor *a, const ckpt_tensor *b);

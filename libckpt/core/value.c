@@ -3,6 +3,7 @@
 #include "core/value.h"
 
 #include <string.h>
+#include <utf8proc.h>
 
 #include "core/doc.h"
 #include "util/error.h"
@@ -251,4 +252,23 @@ bool ckpt_table_add_keys(ckpt_table *table, const ckpt_value *container)
             *slot = item;
     }
     return true;
+}
+
+bool ckpt_is_unicode_string(const ckpt_value *value)
+{
+    if (!ckpt_value_string(value))
+        return false;
+    const uint8_t *at = (const uint8_t *)value->text.data, *end = at + value->text.size;
+    for (utf8proc_ssize_t size; at < end; at += size) {
+        utf8proc_int32_t code;
+        size = *at < 0x80 ? 1 : utf8proc_iterate(at, end - at, &code);
+        if (size < 0)
+            return false;
+    }
+    return true;
+}
+
+bool ckpt_is_clean_string(const ckpt_value *value)
+{
+    return ckpt_is_unicode_string(value) && strlen(value->text.data) == value->text.size;
 }

@@ -129,6 +129,9 @@ static inline const char *ckpt_value_string(const ckpt_value *value)
     return ckpt_value_is(value, CKPT_STRING) ? value->text.data : NULL;
 }
 
+bool ckpt_is_unicode_string(const ckpt_value *value);
+/* Also without U+0000. */
+bool ckpt_is_clean_string(const ckpt_value *value);
 bool ckpt_value_equals(const ckpt_value *value, const char *text);
 /* The map of an object's attributes, or NULL. */
 ckpt_value *ckpt_value_attributes(const ckpt_value *value);

@@ -1,9 +1,6 @@
 /* What the writers of plain arrays share. */
 #include "formats/writing.h"
 
-#include <string.h>
-#include <utf8proc.h>
-
 #include "scan/elements.h"
 #include "util/error.h"
 
@@ -40,31 +37,6 @@ ckpt_status ckpt_write_elements(ckpt_summed_output *to, ckpt_doc *doc, const ckp
         return CKPT_OK;
     CKPT_TRY(status);
     return first + count == tensor->count ? ckpt_tensor_verify(tensor, &doc->reader, err) : CKPT_OK;
-}
-
-bool ckpt_tensor_is_array(const ckpt_tensor *tensor)
-{
-    return tensor->form == CKPT_TENSOR_DENSE || tensor->form == CKPT_TENSOR_NUMPY ||
-           tensor->form == CKPT_TENSOR_STORAGE || tensor->form == CKPT_TENSOR_SPARSE;
-}
-
-bool ckpt_is_unicode_string(const ckpt_value *value)
-{
-    if (!ckpt_value_string(value))
-        return false;
-    const uint8_t *at = (const uint8_t *)value->text.data, *end = at + value->text.size;
-    for (utf8proc_ssize_t size; at < end; at += size) {
-        utf8proc_int32_t code;
-        size = *at < 0x80 ? 1 : utf8proc_iterate(at, end - at, &code);
-        if (size < 0)
-            return false;
-    }
-    return true;
-}
-
-bool ckpt_is_clean_string(const ckpt_value *value)
-{
-    return ckpt_is_unicode_string(value) && strlen(value->text.data) == value->text.size;
 }
 
 ckpt_status ckpt_refuse_entry(const ckpt_doc *doc, const ckpt_value *key, const char *reason,

@@ -16,11 +16,6 @@ void ckpt_write_bytes(ckpt_summed_output *to, const void *data, size_t size);
 ckpt_status ckpt_write_elements(ckpt_summed_output *to, ckpt_doc *doc, const ckpt_tensor *tensor,
                                 uint64_t first, uint64_t count, ckpt_error *err);
 
-/* Whether its type, shape and elements tell all of its value. */
-bool ckpt_tensor_is_array(const ckpt_tensor *tensor);
-bool ckpt_is_unicode_string(const ckpt_value *value);
-/* Also without U+0000. */
-bool ckpt_is_clean_string(const ckpt_value *value);
 /* Returns CKPT_UNSUPPORTED. `reason` ends with the next step. */
 ckpt_status ckpt_refuse_entry(const ckpt_doc *doc, const ckpt_value *key, const char *reason,
                               ckpt_error *err);

@@ -7,7 +7,6 @@
 #include "core/dtype.h"
 #include "core/walk.h"
 #include "formats/torch/torch.h"
-#include "formats/writing.h"
 #include "io/folder.h"
 #include "state/roles.h"
 #include "util/error.h"

@@ -2,7 +2,6 @@
  */
 #include "core/dtype.h"
 #include "core/walk.h"
-#include "formats/writing.h"
 #include "jobs/convert.h"
 #include "scan/derive.h"
 #include "scan/workload.h"

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "formats/formats.h"
-#include "formats/writing.h"
 #include "io/pool.h"
 #include "jobs/align.h"
 #include "scan/compare.h"

@@ -294,14 +294,6 @@ ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item,
     return status;
 }
 
-const ckpt_role *ckpt_outline_role(const ckpt_outline *outline, ckpt_role_kind kind)
-{
-    for (size_t i = 0; i < outline->roles->count; i++)
-        if (outline->roles->roles[i].kind == kind)
-            return &outline->roles->roles[i];
-    return NULL;
-}
-
 char *ckpt_dotted_text(char *out, const char *text)
 {
     ckpt_text_escape(out, CKPT_NAME_SIZE, text, strlen(text));

@@ -41,9 +41,6 @@ typedef struct {
  * document, and describes it until it is edited. */
 ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item, ckpt_error *err);
 
-/* The first role of the kind, or NULL. */
-const ckpt_role *ckpt_outline_role(const ckpt_outline *outline, ckpt_role_kind kind);
-
 /* The nearest node, at or above it, that is a role's value; or NULL. */
 const ckpt_node *ckpt_node_head(const ckpt_node *node);
 

@@ -29,17 +29,15 @@ static ckpt_walk_step measure(void *context, ckpt_value *value, const ckpt_path 
     if (!tensor || !tensor->storage)
         return CKPT_WALK_INTO;
     usage *u = &((survey *)context)->storages[tensor->storage->index];
-    uint64_t unit = ckpt_dtype_size(tensor->dtype), last = (uint64_t)tensor->offset;
-    for (int i = 0; i < tensor->rank && tensor->count > 0; i++)
-        last += (uint64_t)(tensor->shape[i] - 1) * (uint64_t)tensor->strides[i];
+    uint64_t unit = ckpt_dtype_size(tensor->dtype);
     if (u->views++ == 0)
         *u = (usage){.first = UINT64_MAX, .view = value, .views = 1};
     u->fixed |= tensor->form != CKPT_TENSOR_DENSE || tensor->extras ||
                 tensor->dtype != u->view->tensor->dtype || tensor->storage->lost;
     if (tensor->count > 0 && (uint64_t)tensor->offset * unit < u->first)
         u->first = (uint64_t)tensor->offset * unit;
-    if (tensor->count > 0 && (last + 1) * unit > u->end)
-        u->end = (last + 1) * unit;
+    if (tensor->count > 0 && ckpt_tensor_end(tensor) > u->end)
+        u->end = ckpt_tensor_end(tensor);
     if (__builtin_add_overflow(u->viewed, tensor->count * unit, &u->viewed))
         u->viewed = UINT64_MAX;
     return CKPT_WALK_INTO;

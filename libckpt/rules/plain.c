@@ -7,7 +7,6 @@
 #include "core/dtype.h"
 #include "core/walk.h"
 #include "formats/pickle/meanings.h"
-#include "formats/writing.h"
 #include "rules/globals.h"
 #include "scan/derive.h"
 #include "util/bytes.h"

@@ -112,7 +112,7 @@ static ckpt_status scan_extent(const scan *outer, ckpt_extent *extent, ckpt_plac
 /* Protocols 0 and 1 have no signature, but start with a global or a container when they call. */
 static bool looks_like_pickle(const uint8_t *start, size_t size)
 {
-    return size >= 4 && ((start[0] == OP_PROTO && start[1] >= 2 && start[1] <= 5) ||
+    return size >= 4 && (ckpt_pickle_declares_protocol(start) ||
                          (start[0] && strchr("c(]}", start[0]) && memchr(start, '\n', size)));
 }
 

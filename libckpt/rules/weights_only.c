@@ -6,7 +6,6 @@
 #include "core/walk.h"
 #include "formats/pickle/meanings.h"
 #include "formats/pickle/pickle.h"
-#include "formats/writing.h"
 #include "rules/globals.h"
 #include "rules/plain.h"
 #include "util/text.h"

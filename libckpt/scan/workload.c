@@ -36,10 +36,8 @@ void ckpt_workload_add(ckpt_workload *load, const ckpt_tensor *tensor, uint64_t 
         return;
     /* Deflated data is read from its start, or from where the last view ended. */
     tensor = ckpt_tensor_payload(tensor);
-    uint64_t unit = ckpt_dtype_size(tensor->dtype), start = (uint64_t)tensor->offset * unit;
-    uint64_t end = start + unit;
-    for (int i = 0; i < tensor->rank; i++)
-        end += (uint64_t)(tensor->shape[i] - 1) * (uint64_t)tensor->strides[i] * unit;
+    uint64_t start = (uint64_t)tensor->offset * ckpt_dtype_size(tensor->dtype);
+    uint64_t end = ckpt_tensor_end(tensor);
     uint64_t passed =
         end - (storage == load->storage && start >= load->reached ? load->reached : 0);
     add_bytes(load, storage->doc, passed > size ? passed - size : 0);

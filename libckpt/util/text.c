@@ -148,3 +148,11 @@ bool ckpt_name_matches(const char *name, const char *pattern)
 {
     return strlen(name) <= NAME_MAX && fnmatch(pattern, name, FNM_EXTMATCH) == 0;
 }
+
+bool ckpt_json_escapes_nul(const char *text)
+{
+    for (const char *at = strchr(text, '\\'); at && at[1]; at = strchr(at + 2, '\\'))
+        if (strncmp(at + 1, "u0000", strlen("u0000")) == 0)
+            return true;
+    return false;
+}

@@ -44,9 +44,7 @@ bool ckpt_name_has_ending(const char *name, const char *const *endings);
  * a file's name matches. */
 bool ckpt_name_matches(const char *name, const char *pattern);
 
-/* A set of shards that replaces another has this and a number before its extension, for a while. */
-#define CKPT_INTERIM_MARK ".ckpt-new"
-/* The pattern of what a shard's name has more than a whole file's. */
-#define CKPT_SHARD_NUMBERS "-+([0-9])-of-+([0-9])?(" CKPT_INTERIM_MARK "+([0-9]))"
+/* Whether JSON spells U+0000, at which cJSON would silently cut a string. */
+bool ckpt_json_escapes_nul(const char *text);
 
 #endif

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from checking import check
 from handmade import Tensor, save
 from support import assert_refused, data_offset
 
@@ -35,8 +36,7 @@ def saved(path, *arguments, **options):
 
 
 def rules(ckpt, path):
-    report = json.loads(ckpt("check", path, "--json").stdout)
-    return {finding["rule"] for finding in report["files"][0]["findings"]}
+    return {finding["rule"] for finding in check(ckpt, path)["findings"]}
 
 
 def gap(ckpt, a, b):

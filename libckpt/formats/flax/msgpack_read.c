@@ -9,7 +9,6 @@
 #include "formats/formats.h"
 #include "formats/pickle/meanings.h"
 #include "formats/pickle/pickle.h"
-#include "formats/writing.h"
 #include "scan/join.h"
 #include "util/text.h"
 

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "formats/folders/members.h"
-#include "formats/writing.h"
 #include "util/text.h"
 
 enum { MAX_SIZE = 1 << 30, GROWTH = 2 };

@@ -7,6 +7,11 @@
 #define CKPT_INDEX_SUFFIX ".index.json"
 #define CKPT_MODEL_FILE "model.safetensors"
 
+/* A set of shards that replaces another has this and a number before its extension, for a while. */
+#define CKPT_INTERIM_MARK ".ckpt-new"
+/* The pattern of what a shard's name has more than a whole file's. */
+#define CKPT_SHARD_NUMBERS "-+([0-9])-of-+([0-9])?(" CKPT_INTERIM_MARK "+([0-9]))"
+
 typedef struct {
     const char *path;  /* with a format's extension, from which the shards' names are made */
     uint64_t max_size; /* of the tensors in a shard */

@@ -125,7 +125,7 @@ static ckpt_status read_numbers(ckpt_value **out, array *a, ckpt_dtype dtype)
     if (!(view.storage = place_data(&view.offset, a, ckpt_dtype_size(dtype))))
         return ckpt_doc_exhausted(a->doc, a->cursor.err);
     view.storage->big_endian = a->type->text.data[0] == '>';
-    view.storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(dtype));
+    view.storage->number_size = ckpt_dtype_number_size(dtype);
     CKPT_TRY(ckpt_cursor_skip(&a->cursor, a->size));
     *out = ckpt_value_new(a->doc, CKPT_NONE);
     return ckpt_tensor_init(a->doc, *out, &view, a->cursor.err);

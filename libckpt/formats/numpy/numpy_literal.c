@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 #include "formats/numpy/numpy.h"
 #include "util/text.h"
@@ -42,12 +43,10 @@ static ckpt_value *parse_string(parser *p)
     for (; text && p->at < end; p->at++) {
         if (*p->at == '\\' && !strchr("\\'\"", *++p->at))
             return NULL;
-        uint8_t byte = (uint8_t)*p->at;
-        if (p->latin1 && byte >= 0x80) {
-            text[size++] = (char)(0xC0 | byte >> 6);
-            byte &= 0xBF;
-        }
-        text[size++] = (char)byte;
+        if (p->latin1)
+            size += (size_t)utf8proc_encode_char((uint8_t)*p->at, (uint8_t *)text + size);
+        else
+            text[size++] = *p->at;
     }
     p->at += text != NULL;
     return ckpt_text_new(p->doc, CKPT_STRING, text, size);

@@ -4,15 +4,10 @@
 #include "formats/formats.h"
 #include "formats/pickle/pickle.h"
 
-static bool declares_protocol(const uint8_t *bytes)
-{
-    return bytes[0] == OP_PROTO && bytes[1] >= 2 && bytes[1] <= 5;
-}
-
 /* Protocols 0 and 1 have no signature: take what could start a container, a call or a scalar. */
 static bool bare_pickle_matches(const ckpt_head *head)
 {
-    return declares_protocol(head->bytes) ||
+    return ckpt_pickle_declares_protocol(head->bytes) ||
            (head->bytes[0] && strchr("()]}cNIJKMLFGSTUVX", head->bytes[0]));
 }
 

@@ -69,7 +69,7 @@ static ckpt_status become_array(ckpt_doc *doc, ckpt_value *object, array_parts p
         return ckpt_doc_exhausted(doc, err);
     view.storage->host_only = true;
     view.storage->big_endian = big_endian;
-    view.storage->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(dtype));
+    view.storage->number_size = ckpt_dtype_number_size(dtype);
     return ckpt_tensor_init(doc, object, &view, err);
 }
 

@@ -122,4 +122,10 @@ typedef struct {
 ckpt_status ckpt_pickle(uint32_t *crc, ckpt_doc *doc, const ckpt_value *root,
                         const ckpt_pickle_target *target, ckpt_error *err);
 
+/* Whether the first two bytes are how protocols 2 to 5 start. */
+static inline bool ckpt_pickle_declares_protocol(const uint8_t *bytes)
+{
+    return bytes[0] == OP_PROTO && bytes[1] >= 2 && bytes[1] <= 5;
+}
+
 #endif

@@ -81,20 +81,11 @@ static ckpt_status load(const ckpt_source **out, const archive *a, ckpt_extent *
     return ckpt_reader_verify(&doc->reader, record, a->err);
 }
 
-/* cJSON cuts a string at a NUL, so Python would see more than we do. */
-static bool escapes_nul(const char *text)
-{
-    for (; (text = strchr(text, '\\')) && text[1]; text += 2)
-        if (ckpt_name_starts(text, "\\u0000"))
-            return true;
-    return false;
-}
-
 static ckpt_status load_json(ckpt_value **out, const archive *a, ckpt_extent *record)
 {
     const ckpt_source *text;
     CKPT_TRY(load(&text, a, record));
-    ckpt_status status = escapes_nul((const char *)text->memory)
+    ckpt_status status = ckpt_json_escapes_nul((const char *)text->memory)
                              ? CKPT_DAMAGED
                              : ckpt_json_read(out, a->doc, text, a->err);
     if (status == CKPT_DAMAGED)
@@ -209,7 +200,7 @@ static ckpt_status read_raw(ckpt_value **out, archive *a, ckpt_pt2_model *m, ckp
         if (!device || !(*storage = ckpt_storage_new(doc, record, record->size, device)))
             return ckpt_doc_exhausted(doc, a->err);
         (*storage)->big_endian = a->big_endian;
-        (*storage)->number_size = (uint8_t)ckpt_dtype_size(ckpt_dtype_component(meta.dtype));
+        (*storage)->number_size = ckpt_dtype_number_size(meta.dtype);
         doc->info.deflated |= record->deflated;
     }
     view.storage = view.form == CKPT_TENSOR_META ? NULL : *storage;

@@ -6,7 +6,6 @@
 
 #include "core/dtype.h"
 #include "formats/safetensors/safetensors.h"
-#include "formats/writing.h"
 #include "util/bytes.h"
 #include "util/error.h"
 #include "util/text.h"
@@ -228,15 +227,6 @@ static ckpt_status take_entries(header *h)
     return take(h, '}') && !peek(h) ? CKPT_OK : not_json(h);
 }
 
-/* cJSON would silently cut a string there. */
-static bool has_escaped_nul(const char *text)
-{
-    for (const char *at = strchr(text, '\\'); at && at[1]; at = strchr(at + 2, '\\'))
-        if (strncmp(at + 1, "u0000", strlen("u0000")) == 0)
-            return true;
-    return false;
-}
-
 /* cJSON takes more than the safetensors library: control characters, and any bytes. The text is
  * JSON otherwise. */
 static bool is_strict_text(const char *text, size_t size)
@@ -261,7 +251,7 @@ static ckpt_status parse_header(header *h, char *text, size_t size)
     const char *path = h->doc->info.path;
     CKPT_TRY(ckpt_source_read(text, h->doc->source, LENGTH_SIZE, size, h->err));
     text[size] = '\0';
-    if (has_escaped_nul(text))
+    if (ckpt_json_escapes_nul(text))
         return CKPT_FAIL(
             h->err, CKPT_UNSUPPORTED, path,
             "a name or a metadata value holds the character U+0000; save it again without");

@@ -1,6 +1,7 @@
 /* Hugging Face's Trainer, Accelerate and save_pretrained, whose root is keyed by file name. */
 #include <string.h>
 
+#include "formats/folders/shards.h"
 #include "state/finder.h"
 #include "util/text.h"
 
