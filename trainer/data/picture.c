@@ -1,10 +1,12 @@
 /* Turns an image file into planes of the wanted channels and size, and keeps them if it can. */
 #include "data/picture.h"
 
+#include "cpu/cpu.h"
 #include "data/codec.h"
 
 #include <isa-l/crc.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* ITU-R 601 luma, in Pillow's fixed point. */
 static void make_grey(bitmap *image)
@@ -15,6 +17,16 @@ static void make_grey(bitmap *image)
             (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 32768) >> 16);
     }
     image->channels = 1;
+}
+
+CPU_VECTOR_LOOP static void split_colours(uint8_t *planes, const uint8_t *rgb, int64_t count)
+{
+#pragma omp simd
+    for (int64_t i = 0; i < count; i++) {
+        planes[i] = rgb[3 * i];
+        planes[count + i] = rgb[3 * i + 1];
+        planes[2 * count + i] = rgb[3 * i + 2];
+    }
 }
 
 static bool resize(bitmap *image, const int64_t size[2])
@@ -35,15 +47,14 @@ static ckpt_status take_planes(picture *out, bitmap *image, const picture_format
         return fail_memory(err);
     out->size[0] = image->height;
     out->size[1] = image->width;
-    uint8_t *restrict planes = out->pixels = malloc(picture_size(out, format));
+    uint8_t *planes = out->pixels = malloc(picture_size(out, format));
     if (!planes)
         return fail_memory(err);
-    int64_t count = image->height * image->width, step = image->channels;
-    for (int64_t c = 0; c < format->channels; c++) {
-        const uint8_t *restrict from = image->bytes + c % step;
-        for (int64_t i = 0; i < count; i++)
-            planes[c * count + i] = from[i * step];
-    }
+    const int64_t count = image->height * image->width;
+    if (image->channels > 1)
+        split_colours(planes, image->bytes, count);
+    for (int64_t c = 0; image->channels == 1 && c < format->channels; c++)
+        memcpy(planes + c * count, image->bytes, (size_t)count);
     return CKPT_OK;
 }
 
