@@ -1,6 +1,6 @@
 """PyTorch's training step under DistributedDataParallel with gloo, on this machine's loopback.
 
-usage: ddp_step.py BASELINES WORKLOAD RANKS
+usage: ddp_step.py BASELINES WORKLOAD RANKS SECONDS
 
 The step is that of the baselines' train_step.py, and the ranks share its batch and the cores.
 """
@@ -16,10 +16,12 @@ import time
 import torch
 import torch.distributed as dist
 
-WARM_UP, SECONDS = 4, 4
+WARM_UP = 4
 
 
-def work(rank: int, ranks: int, baselines: str, workload: str, meeting: str) -> None:
+def work(
+    rank: int, ranks: int, baselines: str, workload: str, seconds: float, meeting: str
+) -> None:
     sys.path.insert(0, baselines)
     baseline = importlib.import_module("train_step")
     baseline.keep_freed_memory()
@@ -44,7 +46,7 @@ def work(rank: int, ranks: int, baselines: str, workload: str, meeting: str) -> 
             torch._foreach_lerp_(ema, weights, 0.001)
         return time.perf_counter() - start
 
-    steps = [max(5, int(SECONDS / min(timed_step() for _ in range(WARM_UP))))]
+    steps = [max(5, int(seconds / min(timed_step() for _ in range(WARM_UP))))]
     dist.broadcast_object_list(steps)
     times = [timed_step() for _ in range(steps[0])]
     if rank == 0:
@@ -56,7 +58,8 @@ def main() -> None:
     baselines, workload, ranks = sys.argv[1], sys.argv[2], int(sys.argv[3])
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(work, (ranks, baselines, workload, f"{folder}/meeting"), ranks)
+        arguments = ranks, baselines, workload, float(sys.argv[4]), f"{folder}/meeting"
+        torch.multiprocessing.spawn(work, arguments, ranks)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,11 @@ from measure import Timing, run
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 PRECISIONS = "fp32", "bf16"
 # The steps that are timed: of the examples, and of the models of torch_models.py.
-WORKLOADS = {"mlp": 2000, "resnet20": 100, "sr": 100, "gpt": 40}
+WORKLOADS = {"mlp": 1000, "resnet20": 60, "sr": 60, "gpt": 24}
 IMPORTED = {"resnet18": 10, "distilgpt2": 10}
-UNTUNED = {"mobilenet": 20, "odd-mlp": 2000, "odd-sr": 200, "wordy-gpt": 30, "long-gpt": 20}
+UNTUNED = {"mobilenet": 12, "odd-mlp": 1000, "odd-sr": 100, "wordy-gpt": 16, "long-gpt": 10}
+# How long PyTorch is timed where there is no goal.
+BRIEF_SECONDS = "1.5"
 # For both sides.
 LIMITS = {
     "one thread": ("OMP_NUM_THREADS=1",),
@@ -79,6 +81,7 @@ def training_step(
         baseline = s.python, "-B", s.baselines / "train_step.py"
         script = baseline if workload in WORKLOADS else torch_models(s, "time")
         options = ["--bf16"] if precision == "bf16" else []
+        options += [] if goal else ["--seconds", BRIEF_SECONDS]
         timing, output = run(*limited, *script, workload, *options)
         return replace(timing, work_s=json.loads(output)["step_ms"] / 1e3, process_s=None)
 
@@ -105,7 +108,9 @@ def shared_step(workload: str, steps: int, ranks: int = 2) -> Job:
         return replace(timing, work_s=statistics.median(step_times(s)), process_s=None)
 
     def pytorch(s: Setup) -> Timing:
-        timing = run_script(s, HERE / "ddp_step.py", s.baselines, workload, str(ranks))
+        timing = run_script(
+            s, HERE / "ddp_step.py", s.baselines, workload, str(ranks), BRIEF_SECONDS
+        )
         return replace(timing, process_s=None)
 
     return Job(f"{workload} step, {ranks} ranks", ours, pytorch, peer="DDP with gloo", slow=True)
@@ -144,9 +149,9 @@ JOBS = [
 WIDE_JOBS = [
     *(training_step(w, n, p) for w, n in UNTUNED.items() for p in PRECISIONS),
     *(
-        training_step(w, WORKLOADS[w] // 2, "fp32", limit)
+        training_step(w, WORKLOADS[w] // 3, "fp32", limit)
         for limit in LIMITS
         for w in ("resnet20", "gpt")
     ),
-    *(shared_step(w, WORKLOADS[w]) for w in ("mlp", "resnet20", "gpt")),
+    *(shared_step(w, WORKLOADS[w] // 2) for w in ("mlp", "resnet20", "gpt")),
 ]
