@@ -29,10 +29,20 @@ typedef struct {
     shape shape;
 } aten_tensor;
 
+/* What the importer must know of an op besides its translation. */
+enum {
+    ATEN_VIEW = 1, /* its results always share memory with its first argument */
+    /* The rest let it follow x[mask]. */
+    ATEN_BY_ROW = 2,    /* if its result has the same rows, each comes from its own alone */
+    ATEN_ALONG_DIM = 4, /* likewise, unless its `dim` is the first */
+    ATEN_TOTALS = 8,    /* in a sum over the rows, it heeds `aten_kept_rows` */
+};
+
 typedef struct {
     const char *name; /* ATen's, without the overload: "add" serves add.Tensor and add.Scalar */
     void (*translate)(aten_call *call);
     const void *variant; /* tells apart entries that share their function */
+    unsigned traits;
 } aten_op;
 
 /* ---- The node -------------------------------------------------------------------------------- */

@@ -223,7 +223,7 @@ const aten_op aten_copies[] = {
     {"reflection_pad2d", pad_by_mode, "reflect"},
     {"replication_pad1d", pad_by_mode, "replicate"},
     {"replication_pad2d", pad_by_mode, "replicate"},
-    {"unfold", unfold},
+    {"unfold", unfold, NULL, ATEN_VIEW},
     {"channel_shuffle", channel_shuffle},
     {"diff", diff},
     {"rot90", rot90},

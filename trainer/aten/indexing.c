@@ -372,18 +372,18 @@ static void replace_part(aten_call *call)
 }
 
 const aten_op aten_indexing[] = {
-    {"embedding", embedding},
+    {"embedding", embedding, NULL, ATEN_BY_ROW},
     {"index", index_by_list},
     {"index_put", index_put},
     {"index_select", index_select},
     {"index_add", write_along_one, "adds"},
     {"index_copy", write_along_one},
     {"index_fill", write_along_one},
-    {"gather", gather},
+    {"gather", gather, NULL, ATEN_ALONG_DIM},
     {"take_along_dim", take_along_dim},
     {"scatter", scatter, ""},
     {"scatter_add", scatter, "add"},
-    {"diagonal", diagonal},
+    {"diagonal", diagonal, NULL, ATEN_VIEW},
     {"diag", diag},
     {"embedding_bag", embedding_bag},
     {"slice_scatter", replace_part, "start"},

@@ -90,7 +90,7 @@ static void weight_norm(aten_call *call)
 }
 
 const aten_op aten_norms[] = {
-    {"layer_norm", row_norm, &op_layer_norm},
+    {"layer_norm", row_norm, &op_layer_norm, ATEN_BY_ROW},
     {"native_layer_norm", row_norm, &op_layer_norm},
     {"rms_norm", row_norm, &op_rms_norm},
     {"group_norm", group_norm, "num_groups"},

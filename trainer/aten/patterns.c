@@ -1,8 +1,6 @@
 /* The spelled-out forms of GELU, SiLU, RMS norm, stochastic depth, attention and causal masks. */
 #include "aten/patterns.h"
 
-#include <string.h>
-
 enum { MAX_LOOK_BACK = 12 };
 
 /* The node if that op made it. Each look-up passes NO_NODE on, so that they can be chained. */
@@ -14,10 +12,7 @@ static const node *made_by(const aten_call *call, int index, const op *type)
 
 static const setting_value *setting_of(const node *at, const char *key)
 {
-    int i = 0;
-    while (strcmp(at->op->settings[i].key, key) != 0)
-        i++;
-    return &at->settings.at[i];
+    return &at->settings.at[setting_find(at->op->settings, key)];
 }
 
 static int input_of(const aten_call *call, int index, const op *type)

@@ -186,7 +186,7 @@ static void tensordot(aten_call *call)
 }
 
 const aten_op aten_products[] = {
-    {"linear", linear},
+    {"linear", linear, NULL, ATEN_BY_ROW},
     {"matmul", matmul, "other"},
     {"mm", matmul, "mat2"},
     {"bmm", matmul, "mat2"},

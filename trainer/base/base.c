@@ -36,6 +36,20 @@ void *array_grow(void *items, size_t count, size_t item_size)
     return full ? reallocarray(items, count ? 2 * count : 1, item_size) : items;
 }
 
+int word_position(const char *text, const char *const *words)
+{
+    for (int i = 0; words && words[i]; i++)
+        if (strcmp(text, words[i]) == 0)
+            return i;
+    return -1;
+}
+
+const char *name_after_dot(const char *name)
+{
+    const char *dot = strchr(name, '.');
+    return dot ? dot + 1 : NULL;
+}
+
 phrase phrase_of(const char *format, ...)
 {
     phrase result;

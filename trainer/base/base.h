@@ -44,6 +44,19 @@ ckpt_status fail_advise(ckpt_error *err, const char *format, ...) PRINTF_LIKE(2)
  * array, or NULL when out of memory, which leaves the old one valid. */
 void *array_grow(void *items, size_t count, size_t item_size);
 
+#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* The position of a word in a list that ends with NULL, or is NULL; else -1. */
+int word_position(const char *text, const char *const *words);
+
+static inline bool word_among(const char *text, const char *const *words)
+{
+    return word_position(text, words) >= 0;
+}
+
+/* What follows a name's first dot, or NULL. */
+const char *name_after_dot(const char *name);
+
 /* A short piece of a message, cut if it does not fit. */
 typedef struct {
     char text[256];

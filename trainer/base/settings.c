@@ -1,5 +1,15 @@
-/* Turns settings into checkpoint values. */
+/* Finds settings, and turns them into checkpoint values. */
 #include "base/settings.h"
+
+#include <string.h>
+
+int setting_find(const setting *table, const char *key)
+{
+    for (int i = 0; table && table[i].key; i++)
+        if (strcmp(table[i].key, key) == 0)
+            return i;
+    return NO_SETTING;
+}
 
 ckpt_value *setting_to_value(ckpt_doc *doc, const setting *entry, setting_value value)
 {

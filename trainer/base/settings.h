@@ -6,7 +6,7 @@
 #include <ckpt.h>
 #include <math.h>
 
-enum { MAX_SETTINGS = 24, MAX_SETTING_ITEMS = 8 };
+enum { MAX_SETTINGS = 24, MAX_SETTING_ITEMS = 8, NO_SETTING = -1 };
 
 #define SETTING_REQUIRED NAN
 #define SETTING_ABSENT INFINITY /* the fallback of a layer's setting that may be left out */
@@ -41,6 +41,9 @@ typedef struct {
 typedef struct {
     setting_value at[MAX_SETTINGS];
 } settings;
+
+/* The position of a key in a table, which may be NULL; else NO_SETTING. */
+int setting_find(const setting *table, const char *key);
 
 /* A setting as PyTorch would store it, or NULL for a hint or when out of memory. */
 ckpt_value *setting_to_value(ckpt_doc *doc, const setting *entry, setting_value value);

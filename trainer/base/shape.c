@@ -1,4 +1,4 @@
-/* Compares, checks and prints shapes. */
+/* Arithmetic on shapes, and their text. */
 #include "base/shape.h"
 
 #include <inttypes.h>
@@ -39,4 +39,26 @@ bool shape_broadcast(shape *out, const shape *a, const shape *b)
     }
     *out = both;
     return true;
+}
+
+bool shape_expands_to(const shape *from, const shape *to)
+{
+    shape both;
+    return shape_broadcast(&both, from, to) && shape_equal(&both, to);
+}
+
+shape shape_as_matrix(const shape *of, int leading)
+{
+    shape matrix = {2, {1, 1}};
+    for (int i = 0; i < of->rank; i++)
+        matrix.sizes[i >= leading] *= of->sizes[i];
+    return matrix;
+}
+
+shape shape_of_batch(const shape *sample, int64_t rows)
+{
+    shape batch = {sample->rank + 1, {rows}};
+    for (int i = 0; i < sample->rank; i++)
+        batch.sizes[i + 1] = sample->sizes[i];
+    return batch;
 }

@@ -37,7 +37,7 @@ char *section_resolve(const section *in, const char *path);
 ckpt_status section_fail(const section *in, const char *key, ckpt_error *err, const char *format,
                          ...) PRINTF_LIKE(4);
 
-#define KEYS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define KEYS WORDS
 
 /* Reads the table's settings, and refuses any key that is neither there nor in `other_keys`. Both
  * may be NULL. */

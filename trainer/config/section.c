@@ -58,12 +58,8 @@ static ckpt_status check_keys(const section *in, const setting *table,
                               const char *const *other_keys, ckpt_error *err)
 {
     for (const cJSON *item = in->json->child; item; item = item->next) {
-        bool known = false;
-        for (const char *const *key = other_keys; key && *key; key++)
-            known |= strcmp(*key, item->string) == 0;
-        for (const setting *entry = table; entry && entry->key; entry++)
-            known |= strcmp(entry->key, item->string) == 0;
-        if (!known)
+        if (!word_among(item->string, other_keys) &&
+            setting_find(table, item->string) == NO_SETTING)
             return fail_unknown_key(in, item->string, table, other_keys, err);
         if (section_get(in, item->string) != item)
             return section_fail(in, item->string, err, "is given twice; remove one");
@@ -94,19 +90,15 @@ static bool parse_list(setting_value *out, const cJSON *list, const setting *ent
 
 static bool parse_choice(setting_value *out, const char *text, const setting *entry)
 {
-    for (int i = 0; text && entry->choices[i]; i++) {
-        out->value = i;
-        if (strcmp(text, entry->choices[i]) == 0)
-            return true;
-    }
-    return false;
+    out->value = text ? word_position(text, entry->choices) : -1;
+    return out->value >= 0;
 }
 
 /* A word leaves the list at its default. */
 static bool parse_word(setting_value *out, const char *text, const setting *entry)
 {
     setting_value word = {0};
-    if (!entry->choices || !parse_choice(&word, text, entry))
+    if (!parse_choice(&word, text, entry))
         return false;
     *out = entry->fallback;
     out->second = word.value + 1;
@@ -229,7 +221,7 @@ ckpt_status section_read(settings *out, const section *in, const setting *table,
             return fail_missing(in, entry->key, err);
         /* A default that could not be written out stands for "not given". */
         bool numeric = entry->kind == SETTING_INT || entry->kind == SETTING_FLOAT;
-        if (numeric && entry->fallback.value < entry->min)
+        if (numeric && (entry->fallback.value < entry->min || isinf(entry->fallback.value)))
             continue;
         if (!record_default(in, entry))
             return fail_memory(err);

@@ -37,10 +37,20 @@ __attribute__((always_inline)) static inline void update(const device *cpu, cons
     }
 }
 
-#define VARIANT(rule, kept)                                                                        \
-    case (rule)*SLOT_SETS + (kept):                                                                \
-        update(cpu, job, first, end, rule, kept);                                                  \
-        break
+/* The compiler drops the loops for sets of slots that a rule never has. */
+#define WITH_SLOTS(id, always, optional, set)                                                      \
+    if (((set) & ~(optional)) == (always) && job->rule == (id) && kept == (set))                   \
+        update(cpu, job, first, end, id, set);
+#define WITH_EACH_SET(id, name, always, optional)                                                  \
+    WITH_SLOTS(id, always, optional, 0)                                                            \
+    WITH_SLOTS(id, always, optional, 1)                                                            \
+    WITH_SLOTS(id, always, optional, 2)                                                            \
+    WITH_SLOTS(id, always, optional, 3)                                                            \
+    WITH_SLOTS(id, always, optional, 4)                                                            \
+    WITH_SLOTS(id, always, optional, 5)                                                            \
+    WITH_SLOTS(id, always, optional, 6)                                                            \
+    WITH_SLOTS(id, always, optional, 7)
+_Static_assert(SLOT_SETS == 8, "WITH_EACH_SET lists them all");
 
 CPU_VECTOR_KERNEL(cpu_update)
 {
@@ -49,18 +59,7 @@ CPU_VECTOR_KERNEL(cpu_update)
     unsigned kept = 0;
     for (int slot = 0; slot < MAX_SLOTS; slot++)
         kept |= job->outputs[UPDATE_FIRST_SLOT + slot].type ? 1U << slot : 0;
-    switch (job->rule * SLOT_SETS + kept) {
-        VARIANT(UPDATE_ADAM, FIRST_SLOT | SECOND_SLOT);
-        VARIANT(UPDATE_ADAM, FIRST_SLOT | SECOND_SLOT | THIRD_SLOT);
-        VARIANT(UPDATE_SGD, 0);
-        VARIANT(UPDATE_SGD, FIRST_SLOT);
-        VARIANT(UPDATE_RMSPROP, FIRST_SLOT);
-        VARIANT(UPDATE_RMSPROP, FIRST_SLOT | SECOND_SLOT);
-        VARIANT(UPDATE_RMSPROP, FIRST_SLOT | THIRD_SLOT);
-        VARIANT(UPDATE_RMSPROP, FIRST_SLOT | SECOND_SLOT | THIRD_SLOT);
-    default:
-        break;
-    }
+    UPDATE_RULES(WITH_EACH_SET)
 }
 
 /* In double, where the square of a finite float cannot overflow. */

@@ -44,6 +44,8 @@ struct op {
     bool rearranges;    /* only moves elements, so indices may pass through it */
     bool any_type;      /* takes indices too where it does not ask for them */
     bool takes_part;    /* its result is some of its input's elements, and the rest is unread */
+    bool is_random;     /* two nodes of it may differ though their inputs and settings agree */
+    bool needs_batch;   /* it can make nothing of one sample alone */
     const setting *settings; /* optional */
     const void *variant;     /* tells apart ops that share their functions */
     /* Optional: lists the tensors that a layer of this op owns, and returns their number. */

@@ -2,25 +2,12 @@
 #include "hooks/monitor.h"
 #include "run/checkpoint.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
-static bool is_an_error(const char *score)
-{
-    return fnmatch("@(*loss*|perplexity*|l1*|mse*|mae*)", score, FNM_EXTMATCH) == 0;
-}
-
-ckpt_status monitor_configure(monitor *out, const trainer *run, const section *in, const char *key,
+static ckpt_status find_score(monitor *out, const scores *known, const section *in, const char *key,
                               ckpt_error *err)
 {
-    const scores *known = &run->validation;
-    const char *mode;
     TRY(section_text(&out->name, in, key, "loss", err));
-    TRY(section_text(&mode, in, "mode", is_an_error(out->name) ? "min" : "max", err));
-    out->lower_is_better = strcmp(mode, "min") == 0;
-    out->best_step = NO_STEP;
-    if (!out->lower_is_better && strcmp(mode, "max") != 0)
-        return section_fail(in, "mode", err, "must be \"min\" or \"max\"");
     if (!known->count)
         return section_fail(in, key, err, "follows a validation score; add \"validation\"");
     name_hint hint = {.given = out->name};
@@ -31,6 +18,20 @@ ckpt_status monitor_configure(monitor *out, const trainer *run, const section *i
     }
     return section_fail(in, key, err, "validation has no score \"%s\"; %s", out->name,
                         name_hint_advice(&hint));
+}
+
+ckpt_status monitor_configure(monitor *out, const trainer *run, const section *in, const char *key,
+                              ckpt_error *err)
+{
+    const scores *known = &run->validation;
+    const char *mode;
+    TRY(find_score(out, known, in, key, err));
+    TRY(section_text(&mode, in, "mode", known->lower_is_better[out->index] ? "min" : "max", err));
+    out->lower_is_better = strcmp(mode, "min") == 0;
+    out->best_step = NO_STEP;
+    if (!out->lower_is_better && strcmp(mode, "max") != 0)
+        return section_fail(in, "mode", err, "must be \"min\" or \"max\"");
+    return CKPT_OK;
 }
 
 bool monitor_improves(monitor *self, const trainer *run, double margin)

@@ -5,7 +5,6 @@
 #include <isa-l/crc.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #define FILE_NAME "events.out.tfevents.0.trainer"
 
@@ -123,15 +122,10 @@ static off_t length_through(FILE *file, int64_t step)
     return total;
 }
 
-static ckpt_status fail_writing(const trainer *run, ckpt_error *err)
-{
-    fail_system(err, folder_file(&run->folder, FILE_NAME).text, "write it");
-    return fail_advise(err, "mend that, then continue with --resume");
-}
-
 static ckpt_status flush(const board *self, const trainer *run, ckpt_error *err)
 {
-    return fflush(self->file) == 0 && !ferror(self->file) ? CKPT_OK : fail_writing(run, err);
+    return folder_check_written(&run->folder, FILE_NAME,
+                                fflush(self->file) == 0 && !ferror(self->file), err);
 }
 
 static ckpt_status create(void *state, trainer *run, const section *config, ckpt_error *err)
@@ -154,14 +148,8 @@ static ckpt_status start(void *state, trainer *run, ckpt_error *err)
 {
     static const char version[] = "brain.Event:2";
     board *self = state;
-    self->file = fopen(folder_file(&run->folder, FILE_NAME).text, "a+e");
-    if (!self->file)
-        return fail_writing(run, err);
-    off_t length = length_through(self->file, run->step);
-    if (ferror(self->file) || ftruncate(fileno(self->file), length) != 0 ||
-        fseek(self->file, 0, SEEK_END) != 0)
-        return fail_writing(run, err);
-    if (length == 0) {
+    TRY(folder_continue_file(&self->file, &run->folder, FILE_NAME, length_through, run->step, err));
+    if (ftello(self->file) == 0) {
         event first = event_at(0);
         put_field(&first, EVENT_FILE_VERSION, strlen(version));
         put(&first, version, strlen(version));

@@ -218,11 +218,8 @@ static setting_value value_for(aten_call *call, const setting *entry, const aten
 {
     setting_value made = {given->value};
     if (given->word) {
-        int position = 0;
-        while (entry->choices && entry->choices[position] &&
-               strcmp(entry->choices[position], given->word) != 0)
-            position++;
-        if (!entry->choices || !entry->choices[position])
+        const int position = word_position(given->word, entry->choices);
+        if (position < 0)
             aten_refuse(call, "%s=\"%s\" is not supported", entry->key, given->word);
         return entry->kind == SETTING_LIST ? (setting_value){.second = position + 1}
                                            : (setting_value){position};
@@ -249,10 +246,8 @@ static settings settings_for(aten_call *call, const op *type, const aten_setting
     for (int i = 0; table && table[i].key; i++)
         values.at[i] = table[i].fallback;
     for (; given && given->key; given++) {
-        int i = 0;
-        while (table && table[i].key && strcmp(table[i].key, given->key) != 0)
-            i++;
-        if (table && table[i].key)
+        const int i = setting_find(table, given->key);
+        if (i != NO_SETTING)
             values.at[i] = value_for(call, &table[i], given);
         else
             aten_refuse(call, "%s has no setting %s", type->name, given->key);

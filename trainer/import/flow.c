@@ -1,58 +1,12 @@
 /* Reads an exported graph as a plain sequence of steps: which values share memory, which steps
  * change them, and which steps matter at all. */
+#include "aten/table.h"
 #include "import/importer.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum { DEEPEST_VIEW = 256 };
-
-static const char *const views[] = {"_unsafe_view",
-                                    "adjoint",
-                                    "alias",
-                                    "as_strided",
-                                    "broadcast_to",
-                                    "chunk",
-                                    "detach",
-                                    "diagonal",
-                                    "dsplit",
-                                    "expand",
-                                    "expand_as",
-                                    "hsplit",
-                                    "matrix_H",
-                                    "mH",
-                                    "mT",
-                                    "moveaxis",
-                                    "movedim",
-                                    "narrow",
-                                    "numpy_T",
-                                    "permute",
-                                    "positive",
-                                    "real",
-                                    "requires_grad",
-                                    "select",
-                                    "slice",
-                                    "split",
-                                    "split_with_sizes",
-                                    "squeeze",
-                                    "swapaxes",
-                                    "swapdims",
-                                    "t",
-                                    "tensor_split",
-                                    "transpose",
-                                    "unbind",
-                                    "unflatten",
-                                    "unfold",
-                                    "unsafe_chunk",
-                                    "unsafe_split",
-                                    "unsqueeze",
-                                    "view",
-                                    "view_as",
-                                    "vsplit",
-                                    "atleast_1d",
-                                    "atleast_2d",
-                                    "atleast_3d",
-                                    NULL};
 
 const ckpt_graph_argument *step_argument(const flow_step *step, const char *name)
 {
@@ -70,6 +24,13 @@ const ckpt_graph_value *step_first_tensor(const flow_step *step)
     const ckpt_graph_argument *all = &step->node->arguments;
     const ckpt_graph_value *first = all->count ? all->items[0].value : NULL;
     return first && first->is_tensor ? first : NULL;
+}
+
+const ckpt_graph_value *step_first_result(const flow_step *step)
+{
+    const ckpt_graph_argument *results = &step->node->results;
+    const ckpt_graph_value *made = results->count ? results->items[0].value : NULL;
+    return made && made->is_tensor ? made : NULL;
 }
 
 const ckpt_graph_value *step_target(const flow_step *step)
@@ -117,18 +78,22 @@ static bool lies_like(const flow *self, const ckpt_graph_value *a, const ckpt_gr
 /* Some ops copy only when they must, which the recorded strides reveal. */
 static bool gives_view(const flow *self, const flow_step *step)
 {
-    const ckpt_graph_argument *results = &step->node->results;
-    const ckpt_graph_value *from = step_first_tensor(step);
-    const ckpt_graph_value *to = results->count ? results->items[0].value : NULL;
-    if (!from || !to || !to->is_tensor)
+    const ckpt_graph_value *from = step_first_tensor(step), *to = step_first_result(step);
+    if (!from || !to)
         return false;
     if (word_among(step->name, WORDS("reshape", "reshape_as", "flatten", "ravel")))
         return lies_like(self, from, NULL) || !lies_like(self, to, NULL);
     if (word_among(step->name, WORDS("contiguous", "to", "type_as")))
         return from->dtype == to->dtype && !is_set(step, "copy") && lies_like(self, from, to);
-    if (strstr(step->name, "dropout") && step->kind != STEP_WRITES && results->count == 1)
+    if (strstr(step->name, "dropout") && step->kind != STEP_WRITES &&
+        step->node->results.count == 1)
         return !is_set(step, "train") || !is_set(step, "p");
-    return word_among(step->name, views);
+    const aten_op *entry = aten_find(step->name);
+    /* A write through a view that has no translator must be refused, and not lost. */
+    return entry
+               ? entry->traits & ATEN_VIEW
+               : word_among(step->name, WORDS("as_strided", "atleast_1d", "atleast_2d",
+                                              "atleast_3d", "dsplit", "hsplit", "real", "vsplit"));
 }
 
 static bool gives_tensor(const ckpt_graph_node *at)

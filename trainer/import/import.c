@@ -9,13 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-bool word_among(const char *word, const char *const *words)
-{
-    while (*words && strcmp(word, *words) != 0)
-        words++;
-    return *words != NULL;
-}
-
 bool dtype_is_float(ckpt_dtype dtype)
 {
     return dtype < CKPT_DTYPE_COUNT && strstr(ckpt_dtype_name(dtype), "float");
@@ -29,10 +22,9 @@ const ckpt_graph_value *port_tensor(const ckpt_port *port)
 
 void import_note(const importer *self, const char *format, ...)
 {
-    char text[sizeof(ckpt_error)], safe[sizeof text];
+    char text[sizeof(ckpt_error)];
     FORMAT_INTO(text, format);
-    ckpt_text_escape(safe, sizeof safe, text, strlen(text));
-    self->options.noted(self->options.context, safe);
+    self->options.noted(self->options.context, text);
 }
 
 /* By its content, or by its name so that a file that is missing or no ZIP is explained as one. */

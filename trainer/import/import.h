@@ -9,8 +9,8 @@
 #include "graph/graph.h"
 
 typedef struct {
-    bool evaluates; /* nothing will be trained */
-    void (*noted)(void *context, const char *text);
+    bool evaluates;                                 /* nothing will be trained */
+    void (*noted)(void *context, const char *text); /* which has yet to be escaped */
     void *context;
 } import_options;
 

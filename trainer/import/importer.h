@@ -6,7 +6,6 @@
 #include "import/import.h"
 
 #define LARGEST_EXACT 0x1p24 /* floats hold every integer up to here */
-#define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 /* ---- Sizes ----------------------------------------------------------------------------------- */
 
@@ -61,7 +60,6 @@ typedef struct importer {
 } importer;
 
 void import_note(const importer *self, const char *format, ...) PRINTF_LIKE(2);
-bool word_among(const char *word, const char *const *words);
 bool dtype_is_float(ckpt_dtype dtype);
 /* The tensor that a port stands for, if it is an argument or a result of `forward`. */
 const ckpt_graph_value *port_tensor(const ckpt_port *port);
@@ -163,7 +161,9 @@ void flow_find_live(flow *self);
 
 /* NULL if it is left out or None. */
 const ckpt_graph_argument *step_argument(const flow_step *step, const char *name);
+/* Its first argument, and its first result; NULL for anything but a tensor. */
 const ckpt_graph_value *step_first_tensor(const flow_step *step);
+const ckpt_graph_value *step_first_result(const flow_step *step);
 /* What a step that writes changes: its `out`, or else its first tensor. */
 const ckpt_graph_value *step_target(const flow_step *step);
 /* Whether it is a norm that updates the running statistics among its arguments. */

@@ -153,9 +153,7 @@ static bool feeding_at(feeding *out, const archive *self, size_t input, const gr
                                   : NULL;
     if (!array || !array->used)
         return false;
-    *out = (feeding){self, port, data, array, {array->sample.rank + 1, {rows}}};
-    memcpy(out->batch.sizes + 1, array->sample.sizes,
-           (size_t)array->sample.rank * sizeof *array->sample.sizes);
+    *out = (feeding){self, port, data, array, shape_of_batch(&array->sample, rows)};
     return true;
 }
 

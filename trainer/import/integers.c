@@ -71,8 +71,7 @@ static const flow_step *find_inexact(const bounds *known)
 {
     const flow *all = known->steps;
     for (const flow_step *step = all->steps; step < all->steps + all->step_count; step++) {
-        const ckpt_graph_argument *results = &step->node->results;
-        const ckpt_graph_value *made = results->count ? results->items[0].value : NULL;
+        const ckpt_graph_value *made = step_first_result(step);
         if (!is_whole(made) || step->kind == STEP_VIEWS)
             continue;
         if (loses_digits(known, step))

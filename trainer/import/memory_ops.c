@@ -103,11 +103,6 @@ static ckpt_status give_second(op_call *call, ckpt_error *err)
     return check_same_shape(call, err);
 }
 
-static void pass_to_first(tensor *gradients, const op_call *call)
-{
-    gradients[0] = call->result->gradient;
-}
-
 /* The second input's values, with the first one's gradient. */
 const op op_revalue = {
     .name = "revalue",
@@ -115,7 +110,7 @@ const op op_revalue = {
     .reads_shape = {[1] = true},
     .any_layout = true,
     .forward = give_second,
-    .backward = pass_to_first,
+    .backward = op_pass_gradient,
 };
 
 static ckpt_status snapshot(op_call *call, ckpt_error *err)
@@ -149,13 +144,6 @@ const op op_store = {
     .forward = store,
 };
 
-static ckpt_status give_first(op_call *call, ckpt_error *err)
-{
-    (void)err;
-    call->result->value = call->inputs[0];
-    return CKPT_OK;
-}
-
 /* The first input, once the second has had its effect. */
 const op op_after = {
     .name = "after",
@@ -163,6 +151,6 @@ const op op_after = {
     .optional_inputs = 1,
     .reads_shape = {[1] = true},
     .any_layout = true,
-    .forward = give_first,
-    .backward = pass_to_first,
+    .forward = op_pass_value,
+    .backward = op_pass_gradient,
 };

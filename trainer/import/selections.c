@@ -4,7 +4,7 @@
  * keeps, so that they hold no NaN or bad label. Ops that treat each row alone may follow, and then
  * a sum, a mean or a loss, which passes over the copies. The size's symbol tells which tensors are
  * such. */
-#include "aten/table.h"
+#include "aten/emit.h"
 #include "import/importer.h"
 
 #include <string.h>
@@ -34,16 +34,9 @@ static int selection_of(const flow *self, const ckpt_graph_value *value)
     return size_symbol(value->sizes->expression, &self->sizes);
 }
 
-static const ckpt_graph_value *first_result(const flow_step *step)
-{
-    const ckpt_graph_argument *results = &step->node->results;
-    const ckpt_graph_value *made = results->count ? results->items[0].value : NULL;
-    return made && made->is_tensor ? made : NULL;
-}
-
 void selection_declare(flow *self, const flow_step *step)
 {
-    const ckpt_graph_value *mask = mask_of(step), *made = first_result(step);
+    const ckpt_graph_value *mask = mask_of(step), *made = step_first_result(step);
     shape places;
     if (!mask || !made || made->rank == 0 || !depends_on_data(self, made->sizes))
         return;
@@ -61,8 +54,7 @@ static bool are_alike(const graph *draft, int a, int b, int *effort)
         return a == b;
     const node *x = &draft->nodes[a], *y = &draft->nodes[b];
     bool alike = --*effort > 0 && x->kind == NODE_OP && y->kind == NODE_OP && x->op == y->op &&
-                 x->op != &op_rand && x->op != &op_randn && x->op != &op_dropout &&
-                 x->input_count == y->input_count;
+                 !x->op->is_random && x->input_count == y->input_count;
     for (int i = 0; alike && x->op->settings && x->op->settings[i].key; i++) {
         const setting_value *p = &x->settings.at[i], *q = &y->settings.at[i];
         alike = p->value == q->value && p->second == q->second &&
@@ -88,7 +80,7 @@ static void select_rows(aten_call *call)
     aten_tensor kept = aten_has(call, "mask") ? emit_expand(call, aten_input(call, "mask"), x.shape)
                                               : aten_input_at(call, "indices", 0);
     kept = emit_reshape(call, emit_values(call, kept), rows);
-    const int symbol = selection_of(&call->whole->flow, first_result(call->step));
+    const int symbol = selection_of(&call->whole->flow, step_first_result(call->step));
     join_masks(&call->whole->masks[symbol], call, kept);
     aten_tensor first = emit_op(call, &op_argmax, (shape){1, {1}}, ATEN_INPUTS(kept.node),
                                 ATEN_SETTINGS({"dim", 0}, {"keepdim", true}));
@@ -111,36 +103,12 @@ static void put_rows(aten_call *call)
     aten_return(call, emit_where(call, mask, emit_reshape(call, values, x.shape), x));
 }
 
-static bool is_in_family(const aten_op *entry, const aten_op *family)
-{
-    while (family->name && family != entry)
-        family++;
-    return family->name != NULL;
-}
-
-static bool is_loss(const flow_step *step)
-{
-    return word_among(step->name,
-                      WORDS("cross_entropy_loss", "nll_loss", "nll_loss_nd", "mse_loss", "l1_loss",
-                            "smooth_l1_loss", "huber_loss", "kl_div", "binary_cross_entropy",
-                            "binary_cross_entropy_with_logits"));
-}
-
 /* Given that its result has the same rows. Views and reductions then leave those alone. */
 static bool treats_rows_alone(aten_call *call)
 {
-    const flow_step *step = call->step;
-    if (strstr(step->name, "softmax") || word_among(step->name, WORDS("gather", "layer_norm")))
-        return aten_has(call, "normalized_shape") ||
-               aten_dimension_of(call, aten_result(call, 0), "dim", 0) != 0;
-    if (word_among(step->name, WORDS("tril", "triu", "bucketize")))
-        return false;
-    return is_in_family(call->entry, aten_activations) ||
-           is_in_family(call->entry, aten_arithmetic) || is_in_family(call->entry, aten_views) ||
-           is_loss(step) ||
-           word_among(step->name, WORDS("linear", "dropout", "embedding", "one_hot", "ones_like",
-                                        "zeros_like", "sum", "mean", "amax", "amin", "argmax",
-                                        "logsumexp", "linalg_vector_norm", "cosine_similarity"));
+    if (call->entry->traits & ATEN_ALONG_DIM)
+        return aten_dimension_of(call, aten_result(call, 0), "dim", 0) != 0;
+    return call->entry->traits & ATEN_BY_ROW;
 }
 
 /* Gives whether any tensor among them is a selection. */
@@ -166,11 +134,12 @@ static bool join_tensors(aten_tensor *kept, aten_call *call, const ckpt_graph_ar
 
 void selection_admit(aten_call *call)
 {
-    static const aten_op selecting = {"index", select_rows}, putting = {"index_put", put_rows};
+    static const aten_op selecting = {"index", select_rows},
+                         putting = {"index_put", put_rows, NULL, ATEN_TOTALS};
     const flow_step *step = call->step;
     aten_tensor kept = aten_none;
     const bool takes = join_tensors(&kept, call, &step->node->arguments);
-    if (!takes && mask_of(step) && selection_of(&call->whole->flow, first_result(step)) >= 0) {
+    if (!takes && mask_of(step) && selection_of(&call->whole->flow, step_first_result(step)) >= 0) {
         call->entry = &selecting;
         return;
     }
@@ -179,9 +148,7 @@ void selection_admit(aten_call *call)
         return;
     if (!gives && mask_of(step) && !strcmp(step->name, putting.name))
         call->entry = &putting;
-    const bool totals =
-        call->entry == &putting || is_loss(step) || word_among(step->name, WORDS("sum", "mean"));
-    if (!takes || !(gives ? treats_rows_alone(call) : totals))
+    if (!takes || !(gives ? treats_rows_alone(call) : call->entry->traits & ATEN_TOTALS))
         aten_refuse(call, "it cannot follow a selection by a mask; use torch.where");
     if (!gives)
         call->kept = kept;

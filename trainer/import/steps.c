@@ -208,7 +208,7 @@ static bool has_elements(aten_call *call)
 static void call_translator(aten_call *call)
 {
     const flow_step *step = call->step;
-    call->entry = aten_find(!strcmp(step->name, "requires_grad") ? "alias" : step->name);
+    call->entry = aten_find(step->name);
     selection_admit(call);
     if (!call->entry)
         aten_refuse(call, "%s", "");
@@ -327,10 +327,8 @@ int translation_store(aten_call *call, int loss)
     }
     /* A norm updates its statistics even if the loss does not depend on it. */
     for (const flow_step *step = steps->steps; step < steps->steps + steps->step_count; step++) {
-        const ckpt_graph_argument *results = &step->node->results;
-        const ckpt_graph_value *value = results->count ? results->items[0].value : NULL;
-        if (step_updates_statistics(step) && value && value->is_tensor &&
-            flow_slot(steps, value)->readers == 0)
+        const ckpt_graph_value *value = step_first_result(step);
+        if (step_updates_statistics(step) && value && flow_slot(steps, value)->readers == 0)
             loss =
                 aten_emit(call, &op_after, ATEN_INPUTS(loss, flow_slot(steps, value)->node), NULL);
     }

@@ -7,7 +7,17 @@
 #include <math.h>
 #include <stdint.h>
 
-typedef enum { UPDATE_ADAM, UPDATE_SGD, UPDATE_RMSPROP } update_rule;
+enum { MAX_SLOTS = 3, FIRST_SLOT = 1, SECOND_SLOT = 2, THIRD_SLOT = 4, SLOT_SETS = 1 << MAX_SLOTS };
+
+/* A rule is a line here, with its NAME_coefficients and NAME_update below; every backend then has
+ * it. The last two columns are the slots that it always keeps, and those that it may. */
+#define UPDATE_RULES(X)                                                                            \
+    X(UPDATE_ADAM, adam, FIRST_SLOT | SECOND_SLOT, THIRD_SLOT)                                     \
+    X(UPDATE_SGD, sgd, 0, FIRST_SLOT)                                                              \
+    X(UPDATE_RMSPROP, rmsprop, FIRST_SLOT, SECOND_SLOT | THIRD_SLOT)
+
+#define UPDATE_ENUMERATE(id, ...) id,
+typedef enum { UPDATE_RULES(UPDATE_ENUMERATE) } update_rule;
 
 typedef struct {
     float shrink; /* 1 - lr * decay, where decay is decoupled */
@@ -27,6 +37,8 @@ typedef struct {
     float lr, alpha, one_minus_alpha, eps, momentum;
 } rmsprop_coefficients;
 
+#define UPDATE_MEMBER(id, name, ...) name##_coefficients name;
+
 /* All that changes from step to step. It lives in device memory, so a step is always the same list
  * of kernels with the same arguments. */
 typedef struct {
@@ -36,9 +48,7 @@ typedef struct {
     float penalty;        /* the weight decay, where it is added to the gradient */
     uint32_t skipped;     /* if not 0, the update changes nothing */
     union {
-        adam_coefficients adam;
-        sgd_coefficients sgd;
-        rmsprop_coefficients rmsprop;
+        UPDATE_RULES(UPDATE_MEMBER)
     } rule;
 } update_coefficients;
 
@@ -55,8 +65,6 @@ MATHS_FUNCTION float prepared_gradient(float gradient, float weight, const updat
     gradient = fabsf(gradient) > limit ? copysignf(limit, gradient) : gradient;
     return gradient + c->penalty * weight;
 }
-
-enum { MAX_SLOTS = 3, FIRST_SLOT = 1, SECOND_SLOT = 2, THIRD_SLOT = 4, SLOT_SETS = 1 << MAX_SLOTS };
 
 /* The arrays that an optimizer keeps beside a weight. */
 typedef struct {
@@ -107,15 +115,18 @@ MATHS_FUNCTION float rmsprop_update(float weight, float gradient, const update_s
     return weight - c->lr * step;
 }
 
+#define UPDATE_CASE(id, name, ...)                                                                 \
+    case id:                                                                                       \
+        return name##_update(weight, gradient, s, i, &c->rule.name);
+
 MATHS_FUNCTION float update_weight(update_rule rule, float weight, float gradient,
                                    const update_slots *s, int64_t i, const update_coefficients *c)
 {
     gradient = prepared_gradient(gradient, weight, c);
-    if (rule == UPDATE_ADAM)
-        return adam_update(weight, gradient, s, i, &c->rule.adam);
-    if (rule == UPDATE_SGD)
-        return sgd_update(weight, gradient, s, i, &c->rule.sgd);
-    return rmsprop_update(weight, gradient, s, i, &c->rule.rmsprop);
+    switch (rule) {
+        UPDATE_RULES(UPDATE_CASE)
+    }
+    return weight;
 }
 
 #endif

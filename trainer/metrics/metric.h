@@ -26,12 +26,13 @@ typedef struct {
     const char *name;
     const char *expects; /* its inputs, in words */
     int input_count;
+    bool lower_is_better;
     const setting *settings; /* may be NULL */
     bool (*accepts)(const operand *inputs);
     /* May overwrite the values. */
     void (*add)(tally *total, const operand *inputs, const settings *values);
     double (*result)(const tally *total);
-    /* Writes what the model made of the current batch, for people to look at. */
+    /* Optional: writes what the model made of the current batch, for people to look at. */
     ckpt_status (*show)(predictor *out, const metric *each, ckpt_error *err);
 } metric_type;
 

@@ -145,6 +145,7 @@ const metric_type metric_perplexity = {
     .name = "perplexity",
     .expects = "logits, with the vocabulary last, and the targets that the loss reads",
     .input_count = 2,
+    .lower_is_better = true,
     .accepts = accepts,
     .add = add,
     .result = result,

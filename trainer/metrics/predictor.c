@@ -191,6 +191,7 @@ ckpt_status predictor_show(predictor *self, scorer *from, const program *code, i
         TRY(predictor_write_images(self, name.text, &each->current, like, err));
     }
     for (size_t m = 0; m < from->metric_count; m++)
-        TRY(from->metrics[m].type->show(self, &from->metrics[m], err));
+        if (from->metrics[m].type->show)
+            TRY(from->metrics[m].type->show(self, &from->metrics[m], err));
     return CKPT_OK;
 }

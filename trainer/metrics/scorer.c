@@ -43,9 +43,8 @@ static ckpt_status read_metric(scorer *self, const graph *model, const section *
     TRY(model_read_inputs(nodes, &count, model, in, err));
     if (count != added->type->input_count)
         return section_fail(in, "inputs", err, "must name %s", added->type->expects);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++)
         TRY(add_probe(&probes[i], self, model, nodes[i], err));
-    }
     return CKPT_OK;
 }
 
@@ -175,18 +174,24 @@ static ckpt_status check_shapes(scorer *self, size_t size, const section *config
     return CKPT_OK;
 }
 
+static void add_score(scores *results, const char *name, bool lower_is_better)
+{
+    results->names[results->count] = name;
+    results->lower_is_better[results->count++] = lower_is_better;
+}
+
 /* The first loss is "loss". Of several, each also appears under its own name, while room lasts. */
 static void name_scores(scores *results, scorer *self, const graph *model)
 {
     size_t room = MAX_SCORES - 1 - self->metric_count, losses = (size_t)model->loss_count;
     self->loss_count = losses == 1 ? 0 : losses < room ? losses : room;
     results->count = 0;
-    results->names[results->count++] = "loss";
+    add_score(results, "loss", true);
     for (size_t m = 0; m < self->metric_count; m++)
-        results->names[results->count++] = self->metrics[m].type->name;
+        add_score(results, self->metrics[m].type->name, self->metrics[m].type->lower_is_better);
     for (size_t i = 0; i < self->loss_count; i++) {
         self->loss_names[i] = phrase_of("loss/%s", model->nodes[model->losses[i]].name);
-        results->names[results->count++] = self->loss_names[i].text;
+        add_score(results, self->loss_names[i].text, true);
     }
 }
 

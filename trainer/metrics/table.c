@@ -1,7 +1,11 @@
 /* Every metric. */
-#include "metrics/metric.h"
+#include "metrics/scorer.h"
 
-extern const metric_type metric_accuracy, metric_perplexity, metric_psnr, metric_iou;
+#define EVERY_METRIC(X) X(accuracy) X(perplexity) X(psnr) X(iou)
 
-const metric_type *const all_metrics[] = {&metric_accuracy, &metric_perplexity, &metric_psnr,
-                                          &metric_iou, NULL};
+#define DECLARE(name) extern const metric_type metric_##name;
+#define LIST(name) &metric_##name,
+EVERY_METRIC(DECLARE)
+const metric_type *const all_metrics[] = {EVERY_METRIC(LIST) NULL};
+
+_Static_assert(COUNT_OF(all_metrics) <= MAX_SCORES, "a run may ask for all of them, and the loss");

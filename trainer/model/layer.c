@@ -30,11 +30,9 @@ static ckpt_status evaluate(cJSON *item, const setting *entry, const section *in
 {
     for (cJSON *each = cJSON_IsArray(item) ? item->child : NULL; each; each = each->next)
         TRY(evaluate(each, entry, in, known, err));
-    if (!cJSON_IsString(item) || entry->kind == SETTING_CHOICE)
+    if (!cJSON_IsString(item) || entry->kind == SETTING_CHOICE ||
+        word_among(item->valuestring, entry->choices))
         return CKPT_OK;
-    for (const char *const *word = entry->choices; word && *word; word++)
-        if (strcmp(*word, item->valuestring) == 0)
-            return CKPT_OK;
     double value;
     TRY(expression_value(&value, item, known, in, entry->key, err));
     item->type = entry->kind != SETTING_BOOL ? cJSON_Number : value != 0 ? cJSON_True : cJSON_False;
@@ -42,7 +40,8 @@ static ckpt_status evaluate(cJSON *item, const setting *entry, const section *in
     return CKPT_OK;
 }
 
-/* Works on a copy, because a block's layers are read again with other variables. */
+/* Works on a copy, because a block's layers are read again with other variables. Only
+ * the defaults go back into the config. */
 static ckpt_status read_settings(settings *out, const section *in, const setting *table,
                                  const variables *known, ckpt_error *err)
 {
@@ -53,9 +52,7 @@ static ckpt_status read_settings(settings *out, const section *in, const setting
         status = evaluate(section_get(&copy, entry->key), entry, in, known, err);
     if (status == CKPT_OK)
         status = section_read(out, &copy, table, KEYS("op", ITEM_KEYS, "init", "tie"), err);
-    /* Checkpoints have always recorded these two ops' defaults, and a resume compares them. */
-    bool records = table == op_linear.settings || table == op_flatten.settings;
-    for (const cJSON *item = status == CKPT_OK && records ? copy.json->child : NULL; item;
+    for (const cJSON *item = copy.json ? copy.json->child : NULL; item && status == CKPT_OK;
          item = item->next)
         if (!section_get(in, item->string) &&
             !json_add(in->json, item->string, cJSON_Duplicate(item, true)))

@@ -141,7 +141,7 @@ static kernel kernel_of(const op_call *call, kernel_kind kind)
         job.inputs[i] = with_whole_rows(code, &part);
     }
     if (mask_of(call)->type) {
-        tensor mask = program_convert(code, mask_of(call), ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
+        tensor mask = op_exact(code, mask_of(call));
         job.inputs[MASK] = tensor_expanded(&mask, scores_shape(call));
     }
     double scale = op_setting(call, SCALE), width = (double)tensor_columns(job.inputs);
@@ -166,9 +166,9 @@ static ckpt_status check_shapes(const op_call *call, ckpt_error *err)
                          shapes.text, heads_of(call) ? "num_kv_heads" : "enable_gqa");
     }
     const tensor *mask = mask_of(call);
-    shape scores = scores_shape(call), both;
-    if (mask->type && (!shape_broadcast(&both, &scores, &mask->shape) ||
-                       !shape_equal(&both, &scores) || tensor_columns(mask) != scores.sizes[3]))
+    const shape scores = scores_shape(call);
+    if (mask->type &&
+        (!shape_expands_to(&mask->shape, &scores) || tensor_columns(mask) != scores.sizes[3]))
         return ckpt_fail(err, CKPT_INVALID, "a mask of shape %s does not fit scores of shape %s",
                          shape_phrase(&mask->shape).text, shape_phrase(&scores).text);
     return CKPT_OK;

@@ -41,11 +41,6 @@ static ckpt_status to_values(op_call *call, ckpt_error *err)
     return CKPT_OK;
 }
 
-static void pass_back(tensor *gradients, const op_call *call)
-{
-    gradients[0] = call->result->gradient;
-}
-
 static ckpt_status to_indices(op_call *call, ckpt_error *err)
 {
     (void)err;
@@ -59,7 +54,7 @@ const op op_float = {
     .any_layout = true,
     .any_type = true,
     .forward = to_values,
-    .backward = pass_back,
+    .backward = op_pass_gradient,
 };
 
 const op op_long = {

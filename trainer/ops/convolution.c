@@ -92,8 +92,7 @@ static kernel job_of(const op_call *call, kernel_kind kind, const tensor *input)
                           image_setting(values, DILATION, axis)};
     job.inputs[IMAGE_INPUT] = image_convert(call->program, input, call->program->compute);
     if (kind != KERNEL_FILTER_GRADIENT)
-        job.inputs[IMAGE_WEIGHT] =
-            program_convert(call->program, &call->inputs[WEIGHT], ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
+        job.inputs[IMAGE_WEIGHT] = op_exact(call->program, &call->inputs[WEIGHT]);
     return job;
 }
 
@@ -129,8 +128,7 @@ static ckpt_status plain_forward(op_call *call, ckpt_error *err)
             result.sizes[i] = padded->shape.sizes[i];
         TRY(image_slide(&result, job.as.image.window, false, err));
     }
-    job.inputs[IMAGE_BIAS] =
-        program_convert(call->program, &call->inputs[BIAS], ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
+    job.inputs[IMAGE_BIAS] = op_exact(call->program, &call->inputs[BIAS]);
     call->result->value = image_compute(call->program, job, result);
     return CKPT_OK;
 }

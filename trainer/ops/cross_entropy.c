@@ -19,8 +19,7 @@ static kernel kernel_of(const op_call *call, kernel_kind kind)
     return (kernel){
         .kind = kind,
         .inputs = {call->result->saved[ROWS], program_row_major(call->program, &in[LABELS]),
-                   program_convert(call->program, &in[CLASS_WEIGHTS], ELEMENT_FLOAT,
-                                   LAYOUT_ROW_MAJOR)},
+                   op_exact(call->program, &in[CLASS_WEIGHTS])},
         .as.labels = {(int64_t)op_setting(call, IGNORE_INDEX), (float)op_setting(call, SMOOTHING)},
     };
 }
@@ -76,7 +75,7 @@ static ckpt_status chances_forward(op_call *call, ckpt_error *err)
     const int last = --samples.rank;
     const float smoothing = (float)op_setting(call, SMOOTHING);
     tensor target = op_moved(&call->inputs[LABELS], 1, last);
-    target = program_convert(code, &target, ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
+    target = op_exact(code, &target);
     if (smoothing != 0)
         target = program_pointwise_with(code, POINTWISE_AFFINE, &target, NULL, 1 - smoothing,
                                         smoothing / (float)tensor_columns(&target));
@@ -150,7 +149,7 @@ static void backward(tensor *gradients, const op_call *call)
     }
     program *code = call->program;
     const tensor *saved = call->result->saved;
-    tensor g = program_convert(code, &call->result->gradient, ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
+    tensor g = op_exact(code, &call->result->gradient);
     if (op_setting(call, REDUCTION) == LOSS_MEAN)
         g = program_pointwise(code, POINTWISE_DIV, &g, &saved[TOTAL_WEIGHT]);
     kernel job = kernel_of(call, KERNEL_SOFTMAX_LOSS_GRADIENT);

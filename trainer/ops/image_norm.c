@@ -56,8 +56,7 @@ static kernel job_of(const op_call *call, kernel_kind kind)
         const bool learns = call->program->training && image_flag(call, LEARNS);
         job.as.image.norm.uses_running = !learns && image_flag(call, TRACKS);
     }
-    job.inputs[IMAGE_WEIGHT] =
-        program_convert(call->program, &call->inputs[WEIGHT], ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
+    job.inputs[IMAGE_WEIGHT] = op_exact(call->program, &call->inputs[WEIGHT]);
     return job;
 }
 
@@ -78,8 +77,7 @@ static ckpt_status forward(op_call *call, ckpt_error *err)
                          "larger batch_size, or drop_last if this is an epoch's last batch",
                          shape_phrase(of).text);
     job.inputs[IMAGE_INPUT] = image_input(call);
-    job.inputs[IMAGE_BIAS] =
-        program_convert(call->program, &in[BIAS], ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
+    job.inputs[IMAGE_BIAS] = op_exact(call->program, &in[BIAS]);
     shape statistics = {3, {2, groups ? of->sizes[IMAGE_BATCH] : 1, channels}};
     call->result->saved[0] = program_tensor(call->program, ELEMENT_FLOAT, statistics);
     job.outputs[NORM_STATISTICS] = call->result->saved[0];
@@ -108,6 +106,7 @@ const op op_batch_norm = {
     .name = "batch_norm",
     .input_count = 1,
     .any_layout = true,
+    .needs_batch = true,
     .settings = batch_table,
     .parameters = batch_parameters,
     .forward = forward,

@@ -42,16 +42,6 @@ static ckpt_status fold_indices(op_call *call, const picker *by, ckpt_error *err
     return CKPT_OK;
 }
 
-/* x's shape as a table whose rows are picked by its first `indexed` dimensions. */
-static shape table_shape(const op_call *call, int indexed)
-{
-    const shape *of = &call->inputs[0].shape;
-    shape table = {2, {1, 1}};
-    for (int i = 0; i < of->rank; i++)
-        table.sizes[i >= indexed] *= of->sizes[i];
-    return table;
-}
-
 static shape picked_shape(const op_call *call, int indexed)
 {
     const shape *of = &call->inputs[0].shape;
@@ -74,7 +64,7 @@ static tensor read_rows(const op_call *call, const tensor *whole, int indexed)
     const element type = whole->type == ELEMENT_INDEX ? ELEMENT_INDEX : ELEMENT_FLOAT;
     tensor table = program_convert(call->program, whole, type, LAYOUT_ROW_MAJOR);
     table.type = ELEMENT_FLOAT;
-    table.shape = table_shape(call, indexed);
+    table.shape = shape_as_matrix(&call->inputs[0].shape, indexed);
     const tensor rows = flat_rows(call);
     tensor picked = program_compute(call->program, (kernel){KERNEL_GATHER_ROWS, {table, rows}},
                                     (shape){2, {rows.shape.sizes[0], table.shape.sizes[1]}});
@@ -85,7 +75,7 @@ static tensor read_rows(const op_call *call, const tensor *whole, int indexed)
 /* A tensor shaped like x, of the sums of what goes to each place. */
 static tensor sum_rows(const op_call *call, const tensor *parts, int indexed)
 {
-    const shape table = table_shape(call, indexed);
+    const shape table = shape_as_matrix(&call->inputs[0].shape, indexed);
     const tensor rows = flat_rows(call);
     tensor all = tensor_expanded(parts, picked_shape(call, indexed));
     all = program_row_major(call->program, &all);
@@ -142,7 +132,7 @@ static ckpt_status gather(op_call *call, ckpt_error *err)
 {
     const shape *of = &call->inputs[0].shape, *picked = &call->inputs[1].shape;
     int dimension;
-    TRY(op_dimension(&dimension, (int64_t)op_setting(call, 0), of->rank, call, err));
+    TRY(op_dimension_at(&dimension, call, 0, err));
     picker by = {of->rank};
     for (int i = 0; i < of->rank; i++) {
         if (picked->rank != of->rank || (i != dimension && picked->sizes[i] > of->sizes[i]))
@@ -184,9 +174,7 @@ static ckpt_status index_put(op_call *call, ckpt_error *err)
     const picker by = inputs_from(call, 2);
     TRY(fold_indices(call, &by, err));
     const shape picked = picked_shape(call, by.count), *given = &call->inputs[1].shape;
-    shape both;
-    if (!shape_is_usable(&picked) || !shape_broadcast(&both, &picked, given) ||
-        !shape_equal(&both, &picked))
+    if (!shape_is_usable(&picked) || !shape_expands_to(given, &picked))
         return ckpt_fail(err, CKPT_INVALID,
                          "values of shape %s do not broadcast to %s; reshape them",
                          shape_phrase(given).text, shape_phrase(&picked).text);

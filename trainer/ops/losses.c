@@ -59,8 +59,7 @@ static ckpt_status forward(op_call *call, ckpt_error *err)
                          "the input has shape %s but the target %s; they must be equal",
                          shape_phrase(&in[0].shape).text, shape_phrase(&in[1].shape).text);
     const shape *weights = &in[POSITIVE_WEIGHTS].shape;
-    shape both;
-    if (!shape_broadcast(&both, &in[0].shape, weights) || !shape_equal(&both, &in[0].shape))
+    if (!shape_expands_to(weights, &in[0].shape))
         return ckpt_fail(err, CKPT_INVALID,
                          "pos_weight of shape %s does not broadcast to the input's %s; reshape it",
                          shape_phrase(weights).text, shape_phrase(&in[0].shape).text);

@@ -1,4 +1,4 @@
-/* What many ops need: dimensions from settings, and sums over dimensions. */
+/* What many ops need: their settings, conversions, and sums over dimensions. */
 #include "ops/op.h"
 
 #include <inttypes.h>
@@ -12,6 +12,24 @@ ckpt_status op_dimension(int *out, int64_t given, int rank, const op_call *call,
                          given, shape_phrase(&call->inputs[0].shape).text);
     *out = (int)(given < 0 ? given + rank : given);
     return CKPT_OK;
+}
+
+ckpt_status op_dimension_at(int *out, const op_call *call, int which, ckpt_error *err)
+{
+    return op_dimension(out, (int64_t)op_setting(call, which), call->inputs[0].shape.rank, call,
+                        err);
+}
+
+ckpt_status op_pass_value(op_call *call, ckpt_error *err)
+{
+    (void)err;
+    call->result->value = call->inputs[0];
+    return CKPT_OK;
+}
+
+void op_pass_gradient(tensor *gradients, const op_call *call)
+{
+    gradients[0] = call->result->gradient;
 }
 
 ckpt_status op_second_operand(op_call *call, int number, ckpt_error *err)

@@ -25,6 +25,11 @@ static inline shape op_shape(const setting_value *list)
 
 /* One of `rank` dimensions, which may be counted from the end. */
 ckpt_status op_dimension(int *out, int64_t given, int rank, const op_call *call, ckpt_error *err);
+/* The dimension of the first input that a setting names. */
+ckpt_status op_dimension_at(int *out, const op_call *call, int which, ckpt_error *err);
+/* The two passes of an op whose result is its first input. */
+ckpt_status op_pass_value(op_call *call, ckpt_error *err);
+void op_pass_gradient(tensor *gradients, const op_call *call);
 /* Leaves the second input in saved[0], or the setting `number` if that stands in for it. */
 ckpt_status op_second_operand(op_call *call, int number, ckpt_error *err);
 
@@ -42,7 +47,7 @@ tensor op_count_along(program *code, const shape *of, int dimension);
 
 /* torch.movedim, as a view. */
 tensor op_moved(const tensor *x, int from, int to);
-/* Row-major fp32, as kernels want a weight that may have been computed. */
+/* Row-major fp32, which kernels want of weights, masks and statistics. */
 tensor op_exact(program *code, const tensor *x);
 tensor op_number(program *code, float value);
 /* Reduces each dimension whose bit is set to a size of 1, and multiplies by `factor`. */

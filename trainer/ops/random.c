@@ -33,6 +33,7 @@ const op op_dropout = {
     .name = "dropout",
     .input_count = 1,
     .any_layout = true,
+    .is_random = true,
     .settings = dropout_table,
     .forward = dropout,
     .backward = dropout_backward,
@@ -70,6 +71,7 @@ static ckpt_status noise(op_call *call, ckpt_error *err)
         .input_count = 1,                                                                          \
         .reads_shape = {true},                                                                     \
         .any_layout = true,                                                                        \
+        .is_random = true,                                                                         \
         .settings = noise_table,                                                                   \
         .variant = &(const bool){normal},                                                          \
         .forward = noise,                                                                          \

@@ -38,9 +38,7 @@ static tensor as_rows(const op_call *call, const tensor *x)
 {
     int leading = x->shape.rank - (int)op_setting(call, NORMALIZED_SHAPE);
     tensor rows = *x;
-    rows.shape = (shape){2, {1, 1}};
-    for (int i = 0; i < x->shape.rank; i++)
-        rows.shape.sizes[i >= leading] *= x->shape.sizes[i];
+    rows.shape = shape_as_matrix(&x->shape, leading);
     return rows;
 }
 

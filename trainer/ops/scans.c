@@ -7,11 +7,6 @@ static const setting sum_table[] = {[DIM] = OP_DIMENSION("dim", SETTING_REQUIRED
 static const setting position_table[] = {
     [DIM] = OP_DIMENSION("dim", SETTING_REQUIRED), [KEEPDIM] = {"keepdim", SETTING_BOOL}, {0}};
 
-static ckpt_status dimension_of(int *out, const op_call *call, ckpt_error *err)
-{
-    return op_dimension(out, (int64_t)op_setting(call, DIM), call->inputs[0].shape.rank, call, err);
-}
-
 /* Each round doubles the number of elements that every sum covers. */
 static tensor running_sums(program *code, const tensor *x, int dimension, bool from_end)
 {
@@ -31,7 +26,7 @@ static tensor running_sums(program *code, const tensor *x, int dimension, bool f
 static ckpt_status cumsum(op_call *call, ckpt_error *err)
 {
     int dimension;
-    TRY(dimension_of(&dimension, call, err));
+    TRY(op_dimension_at(&dimension, call, DIM, err));
     call->result->works_along = 1U << dimension;
     call->result->value = running_sums(call->program, &call->inputs[0], dimension, false);
     return CKPT_OK;
@@ -40,7 +35,7 @@ static ckpt_status cumsum(op_call *call, ckpt_error *err)
 static void cumsum_backward(tensor *gradients, const op_call *call)
 {
     int dimension;
-    dimension_of(&dimension, call, &(ckpt_error){0});
+    op_dimension_at(&dimension, call, DIM, &(ckpt_error){0});
     gradients[0] = running_sums(call->program, &call->result->gradient, dimension, true);
 }
 
@@ -59,7 +54,7 @@ static ckpt_status extreme_position(op_call *call, ckpt_error *err)
     program *code = call->program;
     const tensor *x = &call->inputs[0];
     int dimension;
-    TRY(dimension_of(&dimension, call, err));
+    TRY(op_dimension_at(&dimension, call, DIM, err));
     const tensor extreme =
         op_reduce(code, x, 1U << dimension, *(const reduction *)call->op->variant, 1);
     const tensor numbers = program_pointwise(code, POINTWISE_EQUAL, x, x);

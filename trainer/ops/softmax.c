@@ -7,7 +7,7 @@ static const setting table[] = {{"dim", SETTING_INT, {-1}, -MAX_RANK, MAX_RANK -
 static ckpt_status along(tensor *out, const op_call *call, kernel job, ckpt_error *err)
 {
     int rank = call->inputs[0].shape.rank, dimension;
-    TRY(op_dimension(&dimension, (int64_t)op_setting(call, 0), rank, call, err));
+    TRY(op_dimension_at(&dimension, call, 0, err));
     for (int i = 0; job.inputs[i].type; i++) {
         tensor rows = op_moved(&job.inputs[i], dimension, rank - 1);
         job.inputs[i] = program_row_major(call->program, &rows);

@@ -26,12 +26,6 @@ static const setting permute_table[] = {
     {"dims", SETTING_LIST, {SETTING_REQUIRED}, -MAX_RANK, MAX_RANK - 1}, {0}};
 // clang-format on
 
-static ckpt_status dimension_at(int *out, const op_call *call, int which, ckpt_error *err)
-{
-    return op_dimension(out, (int64_t)op_setting(call, which), call->inputs[0].shape.rank, call,
-                        err);
-}
-
 /* ---- New shapes ------------------------------------------------------------------------------ */
 
 static ckpt_status give_shape(op_call *call, shape to)
@@ -45,18 +39,11 @@ static void restore_shape(tensor *gradients, const op_call *call)
     gradients[0] = program_reshape(call->program, &call->result->gradient, call->inputs[0].shape);
 }
 
-static ckpt_status identity(op_call *call, ckpt_error *err)
-{
-    (void)err;
-    call->result->value = call->inputs[0];
-    return CKPT_OK;
-}
-
 static ckpt_status flatten(op_call *call, ckpt_error *err)
 {
     const shape *from = &call->inputs[0].shape;
     int start, end;
-    if (dimension_at(&start, call, 0, err) || dimension_at(&end, call, 1, err) || start > end)
+    if (op_dimension_at(&start, call, 0, err) || op_dimension_at(&end, call, 1, err) || start > end)
         return ckpt_fail(err, CKPT_INVALID, "start_dim and end_dim are not a range of shape %s",
                          shape_phrase(from).text);
     shape merged = {0};
@@ -94,7 +81,7 @@ static ckpt_status squeeze(op_call *call, ckpt_error *err)
 {
     const shape *from = &call->inputs[0].shape;
     int dimension;
-    TRY(dimension_at(&dimension, call, 0, err));
+    TRY(op_dimension_at(&dimension, call, 0, err));
     return give_shape(call, from->sizes[dimension] == 1 ? op_without(from, dimension) : *from);
 }
 
@@ -115,14 +102,14 @@ static ckpt_status unsqueeze(op_call *call, ckpt_error *err)
 static ckpt_status expand(op_call *call, ckpt_error *err)
 {
     const shape *from = &call->inputs[0].shape, *like = &call->inputs[1].shape;
-    shape to = op_shape(&call->settings->at[0]), both;
+    shape to = op_shape(&call->settings->at[0]);
     for (int i = 0, extra = to.rank - from->rank; i < to.rank && extra >= 0; i++) {
         if (to.sizes[i] == -1 && i >= extra)
             to.sizes[i] = from->sizes[i - extra];
         if (to.sizes[i] == 0 && i < like->rank)
             to.sizes[i] = like->sizes[i];
     }
-    if (!shape_is_usable(&to) || !shape_broadcast(&both, from, &to) || !shape_equal(&both, &to))
+    if (!shape_is_usable(&to) || !shape_expands_to(from, &to))
         return ckpt_fail(err, CKPT_INVALID, "cannot expand %s to %s; only sizes of 1 can grow",
                          shape_phrase(from).text, shape_phrase(&to).text);
     call->result->value = tensor_expanded(&call->inputs[0], to);
@@ -142,8 +129,8 @@ static ckpt_status read_order(int order[MAX_RANK], const op_call *call, ckpt_err
     const shape *from = &call->inputs[0].shape;
     if (call->op->settings == transpose_table) {
         int a, b;
-        TRY(dimension_at(&a, call, 0, err));
-        TRY(dimension_at(&b, call, 1, err));
+        TRY(op_dimension_at(&a, call, 0, err));
+        TRY(op_dimension_at(&b, call, 1, err));
         for (int i = 0; i < from->rank; i++)
             order[i] = i == a ? b : i == b ? a : i;
         return CKPT_OK;
@@ -188,7 +175,7 @@ static int64_t position_in(int64_t size, double given)
 static ckpt_status part_of(tensor *out, const tensor *whole, const op_call *call, ckpt_error *err)
 {
     int dimension;
-    TRY(dimension_at(&dimension, call, 0, err));
+    TRY(op_dimension_at(&dimension, call, 0, err));
     int64_t size = whole->shape.sizes[dimension], start = position_in(size, op_setting(call, 1));
     bool selects = call->op->settings == select_table;
     int64_t end = selects ? start + 1 : position_in(size, op_setting(call, 2));
@@ -234,7 +221,7 @@ static ckpt_status cat(op_call *call, ckpt_error *err)
     const tensor *in = call->inputs;
     tensor joined = in[0];
     int dimension, count = 1;
-    TRY(dimension_at(&dimension, call, 0, err));
+    TRY(op_dimension_at(&dimension, call, 0, err));
     for (; count < MAX_NODE_INPUTS && in[count].type; count++) {
         shape wanted = op_without(&in[0].shape, dimension),
               got = op_without(&in[count].shape, dimension);
@@ -260,7 +247,7 @@ static void split(tensor *gradients, const op_call *call)
 {
     const tensor *in = call->inputs;
     int dimension;
-    dimension_at(&dimension, call, 0, &(ckpt_error){0});
+    op_dimension_at(&dimension, call, 0, &(ckpt_error){0});
     for (int64_t i = 0, start = 0; i < MAX_NODE_INPUTS && in[i].type; i++) {
         int64_t length = in[i].shape.sizes[dimension];
         gradients[i] = tensor_narrowed(&call->result->gradient, dimension, start, length);
@@ -278,8 +265,8 @@ static void split(tensor *gradients, const op_call *call)
                            .backward = (back),                                                     \
                            __VA_ARGS__}
 
-VIEW(identity, NULL, identity, restore_shape, );
-VIEW(detach, NULL, identity, NULL, );
+VIEW(identity, NULL, op_pass_value, restore_shape, );
+VIEW(detach, NULL, op_pass_value, NULL, );
 VIEW(flatten, flatten_table, flatten, restore_shape, );
 VIEW(reshape, shape_table, reshape, restore_shape, );
 VIEW(squeeze, dim_table, squeeze, restore_shape, );

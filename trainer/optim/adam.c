@@ -1,7 +1,7 @@
 /* torch.optim.Adam and AdamW, which differ only in how they decay weights. */
 #include "optim/optimizer.h"
 
-enum { BETAS = OPTIMIZER_MOMENTUM, EPS = OPTIMIZER_OWN, DECOUPLED, AMSGRAD };
+enum { BETAS = OPTIMIZER_LR + 1, DECAY, MAXIMIZE, EPS, DECOUPLED, AMSGRAD };
 
 #define BELOW_ONE 0x1.fffffffffffffp-1
 #define ADAM_SETTINGS(default_decay, decoupling, decoupled)                                        \
@@ -9,8 +9,8 @@ enum { BETAS = OPTIMIZER_MOMENTUM, EPS = OPTIMIZER_OWN, DECOUPLED, AMSGRAD };
     {                                                                                              \
         [OPTIMIZER_LR] = {"lr", SETTING_FLOAT, {1e-3, 0}, 0, INFINITY},                            \
         [BETAS] = {"betas", SETTING_PAIR, {0.9, 0.999}, 0, BELOW_ONE},                             \
-        [OPTIMIZER_DECAY] = {"weight_decay", SETTING_FLOAT, {default_decay, 0}, 0, INFINITY},      \
-        [OPTIMIZER_MAXIMIZE] = {.key = "maximize", .kind = SETTING_BOOL},                          \
+        [DECAY] = {"weight_decay", SETTING_FLOAT, {default_decay, 0}, 0, INFINITY},                \
+        [MAXIMIZE] = {.key = "maximize", .kind = SETTING_BOOL},                                    \
         [EPS] = {"eps", SETTING_FLOAT, {1e-8, 0}, 0, INFINITY},                                    \
         [DECOUPLED] = {"decoupled_weight_decay", decoupling, {decoupled, 0}, 0, 1},                \
         [AMSGRAD] = {.key = "amsgrad", .kind = SETTING_BOOL}, OPTIMIZER_HINTS, {0},                \
@@ -26,7 +26,7 @@ static void slots(const char *names[MAX_SLOTS], const settings *values)
 static void coefficients(update_coefficients *out, const settings *values, int64_t update)
 {
     double beta1 = values->at[BETAS].value, beta2 = values->at[BETAS].second;
-    double lr = values->at[OPTIMIZER_LR].value, decay = values->at[OPTIMIZER_DECAY].value;
+    double lr = values->at[OPTIMIZER_LR].value, decay = values->at[DECAY].value;
     bool decoupled = values->at[DECOUPLED].value != 0;
     out->penalty = (float)(decoupled ? 0 : decay);
     out->rule.adam = (adam_coefficients){

@@ -16,5 +16,6 @@ static double rate(const schedule *plan, double base, int64_t position)
 }
 
 const schedule_type schedule_cosine = {
-    "CosineAnnealingLR", table, KEYS(SCHEDULE_KEYS), .rate = rate, .length_key = "T_max",
+    "CosineAnnealingLR",    table,        KEYS(SCHEDULE_KEYS),
+    .telling_key = "T_max", .rate = rate, .length_key = "T_max",
 };

@@ -17,7 +17,7 @@ static double linear_rate(const schedule *plan, double base, int64_t position)
 }
 
 const schedule_type schedule_linear = {"LinearLR", linear_table, KEYS(SCHEDULE_KEYS),
-                                       .rate = linear_rate};
+                                       .telling_key = "start_factor", .rate = linear_rate};
 
 enum { FACTOR, HOLD_LENGTH };
 static const setting constant_table[] = {
@@ -33,4 +33,4 @@ static double constant_rate(const schedule *plan, double base, int64_t position)
 }
 
 const schedule_type schedule_constant = {"ConstantLR", constant_table, KEYS(SCHEDULE_KEYS),
-                                         .rate = constant_rate};
+                                         .telling_key = "total_iters", .rate = constant_rate};

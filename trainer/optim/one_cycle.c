@@ -115,6 +115,7 @@ const schedule_type schedule_one_cycle = {
     .name = "OneCycleLR",
     .settings = table,
     .other_keys = KEYS(SCHEDULE_KEYS, "max_lr", "anneal_strategy"),
+    .telling_key = "total_steps",
     .rate = rate,
     .length_key = "total_steps",
     .read = read_rest,

@@ -5,10 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-extern const optimizer_type optimizer_adam, optimizer_adamw, optimizer_rmsprop, optimizer_sgd;
+#define EVERY_OPTIMIZER(X) X(adam) X(adamw) X(rmsprop) X(sgd)
 
-static const optimizer_type *const types[] = {&optimizer_adam, &optimizer_adamw, &optimizer_rmsprop,
-                                              &optimizer_sgd};
+#define DECLARE(name) extern const optimizer_type optimizer_##name;
+#define LIST(name) &optimizer_##name,
+EVERY_OPTIMIZER(DECLARE)
+static const optimizer_type *const types[] = {EVERY_OPTIMIZER(LIST)};
 
 enum { LONGEST_NAME = 40 };
 
@@ -43,6 +45,10 @@ static ckpt_status configure(optimizer *self, const section *in, const char *nam
     self->config = *in;
     TRY(section_choose(&index, in, "type", type_name, err));
     self->type = types[index];
+    self->maximize = setting_find(self->type->settings, "maximize");
+    self->momentum = setting_find(self->type->settings, "betas");
+    if (self->momentum == NO_SETTING)
+        self->momentum = setting_find(self->type->settings, "momentum");
     TRY(section_list(&groups, in, "groups", SECTION_OPTIONAL, err));
     self->groups = calloc((size_t)cJSON_GetArraySize(groups.json) + 1, sizeof *self->groups);
     if (!self->groups)
@@ -165,9 +171,18 @@ settings optimizer_settings(const optimizer *self, size_t group, int64_t step)
         return now;
     int64_t position = schedule_position(plan, step);
     now.at[OPTIMIZER_LR].value = schedule_rate(plan, base_rate(self, group), position);
-    if (plan->type->momentum)
-        plan->type->momentum(&now.at[OPTIMIZER_MOMENTUM].value, plan, position);
+    if (plan->type->momentum && self->momentum != NO_SETTING)
+        plan->type->momentum(&now.at[self->momentum].value, plan, position);
     return now;
+}
+
+update_coefficients optimizer_gradient_terms(const optimizer *self, const settings *values)
+{
+    const bool climbs = self->maximize != NO_SETTING && values->at[self->maximize].value != 0;
+    return (update_coefficients){
+        .gradient_scale = climbs ? -1 : 1,
+        .gradient_limit = self->clip_value != 0 ? (float)self->clip_value : INFINITY,
+    };
 }
 
 ckpt_value *optimizer_group_state(ckpt_doc *doc, const optimizer *self, size_t group, int64_t step)

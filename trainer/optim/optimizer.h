@@ -8,8 +8,9 @@
 #define SOLE_OPTIMIZER "main" /* the name of the config's "optimizer" */
 
 enum { MAX_OPTIMIZERS = 8 };
-/* Every optimizer's first settings. Adam's momentum is the first of its betas. */
-enum { OPTIMIZER_LR, OPTIMIZER_MOMENTUM, OPTIMIZER_DECAY, OPTIMIZER_MAXIMIZE, OPTIMIZER_OWN };
+/* Every optimizer's first setting. Two others count wherever they stand: "maximize", and
+ * "momentum" or the first of "betas", which a schedule may cycle. */
+enum { OPTIMIZER_LR };
 
 #define OPTIMIZER_HINTS                                                                            \
     {.key = "foreach", .kind = SETTING_HINT}, {.key = "fused", .kind = SETTING_HINT},              \
@@ -45,6 +46,7 @@ typedef struct {
     const char *name;
     section config;
     const optimizer_type *type;
+    int momentum, maximize; /* their places among its settings, or NO_SETTING */
     selection members;
     parameter_group *groups; /* the config's, after one for the rest, if any are left */
     size_t group_count;
@@ -66,7 +68,9 @@ void optimizer_free(optimizer *self);
 
 /* A group's settings, as the schedule has them once `step` steps are done. */
 settings optimizer_settings(const optimizer *self, size_t group, int64_t step);
-/* The same as an entry of PyTorch's `param_groups`. */
+/* What every rule starts from, with those settings: how gradients are turned and limited. */
+update_coefficients optimizer_gradient_terms(const optimizer *self, const settings *values);
+/* A group's settings as an entry of PyTorch's `param_groups`. */
 ckpt_value *optimizer_group_state(ckpt_doc *doc, const optimizer *self, size_t group, int64_t step);
 /* The state_dict of PyTorch's scheduler, or NULL without a schedule. */
 ckpt_value *optimizer_schedule_state(ckpt_doc *doc, const optimizer *self, int64_t step);

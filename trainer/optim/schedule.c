@@ -1,19 +1,14 @@
 /* The table of schedules, and what they share: the warm-up, the position and the saved state. */
 #include "optim/schedule.h"
 
-extern const schedule_type schedule_constant, schedule_cosine, schedule_exponential,
-    schedule_linear, schedule_multi_step, schedule_one_cycle, schedule_step;
+/* A state belongs to the first one whose `telling_key` it has. */
+#define EVERY_SCHEDULE(X)                                                                          \
+    X(cosine) X(step) X(multi_step) X(one_cycle) X(linear) X(exponential) X(constant)
 
-/* A state belongs to the first one whose key it has. */
-static const struct {
-    const schedule_type *type;
-    const char *telling_key;
-} types[] = {
-    {&schedule_cosine, "T_max"},          {&schedule_step, "step_size"},
-    {&schedule_multi_step, "milestones"}, {&schedule_one_cycle, "total_steps"},
-    {&schedule_linear, "start_factor"},   {&schedule_exponential, "gamma"},
-    {&schedule_constant, "total_iters"},
-};
+#define DECLARE(name) extern const schedule_type schedule_##name;
+#define LIST(name) &schedule_##name,
+EVERY_SCHEDULE(DECLARE)
+static const schedule_type *const types[] = {EVERY_SCHEDULE(LIST)};
 
 enum { WARMUP, WARMUP_FACTOR, BY_EPOCH };
 static const setting shared_table[] = {
@@ -25,7 +20,7 @@ static const setting shared_table[] = {
 
 static const char *type_name(size_t index)
 {
-    return index < COUNT_OF(types) ? types[index].type->name : NULL;
+    return index < COUNT_OF(types) ? types[index]->name : NULL;
 }
 
 /* LinearLR, from a share of the rate up to all of it. */
@@ -66,7 +61,7 @@ ckpt_status schedule_configure(schedule *out, const section *in, const run_lengt
     }
     out->path = in->path;
     TRY(section_choose(&index, in, "type", type_name, err));
-    const schedule_type *type = out->type = types[index].type;
+    const schedule_type *type = out->type = types[index];
     if (type->length_key && !section_get(in, type->length_key) &&
         !cJSON_AddNumberToObject(in->json, type->length_key, (double)out->length))
         return fail_memory(err);
@@ -138,7 +133,7 @@ const char *schedule_recognize(const ckpt_value *state)
     if (ckpt_value_get(state, "step_ratio") || ckpt_value_get(state, "power"))
         return NULL;
     for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (ckpt_value_get(state, types[i].telling_key))
-            return types[i].type->name;
+        if (ckpt_value_get(state, types[i]->telling_key))
+            return types[i]->name;
     return NULL;
 }

@@ -18,6 +18,7 @@ typedef struct {
     const char *name;
     const setting *settings;
     const char *const *other_keys; /* SCHEDULE_KEYS, and those that `read` takes */
+    const char *telling_key;       /* by which PyTorch's state of it is known */
     double (*rate)(const schedule *plan, double base, int64_t position);
     const char *length_key; /* a setting that defaults to the run's length */
     ckpt_status (*read)(schedule *plan, const section *in, size_t groups, ckpt_error *err);

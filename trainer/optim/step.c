@@ -48,15 +48,17 @@ static ckpt_status read_milestones(schedule *plan, const section *in, size_t gro
     return CKPT_OK;
 }
 
-const schedule_type schedule_step = {"StepLR", step_table, KEYS(SCHEDULE_KEYS), .rate = step_rate};
+const schedule_type schedule_step = {"StepLR", step_table, KEYS(SCHEDULE_KEYS),
+                                     .telling_key = "step_size", .rate = step_rate};
 
 const schedule_type schedule_multi_step = {
     .name = "MultiStepLR",
     .settings = multi_step_table,
     .other_keys = KEYS(SCHEDULE_KEYS, "milestones"),
+    .telling_key = "milestones",
     .rate = multi_step_rate,
     .read = read_milestones,
 };
 
 const schedule_type schedule_exponential = {"ExponentialLR", exponential_table, KEYS(SCHEDULE_KEYS),
-                                            .rate = decayed};
+                                            .telling_key = "gamma", .rate = decayed};

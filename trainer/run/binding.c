@@ -191,7 +191,7 @@ static const weight *find_unwrapped(const binding *bound, const char *name)
 {
     const weights *all = bound->all;
     const weight *found = NULL;
-    for (; name && !found; name = strchr(name, '.') ? strchr(name, '.') + 1 : NULL) {
+    for (; name && !found; name = name_after_dot(name)) {
         char whole[4096];
         snprintf(whole, sizeof whole, "%.*s%s", (int)bound->wrapper,
                  bound->wrapper ? all->entries[0].name : "", name);

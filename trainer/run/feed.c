@@ -6,7 +6,6 @@
 
 #include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
 static bool is_read(const graph *model, int input)
 {
@@ -23,14 +22,6 @@ static element element_for(const data_array *array, const graph *model)
     if (model->nodes[graph_find(model, array->name)].holds_indices)
         return ELEMENT_INDEX;
     return array->type == CELL_BYTE && array->scaling_count == 1 ? ELEMENT_BYTE : ELEMENT_FLOAT;
-}
-
-static shape batch_shape(const data_array *array, int64_t rows)
-{
-    shape batch = {array->sample.rank + 1, {rows}};
-    for (int i = 0; i < array->sample.rank; i++)
-        batch.sizes[i + 1] = array->sample.sizes[i];
-    return batch;
 }
 
 /* A loss tells probabilities from class numbers by their shapes, which only a forward pass knows.
@@ -54,17 +45,17 @@ static ckpt_status rehearse(program **out, const feed *source, const graph *mode
             continue;
         element type = element_for(array, model) == ELEMENT_INDEX ? ELEMENT_INDEX : ELEMENT_FLOAT;
         code->nodes[graph_find(model, array->name)].value =
-            program_tensor(code, type, batch_shape(array, source->rows[0]));
+            program_tensor(code, type, shape_of_batch(&array->sample, source->rows[0]));
     }
     program_forward(code, &(ckpt_error){0}); /* the real pass reports any mistake */
     return CKPT_OK;
 }
 
-/* Batch norm finds no variance in one sample, and an exported graph takes other steps for one. */
+/* An exported graph takes other steps for one sample. */
 static int64_t fewest_rows(const graph *model)
 {
     for (int i = 0; i < model->count; i++)
-        if (model->nodes[i].kind == NODE_OP && strcmp(model->nodes[i].op->name, "batch_norm") == 0)
+        if (model->nodes[i].kind == NODE_OP && model->nodes[i].op->needs_batch)
             return 2;
     return model->imported ? 2 : 1;
 }
@@ -108,7 +99,7 @@ ckpt_status feed_open(feed *source, const graph *model, ckpt_error *err)
         if (!array->used)
             continue;
         tensor sent = {.type = element_for(array, model),
-                       .shape = batch_shape(array, largest_part(source))};
+                       .shape = shape_of_batch(&array->sample, largest_part(source))};
         if (trial && array->type == CELL_FLOAT &&
             trial->nodes[graph_find(model, array->name)].holds_chances)
             sent.type = ELEMENT_FLOAT;
@@ -123,7 +114,7 @@ ckpt_status feed_open(feed *source, const graph *model, ckpt_error *err)
 static tensor bind_input(program *code, const batch_column *column, int64_t rows)
 {
     const data_array *array = column->array;
-    tensor sent = program_tensor(code, column->type, batch_shape(array, rows));
+    tensor sent = program_tensor(code, column->type, shape_of_batch(&array->sample, rows));
     program_expose(code, &sent);
     kernel widen = {.kind = KERNEL_WIDEN,
                     .inputs = {sent},

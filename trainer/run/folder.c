@@ -159,3 +159,21 @@ ckpt_status folder_tidy(const folder *run, const retention *keep, ckpt_error *er
     folder_close(&now);
     return status;
 }
+
+ckpt_status folder_check_written(const folder *run, const char *name, bool written, ckpt_error *err)
+{
+    if (written)
+        return CKPT_OK;
+    fail_system(err, folder_file(run, name).text, "write it");
+    return fail_advise(err, "mend that, then continue with --resume");
+}
+
+ckpt_status folder_continue_file(FILE **out, const folder *run, const char *name,
+                                 record_measure *length_through, int64_t step, ckpt_error *err)
+{
+    FILE *file = *out = fopen(folder_file(run, name).text, "a+e");
+    const off_t length = file ? length_through(file, step) : 0;
+    const bool ready = file && !ferror(file) && ftruncate(fileno(file), length) == 0 &&
+                       fseek(file, 0, SEEK_END) == 0;
+    return folder_check_written(run, name, ready, err);
+}

@@ -42,12 +42,21 @@ bool folder_has_foreign_saves(const folder *run);
  * only when the newest save is known to be good. */
 ckpt_status folder_tidy(const folder *run, const retention *keep, ckpt_error *err);
 
+/* The length of a file's whole records, up to and including those of `step`. */
+typedef off_t record_measure(FILE *file, int64_t step);
+/* Opens a file that grows with the steps for appending, after cutting off what a killed run wrote
+ * beyond `step`. The caller closes `*out`, also after a failure. */
+ckpt_status folder_continue_file(FILE **out, const folder *run, const char *name,
+                                 record_measure *length_through, int64_t step, ckpt_error *err);
+/* Reports errno for such a file, unless it was `written`. */
+ckpt_status folder_check_written(const folder *run, const char *name, bool written,
+                                 ckpt_error *err);
+
 bool log_has_lines(const folder *run);
 /* Whether it has a whole line of a later step. */
 bool log_passes(const folder *run, int64_t step);
 /* Whether the log begins with a line that this trainer would not write. */
 bool log_is_foreign(const folder *run);
-/* Opens the log for appending, after cutting off what a killed run wrote beyond `step`. */
 ckpt_status log_open(folder *run, int64_t step, ckpt_error *err);
 /* Adds {"step": N, fields}. Nothing is allocated. */
 ckpt_status log_write(folder *run, int64_t step, const char *fields, ckpt_error *err);

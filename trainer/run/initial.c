@@ -30,7 +30,7 @@ static const ckpt_value *tensor_for(const source *from, const weight *entry)
 static void try_prefixes(source *best, const weights *all, const ckpt_role *role, size_t index)
 {
     const char *name = ckpt_value_text(ckpt_value_key(role->tensors, index), NULL);
-    for (const char *end = name; end; end = strchr(end, '.') ? strchr(end, '.') + 1 : NULL) {
+    for (const char *end = name; end; end = name_after_dot(end)) {
         source tried = {role, phrase_of("%.*s", (int)(end - name), name), 0,
                         end == name ? weights_wrapper_length(all, role->tensors) : 0};
         for (size_t i = 0; i < all->count; i++)

@@ -8,19 +8,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define LOG_NAME "log.jsonl"
 #define LINE_START "{\"step\":"
 
 static file_path log_path(const folder *run)
 {
-    return folder_file(run, "log.jsonl");
-}
-
-static ckpt_status check_written(const folder *run, bool written, ckpt_error *err)
-{
-    if (written)
-        return CKPT_OK;
-    fail_system(err, log_path(run).text, "write it");
-    return fail_advise(err, "mend that, then continue with --resume");
+    return folder_file(run, LOG_NAME);
 }
 
 bool log_has_lines(const folder *run)
@@ -74,20 +67,13 @@ bool log_passes(const folder *run, int64_t step)
 
 ckpt_status log_open(folder *run, int64_t step, ckpt_error *err)
 {
-    run->log = fopen(log_path(run).text, "a+e");
-    if (!run->log)
-        return check_written(run, false, err);
-    off_t length = length_through(run->log, step);
-    return check_written(run,
-                         !ferror(run->log) && ftruncate(fileno(run->log), length) == 0 &&
-                             fseek(run->log, 0, SEEK_END) == 0,
-                         err);
+    return folder_continue_file(&run->log, run, LOG_NAME, length_through, step, err);
 }
 
 ckpt_status log_write(folder *run, int64_t step, const char *fields, ckpt_error *err)
 {
     fprintf(run->log, LINE_START "%" PRId64 ",%s}\n", step, fields);
-    return check_written(run, fflush(run->log) == 0 && !ferror(run->log), err);
+    return folder_check_written(run, LOG_NAME, fflush(run->log) == 0 && !ferror(run->log), err);
 }
 
 ckpt_status log_event(folder *run, int64_t step, const char *key, const cJSON *value,
@@ -105,5 +91,5 @@ ckpt_status log_event(folder *run, int64_t step, const char *key, const cJSON *v
 
 ckpt_status log_sync(const folder *run, ckpt_error *err)
 {
-    return check_written(run, fdatasync(fileno(run->log)) == 0, err);
+    return folder_check_written(run, LOG_NAME, fdatasync(fileno(run->log)) == 0, err);
 }

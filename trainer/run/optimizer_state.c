@@ -5,13 +5,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const setting *find_setting(const setting *table, const char *key)
-{
-    while (table->key && strcmp(table->key, key) != 0)
-        table++;
-    return table->key ? table : NULL;
-}
-
 /* PyTorch's schedules are recurrences, which drift a little from the closed forms. */
 static bool nearly_match(const ckpt_value *a, const ckpt_value *b)
 {
@@ -82,14 +75,12 @@ static ckpt_status compare_group(unsigned *told, const trainer *run, const loadi
 static void note_unknown_settings(const trainer *run, const optimizer *owner,
                                   const ckpt_value *group)
 {
-    static const char *const bookkeeping[] = {"params", "param_names",   "initial_lr",  "max_lr",
-                                              "min_lr", "base_momentum", "max_momentum"};
+    const char *const *bookkeeping = WORDS("params", "param_names", "initial_lr", "max_lr",
+                                           "min_lr", "base_momentum", "max_momentum");
     for (size_t i = 0; i < ckpt_value_count(group); i++) {
         const char *key = ckpt_value_text(ckpt_value_key(group, i), NULL);
-        bool known = !key || find_setting(owner->type->settings, key);
-        for (size_t k = 0; !known && k < COUNT_OF(bookkeeping); k++)
-            known = strcmp(key, bookkeeping[k]) == 0;
-        if (!known)
+        if (key && setting_find(owner->type->settings, key) == NO_SETTING &&
+            !word_among(key, bookkeeping))
             trainer_note(run, "the checkpoint's optimizer setting %s is not used", key);
     }
 }
@@ -98,7 +89,8 @@ static void note_unknown_settings(const trainer *run, const optimizer *owner,
 static ckpt_status check_is_adam(const trainer *run, const optimizer *owner,
                                  const ckpt_value *group, ckpt_error *err)
 {
-    if (!find_setting(owner->type->settings, "amsgrad") || ckpt_value_get(group, "amsgrad"))
+    if (setting_find(owner->type->settings, "amsgrad") == NO_SETTING ||
+        ckpt_value_get(group, "amsgrad"))
         return CKPT_OK;
     if (ckpt_value_get(group, "differentiable"))
         return ckpt_fail(err, CKPT_MISMATCH,

@@ -58,11 +58,8 @@ static void plan_update(trainer *run, const launch *sent, const optimizer *owner
     const int64_t lead = sent->step - run->step;
     for (size_t group = 0; group < owner->group_count; group++) {
         settings now = optimizer_settings(owner, group, sent->step);
-        update_coefficients shared = {
-            .average_rate = weights_average_rate(all, all->average_updates + lead + 1),
-            .gradient_scale = now.at[OPTIMIZER_MAXIMIZE].value != 0 ? -1 : 1,
-            .gradient_limit = owner->clip_value != 0 ? (float)owner->clip_value : INFINITY,
-        };
+        update_coefficients shared = optimizer_gradient_terms(owner, &now);
+        shared.average_rate = weights_average_rate(all, all->average_updates + lead + 1);
         int64_t planned = 0;
         for (size_t i = 0; i < all->count; i++) {
             const weight *each = &all->entries[i];

@@ -62,6 +62,11 @@ static ckpt_status open_machine(trainer *run, ckpt_error *err)
     return CKPT_OK;
 }
 
+static void pass_note_on(void *run, const char *text)
+{
+    trainer_note(run, "%s", text);
+}
+
 static ckpt_status read_model(trainer *run, ckpt_error *err)
 {
     section in;
@@ -72,8 +77,7 @@ static ckpt_status read_model(trainer *run, ckpt_error *err)
         TRY(graph_add_input(&run->graph, data->arrays[i].name, err));
     if (!import_is_wanted(&run->config))
         return model_from_config(&run->graph, &run->config, err);
-    const observer *watcher = &run->options.observer;
-    const import_options options = {run->options.evaluate_only, watcher->noted, watcher->context};
+    const import_options options = {run->options.evaluate_only, pass_note_on, run};
     return import_model(&run->graph, &run->config, &options, err);
 }
 

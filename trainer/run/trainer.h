@@ -18,6 +18,7 @@ typedef struct {
     int64_t step; /* NO_STEP before the first */
     size_t count;
     const char *names[MAX_SCORES];
+    bool lower_is_better[MAX_SCORES];
     double values[MAX_SCORES];
 } scores;
 

@@ -33,7 +33,7 @@ size_t weights_wrapper_length(const weights *all, const ckpt_value *tensors)
 {
     const char *first = all->count ? all->entries[0].name : "", *rest = first;
     while (rest && !ckpt_value_get(tensors, rest))
-        rest = strchr(rest, '.') ? strchr(rest, '.') + 1 : NULL;
+        rest = name_after_dot(rest);
     size_t length = rest ? (size_t)(rest - first) : 0;
     for (size_t i = 0; length && i < all->count; i++)
         if (strncmp(all->entries[i].name, first, length) != 0)
