@@ -106,6 +106,17 @@ bool node_reads_values(const node *call, int input)
     return call->inputs[input] != NO_NODE && !call->op->reads_shape[input];
 }
 
+void graph_mark_reached(bool *reached, const graph *model)
+{
+    for (int i = model->count - 1; i >= 0; i--) {
+        const node *each = &model->nodes[i];
+        bool passes = reached[i] && each->kind == NODE_OP && (each->op->backward || each->recorded);
+        for (int n = 0; passes && n < each->input_count; n++)
+            if (node_reads_values(each, n))
+                reached[each->inputs[n]] = true;
+    }
+}
+
 /* Labels may pass through views on their way from the data. */
 static void mark_indices(graph *model, int index)
 {

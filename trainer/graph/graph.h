@@ -48,6 +48,7 @@ typedef struct {
 
     const op *op;
     settings settings;
+    bool recorded; /* by PyTorch's autograd, which passes zeros on where the op has no gradient */
     int inputs[MAX_NODE_INPUTS]; /* NO_NODE for an optional one that is left out */
     int input_count;
 } node;
@@ -96,6 +97,10 @@ void graph_free(graph *model);
 
 /* Whether an op has that input, and looks at more than its shape. */
 bool node_reads_values(const node *call, int input);
+/* Given a mark for each node, marks all that a gradient of the marked ones reaches, if only as
+ * zeros. */
+void graph_mark_reached(bool *reached, const graph *model);
+
 /* Draws a stored tensor's first values from a stream of random numbers. Not for INIT_STORED. */
 void node_initial_values(float *out, const node *stored, uint64_t key);
 /* PyTorch's default for the weights and biases of linear and convolution layers. */

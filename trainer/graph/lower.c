@@ -2,6 +2,8 @@
 #include "graph/op.h"
 #include "graph/program.h"
 
+#include <stdlib.h>
+
 static tensor as_op_wants(program *code, const op *type, const tensor *x)
 {
     return type->any_layout ? *x : program_row_major(code, x);
@@ -251,6 +253,22 @@ static ckpt_status backward_op(program *code, int index, ckpt_error *err)
     return CKPT_OK;
 }
 
+static ckpt_status backward_node(program *code, int index, bool reached, ckpt_error *err)
+{
+    const node *at = &code->graph->nodes[index];
+    tensor *gradient = &code->nodes[index].gradient;
+    if (at->kind == NODE_OP)
+        return gradient->type ? backward_op(code, index, err) : CKPT_OK;
+    if (!reached)
+        return ckpt_fail(err, CKPT_INVALID,
+                         "%s does not affect the loss; connect, freeze or remove its layer",
+                         at->name);
+    /* Zeros are a gradient too, with which an optimizer still decays the parameter. */
+    *gradient = gradient->type ? program_convert(code, gradient, ELEMENT_FLOAT, LAYOUT_ROW_MAJOR)
+                               : program_compute(code, (kernel){.kind = KERNEL_FILL}, at->shape);
+    return CKPT_OK;
+}
+
 static ckpt_status backward_marked(program *code, int loss, const tensor *factor, ckpt_error *err)
 {
     const graph *model = code->graph;
@@ -268,21 +286,17 @@ static ckpt_status backward_marked(program *code, int loss, const tensor *factor
     if (code->share.ranks > 1)
         code->nodes[loss].gradient =
             program_scaled(code, &code->nodes[loss].gradient, 1 / (float)code->share.ranks);
-    for (int i = model->count - 1; i >= 0; i--) {
-        const node *at = &model->nodes[i];
-        tensor *gradient = &code->nodes[i].gradient;
-        if (!code->nodes[i].wanted || (at->kind == NODE_OP && !gradient->type))
-            continue;
-        if (at->kind == NODE_OP)
-            TRY(backward_op(code, i, err));
-        else if (gradient->type)
-            *gradient = program_convert(code, gradient, ELEMENT_FLOAT, LAYOUT_ROW_MAJOR);
-        else
-            return ckpt_fail(err, CKPT_INVALID,
-                             "%s does not affect the loss; connect, freeze or remove its layer",
-                             at->name);
-    }
-    return CKPT_OK;
+    bool *reached = calloc((size_t)model->count, sizeof *reached);
+    if (!reached)
+        return fail_memory(err);
+    reached[loss] = true;
+    graph_mark_reached(reached, model);
+    ckpt_status status = CKPT_OK;
+    for (int i = model->count - 1; i >= 0 && status == CKPT_OK; i--)
+        if (code->nodes[i].wanted)
+            status = backward_node(code, i, reached[i], err);
+    free(reached);
+    return status;
 }
 
 ckpt_status program_gradients(program *code, int loss, const int *parameters, size_t count,

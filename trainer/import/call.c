@@ -278,7 +278,10 @@ static int added(aten_call *call, ckpt_status status, const ckpt_error *err)
 int aten_emit(aten_call *call, const op *type, const int *inputs, const aten_setting *given)
 {
     phrase name = next_name(call);
-    node made = {.name = name.text, .op = type, .settings = settings_for(call, type, given)};
+    node made = {.name = name.text,
+                 .op = type,
+                 .settings = settings_for(call, type, given),
+                 .recorded = call->recorded};
     for (; inputs && *inputs != ATEN_END && made.input_count < MAX_NODE_INPUTS; inputs++)
         made.inputs[made.input_count++] = *inputs;
     if (inputs && *inputs != ATEN_END)

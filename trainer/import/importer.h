@@ -201,6 +201,7 @@ struct aten_call {
     const aten_op *entry;
     int *given; /* for each result */
     bool failed;
+    bool recorded;    /* as its nodes are to be */
     aten_tensor kept; /* the mask of a selection that it totals; else zeroed */
 };
 

@@ -205,6 +205,16 @@ static bool has_elements(aten_call *call)
     return any && !call->failed;
 }
 
+/* Autograd follows even a flat function such as round(), though never into whole numbers. */
+static bool is_recorded(const flow_step *step)
+{
+    const ckpt_graph_argument *results = &step->node->results;
+    bool floats = strcmp(step->name, "detach") != 0;
+    for (size_t i = 0; i < results->count; i++)
+        floats &= results->items[i].value && dtype_is_float(results->items[i].value->dtype);
+    return floats;
+}
+
 static void call_translator(aten_call *call)
 {
     const flow_step *step = call->step;
@@ -224,7 +234,9 @@ static void call_translator(aten_call *call)
         check_writable(call, flow_slot(&call->whole->flow, statistics->value));
     if (call->failed || !has_elements(call))
         return;
+    call->recorded = is_recorded(step);
     call->entry->translate(call);
+    call->recorded = false;
     for (int i = 0; i < aten_result_count(call); i++)
         if (aten_result_is_used(call, i) && call->given[i] == NO_NODE)
             aten_refuse(call, "its result %d is not supported", i);

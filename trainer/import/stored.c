@@ -145,14 +145,11 @@ ckpt_status import_mark_unused(graph *model, ckpt_error *err)
         return fail_memory(err);
     for (int i = 0; i < model->loss_count; i++)
         reached[model->losses[i]] = true;
-    for (int i = model->count - 1; i >= 0; i--) {
+    graph_mark_reached(reached, model);
+    for (int i = 0; i < model->count; i++) {
         node *each = &model->nodes[i];
         each->unused = each->kind == NODE_PARAMETER && !each->frozen && !reached[i];
         each->frozen |= each->unused;
-        bool passes = reached[i] && each->kind == NODE_OP && each->op->backward;
-        for (int n = 0; passes && n < each->input_count; n++)
-            if (node_reads_values(each, n))
-                reached[each->inputs[n]] = true;
     }
     free(reached);
     return CKPT_OK;

@@ -95,6 +95,8 @@ def follow(name, module):
     principal = name in getattr(module, "PRINCIPAL", ())
     config = copy.deepcopy(LONG if principal else SHORT)
     config["optimizer"]["lr"] = getattr(module, "RATES", {}).get(name, 1e-3)
+    if name in getattr(module, "DECAYS", {}):
+        config["optimizer"]["weight_decay"] = module.DECAYS[name]
     torch.manual_seed(0)
     (model, draw), folder = module.MODELS[name](), Path(name)
     few = [draw() for _ in range(3)]  # seen again and again, so that the loss falls

@@ -234,3 +234,26 @@ def geometry(
         F.max_pool2d(image, (3, 2), 2, (1, 0), ceil_mode=True, return_indices=True),
         F.max_unpool2d(*F.max_pool2d(image, 2, return_indices=True), 2, output_size=(7, 6)),
     )
+
+
+@formula
+def without_slopes(x, w=lambda: nn.ParameterList(torch.rand(6) * 4 + 0.1 for _ in range(17))):
+    """PyTorch decays a parameter whose gradient is zeros, but not one whose gradient is None."""
+    with torch.no_grad():
+        unseen = w[0].round()
+    none = [unseen, w[1].detach().round(), w[2].long(), w[3] > 2, w[4].max(0).indices, w[5].bool()]
+    grid = w[6].view(1, 1, 3, 2) / 5
+    zeros = [
+        F.grid_sample(x[None], grid, "nearest", align_corners=False),
+        w[7].round(),
+        (w[8].cos() * 2).sign() * x,
+        w[9].floor().exp(),
+        w[10].ceil(),
+        w[11].trunc(),
+        w[12].div(0.7, rounding_mode="floor"),
+        (x * 0 + 3).div(w[13], rounding_mode="trunc"),
+        torch.bernoulli(w[14].sigmoid()) * 0,
+        torch.normal(w[15], 1.0) * 0,
+        w[16].clone().gt_(2),
+    ]
+    return none, zeros
