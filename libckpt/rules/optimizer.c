@@ -207,7 +207,7 @@ const ckpt_rule ckpt_rule_optimizer_state = {
     {"optimizer-state", "The optimizer's state or groups lack something that it needs",
      "Use a save with the whole state, or start a fresh optimizer from these weights.",
      CKPT_SYMPTOMS("KeyError: 'step'", "KeyError: 'exp_avg", "KeyError: 'max_exp_avg_sq'",
-                   "KeyError: 'betas'")},
+                   "KeyError: 'betas'", "doesn't match the size of optimizer's group")},
     detect_state,
     CKPT_WILL_NOT_RESUME,
     .mends = true,

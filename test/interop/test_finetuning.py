@@ -1,36 +1,20 @@
 """The recipes of docs/finetuning.md, run as written on the real pretrained models."""
 
 import json
-import os
-import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-HERE = Path(__file__).resolve().parent
-GUIDE = (HERE.parents[1] / "docs/finetuning.md").read_text()
-SCRIPT = HERE / "import_scripts/pretrained.py"
+import manual
+
+GUIDE = manual.ROOT / "docs/finetuning.md"
+SCRIPT = Path(__file__).resolve().parent / "import_scripts/pretrained.py"
 
 
 @pytest.fixture
-def follow_guide(ckpt, torch_python, tmp_path):
-    """A function that writes the files of one section, and runs its commands."""
-
-    def follow(title):
-        (section,) = [text for text in GUIDE.split("\n## ") if text.startswith(title)]
-        for name, text in re.findall(r"`([\w.]+)`:\n\n```(?:python|json)\n(.*?)```", section, re.S):
-            (tmp_path / name).write_text(text)
-        (commands,) = re.findall(r"```sh\n(.*?)```", section, re.S)
-        path = [Path(ckpt.path).resolve().parent, torch_python("2.13").parent, os.environ["PATH"]]
-        environment = {**os.environ, "PATH": os.pathsep.join(map(str, path))}
-        result = subprocess.run(
-            ["bash", "-ec", commands], cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-        assert result.returncode == 0, result.stderr[-4000:]
-
-    yield follow
+def follow_guide(follow_manual, tmp_path):
+    yield lambda title: follow_manual(manual.section(GUIDE.name, title), tmp_path)
     shutil.rmtree(tmp_path)  # over a gigabyte
 
 
@@ -41,7 +25,7 @@ def logged(run, key):
 
 def test_resnet18_starts_at_pytorchs_loss_and_returns_to_timm(follow_guide, in_torch, tmp_path):
     in_torch("2.13", SCRIPT, "pictures", cwd=tmp_path)
-    follow_guide("An image classifier")
+    follow_guide("An image classifier from timm")
     theirs = in_torch("2.13", SCRIPT, "resnet", cwd=tmp_path)
     losses = logged(tmp_path / "runs/pets", "loss")
     assert losses[0] == pytest.approx(theirs["before"], rel=1e-4)
@@ -54,8 +38,8 @@ def test_resnet18_starts_at_pytorchs_loss_and_returns_to_timm(follow_guide, in_t
 def test_distilgpt2_starts_at_pytorchs_loss_and_returns_to_transformers(
     follow_guide, ckpt, in_torch, tmp_path
 ):
-    (tmp_path / "corpus.txt").write_text(GUIDE[:1500])
-    follow_guide("A language model")
+    (tmp_path / "corpus.txt").write_text(GUIDE.read_text()[:1500])
+    follow_guide("A language model from transformers")
     theirs = in_torch("2.13", SCRIPT, "gpt2", cwd=tmp_path)
     assert theirs["complaints"] == []
     assert theirs["after"] < theirs["before"]
