@@ -28,7 +28,9 @@ def network():
 
 
 def load(path):
-    torch.load(path)
+    """Without the recipes' classes at hand."""
+    with mock.patch.object(sys, "path", [p for p in sys.path if not p.endswith("recipes")]):
+        torch.load(path)
 
 
 def load_with_one_gpu(path):
