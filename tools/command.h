@@ -10,7 +10,7 @@ enum { EXIT_FINE, EXIT_FINDINGS, EXIT_FAILED };
 
 extern const command check_command, inspect_command, latest_command, migrate_command,
     repair_command, rules_command, redevice_command, diff_command, convert_command, edit_command,
-    average_command;
+    average_command, report_command;
 
 /* Becomes ckpt-train, or else returns the exit status. `argv[0]` is the command's name. */
 int start_trainer(const command *self, int argc, char **argv);

@@ -13,7 +13,7 @@
 static const command *const commands[] = {
     &inspect_command, &check_command, &latest_command,  &migrate_command, &redevice_command,
     &repair_command,  &diff_command,  &convert_command, &edit_command,    &average_command,
-    &rules_command,   &train_command, &eval_command};
+    &report_command,  &rules_command, &train_command,   &eval_command};
 
 static void print_help(FILE *stream)
 {

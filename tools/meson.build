@@ -1,6 +1,9 @@
+subdir('report')
+
 ckpt_exe = executable(
   'ckpt',
   cmdline_sources,
+  report_sources,
   files(
     'average.c',
     'byte_parts.c',

@@ -18,6 +18,20 @@ static int64_t furthest_step(const ckpt_roles *roles)
     return roles->step >= 0 ? roles->step : optimizer >= 0 ? optimizer : scheduler;
 }
 
+void read_counters(found_save *save, ckpt_doc *doc, ckpt_error *err)
+{
+    const ckpt_roles *roles;
+    if (ckpt_roles_find(&roles, doc, err) != CKPT_OK)
+        return;
+    save->opened = true;
+    save->epoch = roles->epoch;
+    save->step = furthest_step(roles);
+    save->bytes = ckpt_doc_describe(doc)->file_size;
+    for (size_t i = 0; i < roles->count; i++)
+        if (roles->roles[i].kind == CKPT_ROLE_WEIGHTS)
+            save->weight_count += ckpt_value_count(roles->roles[i].tensors);
+}
+
 ckpt_status add_save(void *context, const char *path, ckpt_error *err)
 {
     save_list *all = context;
@@ -29,9 +43,8 @@ ckpt_status add_save(void *context, const char *path, ckpt_error *err)
                        .modified = target.st_mtim,
                        .is_link = S_ISLNK(own.st_mode)};
     ckpt_doc *doc;
-    const ckpt_roles *roles;
-    save.opened =
-        ckpt_doc_open(&doc, path, err) == CKPT_OK && ckpt_roles_find(&roles, doc, err) == CKPT_OK;
+    if (ckpt_doc_open(&doc, path, err) == CKPT_OK)
+        read_counters(&save, doc, err);
     /* Its age is unknown, so it must not be chosen even if it can be read later. */
     bool unreadable = !save.opened && (err->status == CKPT_IO || err->status == CKPT_NO_MEMORY);
     if (!unreadable && !dated)
@@ -39,14 +52,7 @@ ckpt_status add_save(void *context, const char *path, ckpt_error *err)
     if (unreadable || !dated) {
         save.problem = duplicate(err->message);
         save.opened = false;
-    }
-    if (save.opened) {
-        save.epoch = roles->epoch;
-        save.step = furthest_step(roles);
-        save.bytes = ckpt_doc_describe(doc)->file_size;
-        for (size_t i = 0; i < roles->count; i++)
-            if (roles->roles[i].kind == CKPT_ROLE_WEIGHTS)
-                save.weight_count += ckpt_value_count(roles->roles[i].tensors);
+        save.epoch = save.step = -1;
     }
     ckpt_doc_close(doc);
     all->items = grow(all->items, all->count, sizeof *all->items);

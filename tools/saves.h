@@ -21,6 +21,8 @@ typedef struct {
     size_t count;
 } save_list;
 
+/* Sets `opened` and what the document tells, or else `err`. */
+void read_counters(found_save *save, ckpt_doc *doc, ckpt_error *err);
 /* A visitor for ckpt_find_checkpoints, whose context is a save_list. Reads only the structure. */
 ckpt_status add_save(void *context, const char *path, ckpt_error *err);
 /* By the counters stored in them. What cannot be opened comes before all others. */
