@@ -1,4 +1,4 @@
-/* Convolutions and their gradients, as oneDNN primitives where our own do not apply. Images
+/* Convolutions and their gradients, as oneDNN primitives unless ours are faster. Images
  * stay channels last. Only the weight changes form: it is packed into the workspace before a
  * convolution, in the images' type, and its gradient is unpacked from there afterwards. */
 #include "cpu/image.h"

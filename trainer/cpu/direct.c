@@ -1,6 +1,9 @@
 /* Convolutions of any window, and both their gradients, as matrix products. A row of one operand is
  * the patch of input that one pixel of the result sees; it is gathered a block at a time.
  *
+ * It takes only what oneDNN 2.6 gets wrong or does more slowly: the gradients of filters, single
+ * taps, and results that are added to or gated, for which oneDNN would need a further pass.
+ *
  * With a stride, each tap of a transposed convolution reaches only every so many pixels. Those that
  * share their taps are a phase, and each phase is a plain convolution and a product of its own. */
 #include "cpu/direct.h"
@@ -227,13 +230,20 @@ static bool onednn_fails(const kernel *job, const patch_plan *p, int64_t outputs
     return half && (p->input.width < across.stride || (ragged && down.dilation > 1));
 }
 
-/* With few channels there is too little arithmetic to pay for gathering, and oneDNN is faster. */
+/* With few channels there is too little arithmetic to pay for gathering. */
+static bool beats_onednn(const kernel *job, const patch_plan *p, int64_t outputs)
+{
+    const window_axis *window = job->as.image.window;
+    return product_suits(job->inputs) && smaller(p->channels, outputs) >= MIN_CHANNELS &&
+           (job->kind == KERNEL_FILTER_GRADIENT || window[0].size * window[1].size == 1 ||
+            !cpu_convolution.supports(job));
+}
+
 static bool supports(const kernel *job)
 {
     const patch_plan p = patches_of(job, 0);
     const int64_t outputs = p.output.channels / job->as.image.groups;
-    return onednn_fails(job, &p, outputs) ||
-           (product_suits(job->inputs) && smaller(p.channels, outputs) >= MIN_CHANNELS);
+    return onednn_fails(job, &p, outputs) || beats_onednn(job, &p, outputs);
 }
 
 /* The most floats that any phase needs, of scratch or else of workspace. */

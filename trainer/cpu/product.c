@@ -3,7 +3,8 @@
  * What sets them apart from oneDNN's is how threads share the work. Every kernel gives a thread the
  * same part of a tensor's rows, and memory that another core wrote is slow to reach. So a product
  * is cut along its rows, its columns or its depth, whichever leaves the least to fetch from others.
- */
+ * On one thread the two are level; on several, these are faster. They also round fp32 weights as
+ * they pack them, which saves a bf16 copy of the model, and take the patches of a convolution. */
 #include "cpu/product.h"
 
 enum {

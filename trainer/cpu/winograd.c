@@ -1,6 +1,7 @@
 /* 3x3 convolutions of stride 1, and both their gradients, by Winograd's F(4x4, 3x3): a quarter of
  * the direct method's multiplications. It needs AVX2. Images may be bf16, but the arithmetic is
- * always fp32.
+ * always fp32. oneDNN 3 has no such method for x86, and that of 2.6 needs AVX-512 and takes no
+ * bf16.
  *
  * Each 4x4 tile of the result comes from a 6x6 tile of the input. Tiles and filters are transformed
  * to 36 points, and at each point the convolution is one small matrix product. A thread takes a

@@ -1,6 +1,6 @@
 /* Attention on the CPU. A thread takes one head at a time and goes through its queries in strips,
  * so it holds only their scores, and the backward pass computes those again. A strip skips the keys
- * after the last that any of its queries may see.
+ * after the last that any of its queries may see. oneDNN has no primitive for this.
  *
  * Where the result is bf16 and the processor multiplies that, so do the products, as PyTorch's. */
 #include "cpu/simd/vector.h"

@@ -1,4 +1,5 @@
-/* Products of matrices that are in the cache, a tile of the result at a time in registers. */
+/* Products of matrices that are in the cache, a tile of the result at a time in registers.
+ * ../product.c, which says why it does not call oneDNN, and attention.c are built on them. */
 #include "cpu/simd/vector.h"
 
 enum {
