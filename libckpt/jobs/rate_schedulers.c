@@ -138,11 +138,10 @@ static ckpt_status scale_list(scaling *s, ckpt_value *list, const char *path)
 /* A float that a scheduler of the user's own calls a rate may be absolute or relative. */
 static bool may_be_rate(const char *key, const ckpt_value *value)
 {
-    static const char *const relative[] = {"ratio", "factor", "scale", "mult", "decay", "gamma"};
     const ckpt_value *first = ckpt_value_is_sequence(value) ? ckpt_value_item(value, 0) : value;
-    bool named = ckpt_name_has_word(key, "lr") || ckpt_name_has_word(key, "lrs");
-    for (size_t i = 0; i < CKPT_COUNT_OF(relative); i++)
-        named = named && !ckpt_name_has_word(key, relative[i]);
+    bool named = ckpt_name_has_any_word(key, CKPT_NAMES("lr", "lrs")) &&
+                 !ckpt_name_has_any_word(
+                     key, CKPT_NAMES("ratio", "factor", "scale", "mult", "decay", "gamma"));
     return named && ckpt_value_is(first, CKPT_FLOAT) && first->real != 0;
 }
 

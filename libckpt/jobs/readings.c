@@ -11,14 +11,8 @@
 
 enum { NAME_SIZE = 256, MOST_RATES = 4 };
 
-static bool has_any_word(const char *name, const char *const *words)
-{
-    while (*words && !ckpt_name_has_word(name, *words))
-        words++;
-    return *words != NULL;
-}
-
-bool ckpt_reading_classify(ckpt_reading_kind *out, const char *name)
+/* What a name says that its numbers are. False for any other, such as "loss_scale". */
+static bool classify(ckpt_reading_kind *out, const char *name)
 {
     if (ckpt_name_has_word(name, "loss"))
         *out = CKPT_READING_LOSS;
@@ -30,14 +24,14 @@ bool ckpt_reading_classify(ckpt_reading_kind *out, const char *name)
     else
         return false;
     /* Settings, records and what LearningRateMonitor logs beside a rate. */
-    return !has_any_word(name, CKPT_NAMES("scale", "scaler", "weight", "best", "min", "max", "base",
-                                          "initial", "momentum", "decay"));
+    return !ckpt_name_has_any_word(name, CKPT_NAMES("scale", "scaler", "weight", "best", "min",
+                                                    "max", "base", "initial", "momentum", "decay"));
 }
 
 void ckpt_record_number(const ckpt_recorder *to, const char *name, int64_t step, double value)
 {
     ckpt_reading reading = {.name = name, .source = to->source, .step = step, .value = value};
-    if (ckpt_reading_classify(&reading.kind, name))
+    if (classify(&reading.kind, name))
         to->visit(to->context, &reading);
 }
 
@@ -50,7 +44,7 @@ static void record_under(const ckpt_recorder *to, const char *prefix, const ckpt
         ckpt_reading_kind kind;
         double value = NAN;
         char name[NAME_SIZE];
-        if (!key || !ckpt_reading_classify(&kind, key) || item->kind == CKPT_BOOL ||
+        if (!key || !classify(&kind, key) || item->kind == CKPT_BOOL ||
             !(ckpt_value_float(&value, item) || (none_is_nan && item->kind == CKPT_NONE)))
             continue;
         snprintf(name, sizeof name, "%s%s", prefix, key);
@@ -134,7 +128,7 @@ static ckpt_status record_buffer(const ckpt_recorder *to, const char *name,
     const ckpt_value *history = ckpt_value_get(buffer, "_log_history");
     ckpt_reading reading = {.name = name, .source = to->source};
     ckpt_tensor_info info;
-    if (!name || !ckpt_name_starts(name, "train/") || !ckpt_reading_classify(&reading.kind, name) ||
+    if (!name || !ckpt_name_starts(name, "train/") || !classify(&reading.kind, name) ||
         !ckpt_tensor_describe(&info, history) || !ckpt_dtype_is_real(info.dtype) ||
         info.count > info.storage_size || iterations < 0 || info.count != (uint64_t)iterations)
         return CKPT_OK;

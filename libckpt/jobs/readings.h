@@ -10,8 +10,6 @@ typedef struct {
     const char *source;
 } ckpt_recorder;
 
-/* What a name says that its numbers are. False for any other, such as "loss_scale". */
-bool ckpt_reading_classify(ckpt_reading_kind *out, const char *name);
 /* Passes a number on if its name is that of a reading. */
 void ckpt_record_number(const ckpt_recorder *to, const char *name, int64_t step, double value);
 /* The same for a map's entries, and those of its "validation". With `none_is_nan`, None stands for

@@ -32,10 +32,8 @@ static const char *step_path(ckpt_plan *plan, const ckpt_role *role, size_t inde
 /* Names that scripts add to a group for their own use. */
 static bool is_annotation(const char *key, const ckpt_value *value)
 {
-    return value->kind == CKPT_STRING || ckpt_name_has_word(key, "lr") ||
-           ckpt_name_has_word(key, "decay") || ckpt_name_has_word(key, "name") ||
-           ckpt_name_has_word(key, "names") || ckpt_name_has_word(key, "mult") ||
-           ckpt_name_has_word(key, "scale");
+    return value->kind == CKPT_STRING ||
+           ckpt_name_has_any_word(key, CKPT_NAMES("lr", "decay", "name", "names", "mult", "scale"));
 }
 
 /* torch.optim turns an integer back into a tensor. Other optimizers may not, and only torch.optim's

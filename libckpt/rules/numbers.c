@@ -50,16 +50,15 @@ static const char *last_segment(const char *name)
 static int severity_of_infinity(const char *name, const ckpt_tensor *tensor,
                                 const ckpt_stats *stats, bool positive)
 {
-    static const char *const limits[] = {"min",   "max",   "minimum", "maximum",  "best",
-                                         "mask",  "bound", "bounds",  "low",      "high",
-                                         "lower", "upper", "limit",   "threshold"};
+    static const char *const limits[] = {"min",   "max",   "minimum", "maximum",   "best",
+                                         "mask",  "bound", "bounds",  "low",       "high",
+                                         "lower", "upper", "limit",   "threshold", NULL};
     const char *last = last_segment(name);
     if (tensor->parameter || strstr(last, "weight") || ckpt_name_starts(last, "running_") ||
         (strstr(last, "bias") && tensor->rank == 1))
         return CKPT_ERROR;
-    for (size_t i = 0; i < CKPT_COUNT_OF(limits); i++)
-        if (ckpt_name_has_word(last, limits[i]))
-            return CKPT_IRRELEVANT;
+    if (ckpt_name_has_any_word(last, limits))
+        return CKPT_IRRELEVANT;
     return positive ? CKPT_ERROR : stats->zeros == stats->finite ? CKPT_IRRELEVANT : CKPT_NOTE;
 }
 

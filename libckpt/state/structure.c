@@ -42,7 +42,7 @@ static bool holds_containers(const ckpt_value *map)
 static bool is_named_scheduler(const ckpt_value *value, const char *name)
 {
     return value->kind == CKPT_MAP && value->items.used > 0 &&
-           (ckpt_name_has_word(name, "scheduler") || ckpt_name_has_word(name, "sched")) &&
+           ckpt_name_has_any_word(name, CKPT_NAMES("scheduler", "sched")) &&
            !holds_containers(value) && !ckpt_value_has_items(ckpt_value_item(value, 0));
 }
 
@@ -73,8 +73,7 @@ bool ckpt_is_rng(const ckpt_value *value, const char *name)
     if (ckpt_value_is(ckpt_value_get(value, "python"), CKPT_TUPLE) &&
         ckpt_value_get(value, "numpy"))
         return true;
-    bool named = ckpt_name_has_word(name, "rng") || ckpt_name_has_word(name, "rngs") ||
-                 ckpt_name_has_word(name, "prng") ||
+    bool named = ckpt_name_has_any_word(name, CKPT_NAMES("rng", "rngs", "prng")) ||
                  (ckpt_name_has_word(name, "random") && strcasestr(name, "state")) ||
                  ckpt_name_ends(name, "manual_seed") || ckpt_name_ends(name, "random_seed");
     if (ckpt_is_rng_tensor(tensor))

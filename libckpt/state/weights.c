@@ -102,15 +102,11 @@ ckpt_value *ckpt_weights_flatten(ckpt_doc *doc, ckpt_value *value)
 
 bool ckpt_name_says_average(const char *name)
 {
-    static const char *const words[] = {"ema",     "emas",     "swa",   "avg",
-                                        "average", "averaged", "shadow"};
-    static const char *const denials[] = {"no", "non", "without", "wo"};
-    bool says = strstr(name, "EMA") && strpbrk(name, "abcdefghijklmnopqrstuvwxyz"); /* netGEMA */
-    for (size_t i = 0; i < CKPT_COUNT_OF(words); i++)
-        says = says || ckpt_name_has_word(name, words[i]);
-    for (size_t i = 0; i < CKPT_COUNT_OF(denials); i++)
-        says = says && !ckpt_name_has_word(name, denials[i]);
-    return says;
+    bool says =
+        (strstr(name, "EMA") && strpbrk(name, "abcdefghijklmnopqrstuvwxyz")) || /* netGEMA */
+        ckpt_name_has_any_word(
+            name, CKPT_NAMES("ema", "emas", "swa", "avg", "average", "averaged", "shadow"));
+    return says && !ckpt_name_has_any_word(name, CKPT_NAMES("no", "non", "without", "wo"));
 }
 
 bool ckpt_is_average_container(const ckpt_value *map)

@@ -129,6 +129,13 @@ bool ckpt_name_has_word(const char *name, const char *word)
     return false;
 }
 
+bool ckpt_name_has_any_word(const char *name, const char *const *words)
+{
+    while (*words && !ckpt_name_has_word(name, *words))
+        words++;
+    return *words != NULL;
+}
+
 bool ckpt_name_among(const char *name, const char *const *names)
 {
     while (*names && (**names != *name || strcmp(name, *names) != 0))

@@ -23,6 +23,8 @@ void ckpt_line_print(ckpt_line *line, const char *format, ...)
  * letter and where the case changes, so "netG_ema" and "ModelEMA" have "ema" and "schema" has not.
  */
 bool ckpt_name_has_word(const char *name, const char *word);
+/* `words` ends with NULL. */
+bool ckpt_name_has_any_word(const char *name, const char *const *words);
 
 static inline bool ckpt_name_starts(const char *name, const char *prefix)
 {

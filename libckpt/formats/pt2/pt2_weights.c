@@ -75,11 +75,8 @@ static ckpt_status list_entries(entry *entries, size_t *count, ckpt_pt2_model *m
         ckpt_value_get(ckpt_value_get(m->json, "graph_module"), "module_call_graph");
     ckpt_table modules = {.arena = arena}, ports = {.arena = arena};
     bool *regrouped = ckpt_arena_alloc(arena, ckpt_value_count(listed) + 1, sizeof *regrouped);
-    for (const ckpt_port *port = model->inputs; port < model->inputs + model->input_count; port++) {
-        void **slot = port->tensor ? ckpt_table_at(&ports, port->name, strlen(port->name)) : NULL;
-        if (slot)
-            *slot = (void *)port;
-    }
+    for (const ckpt_port *port = model->inputs; port < model->inputs + model->input_count; port++)
+        ckpt_table_put(&ports, port->tensor ? port->name : NULL, port);
     if (!list_modules(&modules, listed) || !regrouped)
         return ckpt_doc_exhausted(m->doc, m->err);
     for (size_t i = 0; i < ckpt_value_count(m->weights); i++) {

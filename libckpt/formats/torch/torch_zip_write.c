@@ -158,8 +158,7 @@ static ckpt_status write_records(writer *w, bool torchscript)
     for (uint32_t i = 0; i < doc->storage_count; i++)
         if (!has_source_record(w, doc->storages[i]))
             CKPT_TRY(copy_storage(w, doc->storages[i]));
-    if (!w->source || (!ckpt_archive_find(w->source, "", "version") &&
-                       !ckpt_archive_find(w->source, ".data/", "version")))
+    if (!w->source || !ckpt_archive_version(w->source))
         CKPT_TRY(write_text(w, "version", "3\n"));
     ckpt_zip_finish(&w->zip);
     return CKPT_OK;
