@@ -75,12 +75,7 @@ ckpt_value **ckpt_map_slot(const ckpt_value *map, const char *key);
 
 /* These public calls are in every loop, so the library has them inline. */
 #ifndef CKPT_ACCESSOR
-#define CKPT_ACCESSOR                                                                              \
-    extern inline                                                                                  \
-        __attribute__((gnu_inline, always_inline)) /* Enters a map's items under its string keys,  \
-                                                      or a list's strings under themselves. */
-bool ckpt_table_add_keys(ckpt_table *table, const ckpt_value *container);
-
+#define CKPT_ACCESSOR extern inline __attribute__((gnu_inline, always_inline))
 #endif
 
 CKPT_ACCESSOR ckpt_kind ckpt_value_kind(const ckpt_value *value)
