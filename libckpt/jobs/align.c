@@ -201,18 +201,41 @@ static bool has_average(const ckpt_outline *outline)
     return ckpt_roles_nth(outline->roles, CKPT_ROLE_EMA, 0) != NULL;
 }
 
+static bool is_below_module(const ckpt_node *node)
+{
+    return ckpt_below_module(ckpt_value_string(node->name)) != NULL;
+}
+
+/* AveragedModel keeps its counter beside the model, which is below "module.". Plain weights have no
+ * place for it. */
+static void excuse_counters(const ckpt_outline *averaged)
+{
+    const ckpt_role *wrapped = NULL;
+    for (const ckpt_node *node = averaged->root; node && !wrapped; node = node->next)
+        if (node->partner && is_below_module(node) && !is_below_module(node->partner))
+            wrapped = node->leaf.role;
+    for (ckpt_node *node = averaged->root; node && wrapped; node = node->next)
+        if (node->leaf.role == wrapped && node->name && !node->partner && !is_below_module(node) &&
+            node->leaf.value->tensor->count == 1)
+            node->incidental = true;
+}
+
 static void join_average_to_weights(candidate *all, const ckpt_outline sides[2])
 {
     bool averaged[] = {has_average(&sides[0]), has_average(&sides[1])};
     if (averaged[0] == averaged[1])
         return;
-    const pass p = {.key = by_name, .average_as_weights = true};
-    size_t count = list_singles(all, sides, &p), kept = 0;
-    for (size_t i = 0; i < count; i++)
-        if (ckpt_node_has_role(all[i].node,
-                               averaged[all[i].side] ? CKPT_ROLE_EMA : CKPT_ROLE_WEIGHTS))
-            all[kept++] = all[i];
-    join_equal_keys(all, kept, &p);
+    const pass passes[] = {{.key = by_name, .average_as_weights = true},
+                           {.key = by_unwrapped_name, .average_as_weights = true}};
+    for (const pass *p = passes; p < passes + CKPT_COUNT_OF(passes); p++) {
+        size_t count = list_singles(all, sides, p), kept = 0;
+        for (size_t i = 0; i < count; i++)
+            if (ckpt_node_has_role(all[i].node,
+                                   averaged[all[i].side] ? CKPT_ROLE_EMA : CKPT_ROLE_WEIGHTS))
+                all[kept++] = all[i];
+        join_equal_keys(all, kept, p);
+    }
+    excuse_counters(&sides[averaged[1]]);
 }
 
 static ckpt_status join_tied(const ckpt_outline *outline, const ckpt_outline *other,

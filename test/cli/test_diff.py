@@ -212,6 +212,17 @@ def test_knows_that_mmengine_swaps_weights_and_average(diff):
     assert not diff(swapped, average, "--only", "weights")["equal"]
 
 
+def test_a_wrapped_average_equals_its_export(diff):
+    average = weights(a_bias=[9.0])
+    wrapped = {"n_averaged": scalar(5, "int64")} | {f"module.{n}": t for n, t in average.items()}
+    saved = {"model": weights(), "ema": wrapped}
+    assert diff(saved, average, "--only", "ema")["equal"]
+    assert diff(average, saved, "--only", "ema")["equal"]
+    assert not diff(saved, weights(), "--only", "ema")["equal"]
+    del average["a.bias"]  # one element, as the counter has
+    assert not diff(saved, average, "--only", "ema")["equal"]
+
+
 def test_a_bare_tensor_against_its_named_copy(diff):
     assert diff(Tensor([1.0, 2.0]), {"tensor": Tensor([1.0, 2.0])})["equal"]
     assert not diff({"tensor": Tensor([1.0, 2.0])}, Tensor([1.0, 3.0]))["equal"]
