@@ -15,12 +15,14 @@ typedef struct {
     size_t next;
 } tensor_walk;
 
+/* Only counts them while there is no room. */
 static ckpt_walk_step collect(void *context, ckpt_value *value, const ckpt_path *path)
 {
     inspection *in = context;
     if (ckpt_value_kind(value) == CKPT_TENSOR && is_selected(path, &in->filters)) {
-        in->tensors = grow(in->tensors, in->tensor_count, sizeof *in->tensors);
-        in->tensors[in->tensor_count++].tensor = value;
+        if (in->tensors)
+            in->tensors[in->tensor_count].tensor = value;
+        in->tensor_count++;
     }
     return CKPT_WALK_INTO;
 }
@@ -33,6 +35,11 @@ ckpt_status scan_tensors(const inspection *in)
 ckpt_status collect_tensors(inspection *in)
 {
     ckpt_status status = ckpt_doc_walk(in->doc, collect, in, in->err);
+    if (status != CKPT_OK)
+        return status;
+    in->tensors = allocate(in->tensor_count, sizeof *in->tensors);
+    in->tensor_count = 0;
+    status = ckpt_doc_walk(in->doc, collect, in, in->err);
     return status == CKPT_OK ? scan_tensors(in) : status;
 }
 

@@ -208,7 +208,7 @@ ckpt_value *ckpt_value_attributes(const ckpt_value *value)
 ckpt_value *ckpt_value_get(const ckpt_value *value, const char *key)
 {
     ckpt_value **slot = ckpt_map_slot(value, key);
-    if (!slot)
+    if (!slot && value && value->recipe)
         slot = ckpt_map_slot(ckpt_value_attributes(value), key);
     return slot ? *slot : NULL;
 }

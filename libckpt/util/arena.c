@@ -50,6 +50,16 @@ static size_t next_block_size(const ckpt_arena *arena)
     return LARGEST_BLOCK;
 }
 
+static void *map(size_t size)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return NULL;
+    if (size >= HUGE_PAGE)
+        madvise(pages, size, MADV_HUGEPAGE);
+    return pages;
+}
+
 static uint8_t *add_block(ckpt_arena *arena, size_t usable)
 {
     size_t size = sizeof(struct ckpt_arena_block) + usable;
@@ -57,14 +67,9 @@ static uint8_t *add_block(ckpt_arena *arena, size_t usable)
         arena->over_limit = true;
         return refuse(arena);
     }
-    struct ckpt_arena_block *block =
-        size < SMALLEST_MAPPING
-            ? calloc(1, size)
-            : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (!block || block == MAP_FAILED)
+    struct ckpt_arena_block *block = size < SMALLEST_MAPPING ? calloc(1, size) : map(size);
+    if (!block)
         return refuse(arena);
-    if (size >= HUGE_PAGE)
-        madvise(block, size, MADV_HUGEPAGE);
     *block = (struct ckpt_arena_block){arena->blocks, size};
     arena->blocks = block;
     arena->reserved += size;

@@ -136,6 +136,8 @@ WRAP_MEMORY(void *, aligned_alloc, (size_t unit, size_t size), (unit, size))
 WRAP_MEMORY(char *, strdup, (const char *text), (text))
 WRAP_ARENA(void *, ckpt_arena_alloc, (ckpt_arena *arena, size_t count, size_t size),
            (arena, count, size))
+WRAP_ARENA(void *, ckpt_arena_alloc_aside, (ckpt_arena *arena, size_t count, size_t size),
+           (arena, count, size))
 WRAP_ARENA(char *, ckpt_arena_copy, (ckpt_arena *arena, const void *data, size_t size),
            (arena, data, size))
 WRAP_ARENA(void *, ckpt_arena_grow, (ckpt_arena *arena, void *array, size_t count, size_t size),

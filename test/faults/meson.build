@@ -1,7 +1,8 @@
 # The programs again, from the same objects, with inject.c between them and the system.
 wraps = []
 foreach name : '''
-  aligned_alloc calloc malloc realloc strdup ckpt_arena_alloc ckpt_arena_copy ckpt_arena_grow
+  aligned_alloc calloc malloc realloc strdup
+  ckpt_arena_alloc ckpt_arena_alloc_aside ckpt_arena_copy ckpt_arena_grow
   pthread_create pread64 pwrite64 fallocate64 ftruncate64 fsync fdatasync fstat64 stat64 lstat64
   fstatat64 opendir scandir64 rename renameat renameat2 linkat unlink unlinkat open64 openat64
 '''.split()

@@ -41,13 +41,15 @@ static ckpt_status bad_entry(const header *h, const cJSON *entry, const char *pr
 static bool read_naturals(int64_t *out, uint8_t *count, size_t most, const cJSON *array)
 {
     *count = 0;
-    for (const cJSON *item = cJSON_IsArray(array) ? array->child : NULL; item; item = item->next) {
+    if (!array || !cJSON_IsArray(array))
+        return false;
+    for (const cJSON *item = array->child; item; item = item->next) {
         double value = cJSON_GetNumberValue(item);
         if (*count == most || !(value >= 0 && value < 0x1p53) || value != (double)(int64_t)value)
             return false;
         out[(*count)++] = (int64_t)value;
     }
-    return cJSON_IsArray(array);
+    return true;
 }
 
 static bool is_digit(char c)
