@@ -164,10 +164,15 @@ static size_t list_singles(candidate *out, const ckpt_outline sides[2], const pa
     return count;
 }
 
-static void run_pass(candidate *all, const ckpt_outline sides[2], const pass *p)
+/* Returns false if every leaf had a partner already. */
+static bool run_pass(candidate *all, const ckpt_outline sides[2], const pass *p)
 {
-    if (has_singles(&sides[0]) || has_singles(&sides[1]))
-        join_equal_keys(all, list_singles(all, sides, p), p);
+    if (!has_singles(&sides[0]) && !has_singles(&sides[1]))
+        return false;
+    size_t count = list_singles(all, sides, p);
+    if (count > 0 && all[0].side != all[count - 1].side)
+        join_equal_keys(all, count, p);
+    return true;
 }
 
 /* Room for every node of both sides, or NULL. */
@@ -300,7 +305,8 @@ ckpt_status ckpt_align_by_name(ckpt_outline sides[2], bool average_as_weights, c
     else
         join_common_start(sides);
     for (size_t i = 0; i < CKPT_COUNT_OF(passes); i++)
-        run_pass(all, sides, &passes[i]);
+        if (!run_pass(all, sides, &passes[i]))
+            break;
     free(all);
     join_lone_tensor(sides[0].root, sides[1].root);
     join_lone_tensor(sides[1].root, sides[0].root);
