@@ -49,13 +49,11 @@ static backend_failure ask(int *out, const device *gpu, enum cudaDeviceAttr attr
 
 static backend_failure describe(device *gpu)
 {
-    int major, minor, shared;
+    int major, minor;
     GPU_TRY(ask(&major, gpu, cudaDevAttrComputeCapabilityMajor));
     GPU_TRY(ask(&minor, gpu, cudaDevAttrComputeCapabilityMinor));
     GPU_TRY(ask(&gpu->multiprocessors, gpu, cudaDevAttrMultiProcessorCount));
-    GPU_TRY(ask(&shared, gpu, cudaDevAttrMaxSharedMemoryPerBlockOptin));
     gpu->capability = 10 * major + minor;
-    gpu->shared_limit = (size_t)shared;
     if (gpu->capability < OLDEST_CAPABILITY)
         return EXPLAIN("its compute capability is %d.%d; use a GPU of 8.0 (Ampere) or later", major,
                        minor);

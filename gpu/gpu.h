@@ -28,7 +28,6 @@ struct device {
     int ordinal;
     int capability; /* 80 for sm_80 */
     int multiprocessors;
-    size_t shared_limit; /* the most shared memory that one block may ask for */
     bool tf32;   /* whether fp32 convolutions may round their inputs to TF32, as PyTorch's do */
     char *block; /* device memory, which the host never follows; NULL until reserved */
     cudaStream_t stream; /* runs and copies are ordered on it */

@@ -9,11 +9,8 @@
 
 #include <stdlib.h>
 
-enum {
-    /* A kernel waits for all that lie further back than this, which bounds the search. */
-    LOOK_BACK = 256,
-    MAX_USES = MAX_KERNEL_INPUTS + MAX_KERNEL_OUTPUTS + 1,
-};
+/* A kernel waits for all that lie further back than this, which bounds the search. */
+enum { LOOK_BACK = 256 };
 
 struct executable {
     device *gpu;
@@ -32,7 +29,7 @@ typedef struct {
  * kernel's weights has a number of its own. */
 typedef struct {
     const gpu_family *family;
-    use uses[MAX_USES];
+    use uses[KERNEL_OPERANDS];
     int use_count, lane;
     cudaEvent_t done;
 } placed;

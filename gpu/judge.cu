@@ -43,13 +43,13 @@ backend_failure launch(void *, const device *gpu, const kernel *job, cudaStream_
 {
     const tensor *in = job->inputs, *out = job->outputs;
     const judge_work work = {
-        static_cast<const float *>(gpu_address(gpu, &in[JUDGE_LENGTHS])),
-        static_cast<const float *>(gpu_address(gpu, &in[JUDGE_LOSS])),
-        static_cast<const verdict_terms *>(gpu_address(gpu, &in[JUDGE_TERMS])),
-        static_cast<const uint32_t *>(gpu_address(gpu, &in[JUDGE_FORMER_BUFFERS])),
-        static_cast<verdict *>(gpu_address(gpu, &out[JUDGE_VERDICT])),
-        static_cast<update_coefficients *>(gpu_address(gpu, &out[JUDGE_COEFFICIENTS])),
-        static_cast<uint32_t *>(gpu_address(gpu, &out[JUDGE_BUFFERS])),
+        address_of<const float>(gpu, &in[JUDGE_LENGTHS]),
+        address_of<const float>(gpu, &in[JUDGE_LOSS]),
+        address_of<const verdict_terms>(gpu, &in[JUDGE_TERMS]),
+        address_of<const uint32_t>(gpu, &in[JUDGE_FORMER_BUFFERS]),
+        address_of<verdict>(gpu, &out[JUDGE_VERDICT]),
+        address_of<update_coefficients>(gpu, &out[JUDGE_COEFFICIENTS]),
+        address_of<uint32_t>(gpu, &out[JUDGE_BUFFERS]),
         shape_count(&in[JUDGE_LENGTHS].shape),
         tensor_rows(&out[JUDGE_COEFFICIENTS]),
         out[JUDGE_BUFFERS].type ? shape_count(&out[JUDGE_BUFFERS].shape) : 0,

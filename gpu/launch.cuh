@@ -16,6 +16,11 @@
 /* What a block may have, static and dynamic together, without asking for more. */
 constexpr size_t GPU_USUAL_SHARED_LIMIT = 48 << 10;
 
+template <typename Element> Element *address_of(const device *gpu, const tensor *of)
+{
+    return static_cast<Element *>(gpu_address(gpu, of));
+}
+
 template <typename... Parameters, typename... Arguments>
 backend_failure gpu_launch(void (*function)(Parameters...), dim3 grid, dim3 block,
                            size_t shared_bytes, cudaStream_t stream, Arguments... arguments)

@@ -51,7 +51,7 @@ backend_failure launch_head_copies(const head_copies &copies, int64_t heads, cud
 {
     int64_t packs = 0;
     for (int i = 0; i < copies.count; i++)
-        packs = greatest(packs, copies.all[i].to.length * divide_up(copies.all[i].to.width, PACK));
+        packs = larger(packs, copies.all[i].to.length * divide_up(copies.all[i].to.width, PACK));
     const dim3 grid((unsigned)divide_up(heads * packs, BLOCK_THREADS), (unsigned)copies.count);
     return packs ? gpu_launch(copy_heads, grid, BLOCK_THREADS, 0, stream, copies, heads) : nullptr;
 }

@@ -47,7 +47,7 @@ template <int Threads, bool OwnsKeys> DEVICE_FUNCTION share share_of(const atten
     int64_t batch = blockIdx.x, block = take_digit(batch, blocks * HEADS_AT_ONCE);
     const int64_t first_head = batch * HEADS_AT_ONCE;
     const int64_t head =
-        first_head + take_digit(block, least(HEADS_AT_ONCE, work.heads - first_head));
+        first_head + take_digit(block, smaller(HEADS_AT_ONCE, work.heads - first_head));
     const int first = (int)(OwnsKeys ? block : blocks - 1 - block) * block_rows(Threads);
     return {head, first, first + (int)(threadIdx.x / WARP) * WARP_ROWS};
 }
@@ -134,7 +134,7 @@ DEVICE_FUNCTION void stream_keys(const attention &work, const share &own, Worker
     const head_rows k = rows_of(work.k, own.head), v = rows_of(work.v, own.head);
     const int64_t seen = work.rules.causal ? own.block_first + block_rows(Threads) : MAX_LENGTH;
     stream_tiles<Width>(
-        0, (int)least(seen, k.length),
+        0, (int)smaller(seen, k.length),
         [&](int side, int first) {
             start_tile<Threads>(keys[side], k, first);
             start_tile<Threads>(values[side], v, first);
@@ -331,7 +331,7 @@ element type_of(const kernel *job)
 
 int64_t width_of(const kernel *job)
 {
-    return greatest(tensor_columns(&job->inputs[KEYS]), tensor_columns(&job->inputs[VALUES]));
+    return larger(tensor_columns(&job->inputs[KEYS]), tensor_columns(&job->inputs[VALUES]));
 }
 
 bool supports(const device *, const kernel *job)

@@ -40,7 +40,7 @@ DEVICE_FUNCTION query query_of(const softmax &work)
     const int64_t position = take_digit(head, rules.queries);
     mine.mask = mask_of(rules, head);
     mine.mask += mine.mask ? position * rules.mask.strides[2] : 0;
-    mine.seen = rules.causal ? least(position + 1, rules.keys) : rules.keys;
+    mine.seen = rules.causal ? smaller(position + 1, rules.keys) : rules.keys;
     mine.key = rules.random.settings.drop != 0 ? key_of(rules.random) : 0;
     mine.first_draw = first_draw(rules, head) + (uint64_t)(position * rules.keys);
     return mine;
@@ -160,7 +160,7 @@ schedule schedule_of(const kernel *job)
     const bool forward = job->kind == KERNEL_ATTENTION;
     schedule plan = {forward, forward ? forward_products : backward_products, forward ? 2 : 5};
     plan.heads = head_count(job);
-    plan.rounds = divide_up(plan.heads, greatest(1, ROUND_SCORES / (queries * keys)));
+    plan.rounds = divide_up(plan.heads, larger(1, ROUND_SCORES / (queries * keys)));
     plan.round_heads = divide_up(plan.heads, plan.rounds);
     for (int i = QUERIES; i <= VALUES; i++) {
         plan.operands[Q + i] = &in[i];
@@ -180,7 +180,7 @@ schedule schedule_of(const kernel *job)
 
 int64_t heads_in(const schedule &plan, int64_t round)
 {
-    return least(plan.round_heads, plan.heads - round * plan.round_heads);
+    return smaller(plan.round_heads, plan.heads - round * plan.round_heads);
 }
 
 tensor view_of(const schedule &plan, factor which, int64_t round)
@@ -218,7 +218,7 @@ backend_failure workspace_size(size_t *out, device *gpu, const kernel *job)
     for (int64_t i = 0; i < plan.rounds * plan.product_count; i++) {
         kernel each;
         GPU_TRY(product_at(&each, gpu, job, plan, i));
-        most = (size_t)greatest((int64_t)most, (int64_t)tensor_size(&each.workspace));
+        most = (size_t)larger((int64_t)most, (int64_t)tensor_size(&each.workspace));
     }
     *out = plan.size + most;
     return nullptr;

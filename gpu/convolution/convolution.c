@@ -69,8 +69,7 @@ static backend_failure find_plan(const known_plan **out, device *gpu,
 
 static int alignment_of(const tensor *of)
 {
-    const size_t bits = of->offset | FULL_ALIGNMENT;
-    return of->type ? (int)(bits & -bits) : 0;
+    return of->type ? (int)lowest_bit(of->offset | FULL_ALIGNMENT) : 0;
 }
 
 static backend_failure choose_plan(sequence *steps, device *gpu, const kernel *job)

@@ -25,10 +25,10 @@ static inline column_layout columns_of(int64_t sections, int64_t length, int64_t
     column_layout layout = {sections, length, width};
     const int64_t strips = strips_of(layout);
     const int spare_lanes = BLOCK_THREADS / power_of_two(divide_up(length, turns), BLOCK_THREADS);
-    layout.lanes = power_of_two(strips, (int)greatest(LINE_LANES, spare_lanes));
+    layout.lanes = power_of_two(strips, (int)larger(LINE_LANES, spare_lanes));
     const int64_t sharers = BLOCK_THREADS / layout.lanes;
-    const int64_t slices = least(divide_up(FILLING_THREADS, strips * sharers), most_slices);
-    layout.slice_rows = greatest(turns, divide_up(length, slices * sharers)) * sharers;
+    const int64_t slices = smaller(divide_up(FILLING_THREADS, strips * sharers), most_slices);
+    layout.slice_rows = larger(turns, divide_up(length, slices * sharers)) * sharers;
     layout.slices = divide_up(length, layout.slice_rows);
     return layout;
 }
@@ -61,7 +61,7 @@ DEVICE_FUNCTION strip strip_of(const column_layout &layout)
     mine.count = mine.section < layout.sections ? pack_count(mine.column, layout.width) : 0;
     mine.leads = turn == 0;
     const int64_t row = mine.slice * layout.slice_rows;
-    const int64_t rows = mine.count ? least(layout.slice_rows, layout.length - row) : 0;
+    const int64_t rows = mine.count ? smaller(layout.slice_rows, layout.length - row) : 0;
     mine.top = (mine.section * layout.length + row) * layout.width + mine.column;
     mine.first = mine.top + turn * layout.width;
     mine.end = mine.top + rows * layout.width;

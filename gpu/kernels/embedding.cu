@@ -66,8 +66,8 @@ DEVICE_FUNCTION int64_t search(const use *sorted, int64_t first, int64_t end, us
  * two. */
 DEVICE_FUNCTION int64_t merged_position(const use *runs, int64_t count, int64_t length, int64_t at)
 {
-    const int64_t own = at & -length, other = least(own ^ length, count);
-    const int64_t lower = search(runs, other, least(other + length, count), runs[at]) - other;
+    const int64_t own = at & -length, other = smaller(own ^ length, count);
+    const int64_t lower = search(runs, other, smaller(other + length, count), runs[at]) - other;
     return (own & ~length) + (at - own) + lower;
 }
 
@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(SORTED_AT_ONCE) sort_runs(const lookup work)
 {
     __shared__ use held[2][SORTED_AT_ONCE];
     const int64_t position = thread_number();
-    const int at = (int)threadIdx.x, count = (int)least(blockDim.x, work.count - (position - at));
+    const int at = (int)threadIdx.x, count = (int)smaller(blockDim.x, work.count - (position - at));
     int side = 0;
     if (at < count)
         held[side][at] = (use)(uint32_t)work.indices[position] << 32 | (use)position;
@@ -106,7 +106,7 @@ DEVICE_FUNCTION void add_rows(pack &sums, const array &from, int64_t width, cons
         raw_pack raw[AHEAD];
 #pragma unroll
         for (int n = 0; n < AHEAD; n++)
-            raw[n] = fetch(from, row_of(least(first + n, end - 1)) * width + at.column,
+            raw[n] = fetch(from, row_of(smaller(first + n, end - 1)) * width + at.column,
                            first + n < end ? at.count : 0);
 #pragma unroll
         for (int n = 0; n < AHEAD; n++)
@@ -143,8 +143,8 @@ __global__ void __launch_bounds__(BLOCK_THREADS) sum_entries(const lookup work)
     if (first < work.count && work.sorted[first] >> 32 == (use)at.row &&
         at.row != work.ignored_index) {
         const int64_t end = search(work.sorted, first, work.count, (use)(at.row + 1) << 32);
-        const int64_t bundled = least(divide_up(first, BUNDLE) * BUNDLE, end);
-        const int64_t loose = greatest(end / BUNDLE * BUNDLE, bundled);
+        const int64_t bundled = smaller(divide_up(first, BUNDLE) * BUNDLE, end);
+        const int64_t loose = larger(end / BUNDLE * BUNDLE, bundled);
         add_uses(sums, work, at, first, bundled);
         add_rows(sums, floats_at(work.bundles), work.width, at, bundled / BUNDLE, loose / BUNDLE,
                  [](int64_t n) { return n; });

@@ -117,7 +117,7 @@ DEVICE_FUNCTION moments measure(const norm &work, const channel_group &mine)
     const double count = (double)(of.length * work.group);
     double sum = 0, squares = 0;
     for_sums(work, mine, [&](int64_t slice, int64_t channel, int64_t at) {
-        const double pixels = (double)least(of.slice_rows, of.length - slice * of.slice_rows);
+        const double pixels = (double)smaller(of.slice_rows, of.length - slice * of.slice_rows);
         const double gap = pivot_of(slice, channel) - origin;
         sum += work.sums[at] + pixels * gap;
         squares += work.products[at] + gap * (2.0 * work.sums[at] + pixels * gap);

@@ -18,21 +18,6 @@ constexpr int PACK = 8, WARP = 32, BLOCK_THREADS = 256;
 /* Enough to fill a large GPU. Work is divided further only if that needs no second pass. */
 constexpr int64_t FILLING_THREADS = 1 << 18;
 
-MATHS_FUNCTION int64_t least(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-MATHS_FUNCTION int64_t greatest(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
-MATHS_FUNCTION int64_t divide_up(int64_t count, int64_t by)
-{
-    return (count + by - 1) / by;
-}
-
 /* The least power of two that is at least `count`, or else `limit`. */
 static inline int power_of_two(int64_t count, int limit)
 {
@@ -57,7 +42,7 @@ template <typename Work>
 backend_failure launch_threads(void (*function)(Work), int64_t count, cudaStream_t stream,
                                const Work &work)
 {
-    const int threads = (int)least(BLOCK_THREADS, divide_up(count, WARP) * WARP);
+    const int threads = (int)smaller(BLOCK_THREADS, divide_up(count, WARP) * WARP);
     return launch_blocks(function, divide_up(count, threads), threads, stream, work);
 }
 
@@ -90,11 +75,6 @@ static inline array array_of(const device *gpu, const tensor *of)
 MATHS_FUNCTION array floats_at(const void *first)
 {
     return {const_cast<void *>(first), ELEMENT_FLOAT};
-}
-
-template <typename Element> Element *address_of(const device *gpu, const tensor *of)
-{
-    return static_cast<Element *>(gpu_address(gpu, of));
 }
 
 MATHS_FUNCTION bool is_narrow(int64_t type)
@@ -148,7 +128,7 @@ struct raw_pack {
 /* How much of the pack that starts at `first` lies before `end`. */
 DEVICE_FUNCTION int pack_count(int64_t first, int64_t end)
 {
-    return (int)greatest(0, least(PACK, end - first));
+    return (int)larger(0, smaller(PACK, end - first));
 }
 
 DEVICE_FUNCTION pack pack_of(float value)

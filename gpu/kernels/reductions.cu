@@ -53,7 +53,7 @@ __global__ void __launch_bounds__(MAX_TEAM) reduce_runs(const pass work)
     int64_t run = us.row;
     const int64_t before = take_digit(run, work.columns.slices) * work.slices.width;
     us.start = run * work.columns.length + before;
-    us.width = least(us.width, work.columns.length - before);
+    us.width = smaller(us.width, work.columns.length - before);
     const float neutral = neutral_of(work.how);
     pack totals = pack_of(neutral);
     for_packs(us, [&](int64_t column, int count) {
@@ -77,9 +77,9 @@ pass plan_pass(int64_t outer, int64_t length, int64_t inner, bool last)
         return work;
     }
     const int64_t wanted = last ? 1 : divide_up(FILLING_THREADS, outer * MAX_TEAM);
-    const int64_t slice = greatest(RUN_SLICE, divide_up(length, wanted * PACK) * PACK);
+    const int64_t slice = larger(RUN_SLICE, divide_up(length, wanted * PACK) * PACK);
     work.columns = {outer, length, 1, 1, divide_up(length, slice), slice};
-    work.slices = layout_of(outer * work.columns.slices, least(slice, length), 2 * PACK);
+    work.slices = layout_of(outer * work.columns.slices, smaller(slice, length), 2 * PACK);
     return work;
 }
 

@@ -147,9 +147,9 @@ norm plan_gradient(const kernel *job)
     norm work = {layout_of(tensor_rows(job->inputs), tensor_columns(job->inputs))};
     const int64_t parts = tensor_rows(&job->outputs[1]);
     const int64_t wanted =
-        least(FILLING_THREADS / 2 / work.layout.team, work.layout.rows / LEAST_SLAB_ROWS);
+        smaller(FILLING_THREADS / 2 / work.layout.team, work.layout.rows / LEAST_SLAB_ROWS);
     work.rows = work.layout.rows;
-    work.slabs_per_part = greatest(1, least(wanted / parts, MOST_SLABS_PER_PART));
+    work.slabs_per_part = larger(1, smaller(wanted / parts, MOST_SLABS_PER_PART));
     work.layout.rows = parts * work.slabs_per_part;
     work.slab_rows = divide_up(work.rows, work.layout.rows);
     return work;

@@ -26,7 +26,7 @@ static inline row_layout layout_of(int64_t rows, int64_t width, int share = PACK
 static inline row_layout rows_of(const tensor *of)
 {
     const int64_t packs = shape_count(&of->shape) / (PACK * FILLING_THREADS);
-    return layout_of(tensor_rows(of), tensor_columns(of), PACK * (int)greatest(1, least(packs, 4)));
+    return layout_of(tensor_rows(of), tensor_columns(of), PACK * (int)larger(1, smaller(packs, 4)));
 }
 
 /* Starts a team for each row. */
@@ -66,8 +66,8 @@ template <typename Visitor> DEVICE_FUNCTION void for_packs(const team &us, Visit
 template <typename Visitor> DEVICE_FUNCTION void for_aligned_packs(const team &us, Visitor visit)
 {
     for (int64_t at = us.member * PACK - us.start % PACK; at < us.width; at += us.size * PACK) {
-        const int64_t column = greatest(at, 0);
-        visit(column, (int)(least(at + PACK, us.width) - column));
+        const int64_t column = larger(at, 0);
+        visit(column, (int)(smaller(at + PACK, us.width) - column));
     }
 }
 

@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS) update(const step work)
     const int64_t at = thread_number() * QUAD;
     if (at >= work.count)
         return;
-    const int count = (int)least(QUAD, work.count - at);
+    const int count = (int)smaller(QUAD, work.count - at);
     const update_coefficients coefficients = *work.coefficients;
     if (coefficients.skipped)
         return;

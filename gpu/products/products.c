@@ -148,7 +148,7 @@ static uint32_t alignment_of(const product *of, int operand)
     size_t bits = x->offset | TENSOR_ALIGNMENT;
     for (int d = 0; d < of->batch_rank; d++)
         bits |= (size_t)x->batch_strides[d] * element_size(x->type);
-    return (uint32_t)(bits & (0 - bits));
+    return (uint32_t)lowest_bit(bits);
 }
 
 static backend_failure failure_of(cublasStatus_t status)

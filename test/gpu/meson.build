@@ -33,6 +33,7 @@ standin = shared_library(
     '-DTOOLKIT_LIBRARIES="@0@"'.format(toolkit / 'lib64'),
   ],
   dependencies: [cublaslt_dep, cc.find_library('dnnl'), cc.find_library('dl'), threads_dep],
+  include_directories: '../../trainer',
   link_args: '-Wl,-z,nodelete',
   override_options: cpp_options,
 )

@@ -221,11 +221,11 @@ static void xlogy(aten_call *call)
 static void logaddexp(aten_call *call)
 {
     const aten_tensor a = aten_input(call, "self"), b = aten_input(call, "other");
-    const aten_tensor larger = emit_binary(call, &op_maximum, a, b);
-    aten_tensor gap = emit_binary(call, &op_sub, emit_binary(call, &op_minimum, a, b), larger);
+    const aten_tensor top = emit_binary(call, &op_maximum, a, b);
+    aten_tensor gap = emit_binary(call, &op_sub, emit_binary(call, &op_minimum, a, b), top);
     gap =
         emit_masked_fill(call, gap, emit_binary(call, &op_ne, gap, gap), 0); /* of two infinities */
-    aten_return(call, emit_binary(call, &op_add, larger, emit_unary(call, &op_softplus, gap)));
+    aten_return(call, emit_binary(call, &op_add, top, emit_unary(call, &op_softplus, gap)));
 }
 
 /* The number of boundaries below each element. */

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-const aten_op *const aten_families[] = {
+static const aten_op *const families[] = {
     aten_views,      aten_arithmetic,   aten_activations, aten_products,  aten_norms,
     aten_images,     aten_convolutions, aten_copies,      aten_factories, aten_indexing,
     aten_reductions, aten_losses,       aten_recurrent,   aten_matrices,  NULL,
@@ -11,7 +11,7 @@ const aten_op *const aten_families[] = {
 
 const aten_op *aten_find(const char *name)
 {
-    for (const aten_op *const *family = aten_families; *family; family++)
+    for (const aten_op *const *family = families; *family; family++)
         for (const aten_op *each = *family; each->name; each++)
             if (strcmp(each->name, name) == 0)
                 return each;

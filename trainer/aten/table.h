@@ -11,9 +11,6 @@ extern const aten_op aten_activations[], aten_arithmetic[], aten_factories[], at
     aten_indexing[], aten_losses[], aten_matrices[], aten_norms[], aten_products[],
     aten_recurrent[], aten_reductions[], aten_copies[], aten_convolutions[], aten_views[];
 
-/* All of those, and then NULL. */
-extern const aten_op *const aten_families[];
-
 /* The entry for a name such as "add", or NULL. */
 const aten_op *aten_find(const char *name);
 

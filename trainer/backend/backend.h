@@ -14,6 +14,7 @@
 #include "maths/verdict.h"
 
 enum { MAX_KERNEL_INPUTS = 8, MAX_KERNEL_OUTPUTS = 6 };
+enum { KERNEL_OPERANDS = MAX_KERNEL_INPUTS + MAX_KERNEL_OUTPUTS + 1 }; /* with the workspace */
 
 typedef enum { PRECISION_FP32, PRECISION_BF16, PRECISION_FP16, PRECISION_COUNT } precision;
 

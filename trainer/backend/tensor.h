@@ -2,6 +2,8 @@
 #ifndef TRAINER_BACKEND_TENSOR_H
 #define TRAINER_BACKEND_TENSOR_H
 
+#include "maths/counts.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -80,16 +82,6 @@ static inline size_t tensor_extent(const tensor *of)
     for (int i = 0; i < of->shape.rank; i++)
         last += (of->shape.sizes[i] - 1) * tensor_stride(of, i);
     return (size_t)(last + 1) * element_size(of->type);
-}
-
-static inline int64_t smaller(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static inline size_t align_up(size_t size, size_t alignment)
-{
-    return (size + alignment - 1) / alignment * alignment;
 }
 
 #endif

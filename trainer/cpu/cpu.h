@@ -30,21 +30,6 @@ static inline bool is_half(const tensor *of)
     return of->type == ELEMENT_BF16;
 }
 
-static inline int64_t divide_up(int64_t count, int64_t by)
-{
-    return (count + by - 1) / by;
-}
-
-static inline int64_t round_up(int64_t count, int64_t by)
-{
-    return divide_up(count, by) * by;
-}
-
-static inline int64_t larger(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 /* Whether a pass over so many elements saves more than waking threads costs. */
 static inline bool worth_threads(int64_t elements)
 {

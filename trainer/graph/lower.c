@@ -173,7 +173,8 @@ ckpt_status program_forward(program *code, ckpt_error *err)
     return forward_marked(code, err);
 }
 
-ckpt_status program_forward_to(program *code, int target, ckpt_error *err)
+/* Emits only the ops that one node needs and that have no value yet. */
+static ckpt_status forward_to(program *code, int target, ckpt_error *err)
 {
     clear_marks(code);
     code->nodes[target].wanted = true;
@@ -302,7 +303,7 @@ static ckpt_status backward_marked(program *code, int loss, const tensor *factor
 ckpt_status program_gradients(program *code, int loss, const int *parameters, size_t count,
                               const tensor *factor, ckpt_error *err)
 {
-    TRY(program_forward_to(code, loss, err));
+    TRY(forward_to(code, loss, err));
     TRY(expose_loss(code, loss, err));
     mark_only(code, parameters, count);
     return backward_marked(code, loss, factor, err);

@@ -85,7 +85,7 @@ tensor *kernel_operand(kernel *job, int index)
     return index < MAX_KERNEL_OUTPUTS ? &job->outputs[index] : &job->workspace;
 }
 
-bool tensors_overlap(const tensor *a, const tensor *b)
+static bool tensors_overlap(const tensor *a, const tensor *b)
 {
     return a->type && b->type && a->buffer == b->buffer &&
            a->offset < b->offset + tensor_extent(b) && b->offset < a->offset + tensor_extent(a);

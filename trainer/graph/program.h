@@ -133,8 +133,6 @@ bool program_writes_between(const program *code, const tensor *memory, size_t fr
 /* Emits every op, and exposes each loss as one fp32 number. The caller has set the values of
  * inputs, parameters and buffers. */
 ckpt_status program_forward(program *code, ckpt_error *err);
-/* Emits only the ops that one node needs and that have no value yet. */
-ckpt_status program_forward_to(program *code, int target, ckpt_error *err);
 /* Forgets the value of every op that depends on these parameters, so that a later forward pass sees
  * their update. Noise and dropout that are emitted again draw the same numbers. */
 void program_forget(program *code, const int *parameters, size_t count);
@@ -158,11 +156,9 @@ void program_hoist_updates(program *code);
 /* Places buffers from offset `start` on, reusing those that are dead, and gives the `end`. */
 ckpt_status program_plan(size_t *end, program *code, size_t start, ckpt_error *err);
 
-enum { KERNEL_OPERANDS = MAX_KERNEL_INPUTS + MAX_KERNEL_OUTPUTS + 1 };
 /* Inputs, outputs and the workspace as one sequence. */
 tensor *kernel_operand(kernel *job, int index);
-/* These three hold before planning. */
-bool tensors_overlap(const tensor *a, const tensor *b);
+/* These two hold before planning. */
 bool kernel_reads(const kernel *job, const tensor *memory);
 bool kernel_writes(const kernel *job, const tensor *memory);
 

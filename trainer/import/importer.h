@@ -217,7 +217,6 @@ aten_tensor translation_read(aten_call *call, const ckpt_graph_value *value);
 void translation_run(translation *self);
 /* Records the new values of buffers, and gives `loss` back as a node that needs those records. */
 int translation_store(aten_call *call, int loss);
-void translation_record_shape(translation *self, int index, shape of);
 
 /* Gives a length to the result of a step that selects by a mask. */
 void selection_declare(flow *self, const flow_step *step);

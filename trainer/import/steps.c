@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-void translation_record_shape(translation *self, int index, shape of)
+static void record_shape(translation *self, int index, shape of)
 {
     while (self->shape_count <= index) {
         shape *shapes = array_grow(self->shapes, (size_t)self->shape_count, sizeof *shapes);
@@ -77,7 +77,7 @@ aten_tensor translation_read(aten_call *call, const ckpt_graph_value *value)
         return read;
     if (held->port && held->node == NO_NODE) {
         held->node = fetch_input(call, held);
-        translation_record_shape(self, held->node, read.shape);
+        record_shape(self, held->node, read.shape);
     }
     if (held->view_depth > 0 && held->synced != self->flow.slots[held->base].writes)
         translate_step(self, held->maker);
@@ -182,7 +182,7 @@ static void write_in_place(aten_call *call, int result)
         return;
     base->node = result;
     base->writes++;
-    translation_record_shape(self, result, before.shape);
+    record_shape(self, result, before.shape);
 }
 
 /* ---- Steps ----------------------------------------------------------------------------------- */
@@ -255,10 +255,10 @@ static void take_results(aten_call *call)
         made->node = call->failed ? NO_NODE : call->given[i];
         if (made->node == NO_NODE)
             continue;
-        translation_record_shape(self, made->node, aten_result(call, i).shape);
+        record_shape(self, made->node, aten_result(call, i).shape);
         if (step->no_grad && dtype_is_float(value->dtype))
             made->node = aten_emit(call, &op_detach, ATEN_INPUTS(made->node), NULL);
-        translation_record_shape(self, made->node, aten_result(call, i).shape);
+        record_shape(self, made->node, aten_result(call, i).shape);
     }
 }
 

@@ -44,21 +44,21 @@ ckpt_status image_check_channels(const op_call *call, int index, ckpt_error *err
                      call->op->settings[index].key, channels, shape_phrase(of).text);
 }
 
-ckpt_status image_slide(shape *of, const window_axis window[IMAGE_AXES], bool round_up,
+ckpt_status image_slide(shape *of, const window_axis window[IMAGE_AXES], bool ceil_mode,
                         ckpt_error *err)
 {
     const shape before = *of;
     for (int axis = 0; axis < IMAGE_AXES; axis++) {
         window_axis w = window[axis];
         int64_t length = before.sizes[IMAGE_HEIGHT + axis], reach = (w.size - 1) * w.dilation + 1;
-        int64_t room = length + 2 * w.padding - reach + (round_up ? w.stride - 1 : 0);
+        int64_t room = length + 2 * w.padding - reach + (ceil_mode ? w.stride - 1 : 0);
         if (room < 0)
             return ckpt_fail(err, CKPT_INVALID,
                              "the kernel spans %" PRId64 ", more than the input of shape %s; add "
                              "padding or shrink the kernel",
                              reach, shape_phrase(&before).text);
         int64_t last = room / w.stride;
-        bool starts_in_padding = round_up && last * w.stride >= length + w.padding;
+        bool starts_in_padding = ceil_mode && last * w.stride >= length + w.padding;
         of->sizes[IMAGE_HEIGHT + axis] = starts_in_padding ? last : last + 1;
     }
     return CKPT_OK;

@@ -23,9 +23,9 @@ bool image_flag(const op_call *call, int index);
 ckpt_status image_check(const op_call *call, ckpt_error *err);
 /* Checks the first input's channels against a setting. */
 ckpt_status image_check_channels(const op_call *call, int index, ckpt_error *err);
-/* Sets the height and width of `of` to the number of places for a window. With `round_up`, a last
+/* Sets the height and width of `of` to the number of places for a window. With `ceil_mode`, a last
  * window may hang over the padding. */
-ckpt_status image_slide(shape *of, const window_axis window[IMAGE_AXES], bool round_up,
+ckpt_status image_slide(shape *of, const window_axis window[IMAGE_AXES], bool ceil_mode,
                         ckpt_error *err);
 
 tensor image_convert(program *code, const tensor *x, element type);

@@ -3,6 +3,7 @@
 #ifndef TEST_GPU_STANDIN_LANGUAGE_HPP
 #define TEST_GPU_STANDIN_LANGUAGE_HPP
 
+#include "maths/elementary.h"
 #include "threads.hpp"
 
 #include <cuda_runtime.h>
@@ -95,20 +96,6 @@ void operator->*(void (*kernel)(Parameters...), const pending_launch<Launcher> &
 }
 
 /* ---- Within a kernel ---- */
-
-template <typename Integer> Integer bits_as(float value)
-{
-    Integer bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-inline float float_with_bits(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
 
 template <typename Value> Value shuffle(unsigned mask, Value value, int source)
 {
@@ -228,10 +215,8 @@ inline float rsqrtf(float x)
     return 1 / sqrtf(x);
 }
 
-#define __float_as_uint standin::bits_as<unsigned>
-#define __uint_as_float standin::float_with_bits
-#define __float_as_int standin::bits_as<int>
-#define __int_as_float standin::float_with_bits
+#define __float_as_uint float_to_bits
+#define __uint_as_float float_from_bits
 #define __expf expf
 #define __logf logf
 

@@ -1,12 +1,11 @@
 /* Element conversions by the Toolkit's own host functions, and products by oneDNN. */
 #include "numbers.hpp"
+#include "maths/elementary.h"
 #include "standin.hpp"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <dnnl.h>
-
-#include <cstring>
 
 namespace standin
 {
@@ -42,12 +41,9 @@ void store(void *array, cudaDataType type, int64_t first, int64_t stride, const 
 
 void round_to_tf32(float *values, int64_t count)
 {
-    for (int64_t i = 0; i < count; i++) {
-        uint32_t bits;
-        memcpy(&bits, &values[i], sizeof bits);
-        bits = values[i] == values[i] ? (bits + 0x1000) & ~0x1fffu : bits;
-        memcpy(&values[i], &bits, sizeof bits);
-    }
+    for (int64_t i = 0; i < count; i++)
+        if (values[i] == values[i])
+            values[i] = float_from_bits((float_to_bits(values[i]) + 0x1000) & ~0x1fffu);
 }
 
 void multiply(float *c, const float *a, char a_form, const float *b, char b_form, int64_t m,
