@@ -15,6 +15,7 @@ import samples
 
 ROOT = manual.ROOT
 WITHOUT_EFFECT = {"foreach", "fused", "capturable", "differentiable"}
+TENSORS = ("parameter", "buffer", "constant")  # layers that are not in the table of ops
 # The least that turns every section on.
 CONFIG = {
     "model": {
@@ -167,7 +168,7 @@ def test_the_keys_of_models(trainer):
 def test_the_ops_and_their_settings(trainer):
     table = re.findall(r"^    X\((\w+)\)", (ROOT / "trainer/ops/table.h").read_text(), re.M)
     ops = {name: row[-1] for name, row in named("models.md", "Op").items()}
-    assert set(ops) == {*table, "parameter", "buffer", "constant"}
+    assert set(ops) == {*table, *TENSORS}
     ops["conv_transpose2d"] += " " + ops["conv2d"]
     common = {"op", "reduction", *named("models.md", "Layer key")}
     offered = {
@@ -178,6 +179,48 @@ def test_the_ops_and_their_settings(trainer):
         in_the_row = {key for other in ops if ops[other] == cell for key in offered[other]}
         assert offered[op] - common - set(manual.code(cell)) == set(), op
         assert set(re.findall(r"`(\w+)` \(", cell)) - in_the_row == set(), op
+
+
+CHANNELS = {"in_channels": 3, "out_channels": 3, "kernel_size": 1}
+# What an op that has defaults needs besides, on images of 3x4x4.
+REQUIRED = {
+    "linear": {"in_features": 4, "out_features": 4},
+    "attention": {"inputs": ["x"] * 3},
+    "cross_entropy": {"inputs": ["x"] * 2},
+    "index_put": {"inputs": ["x", "x", "rows"]},
+    "batch_norm": {"num_features": 3},
+    "group_norm": {"num_groups": 1, "num_channels": 3},
+    "interpolate": {"size": 2},
+    "pad": {"pad": [1, 1]},
+    "pow": {"exponent": 2},
+    "clamp": {"min": 0},
+    "select": {"dim": 1, "index": 0},
+    **dict.fromkeys(("conv2d", "conv_transpose2d"), CHANNELS),
+    **{op: {"normalized_shape": 4} for op in ("layer_norm", "rms_norm")},
+    **{op: {"kernel_size": 1} for op in ("max_pool2d", "avg_pool2d")},
+    **{op: {"target": 0} for op in ("smooth_l1_loss", "binary_cross_entropy_with_logits")},
+    **{op: {"dim": 1} for op in ("cumsum", "argmax", "argmin")},
+}
+
+
+def test_the_defaults_of_ops(trainer):
+    before = [
+        {"op": "arange", "name": "rows", "inputs": ["image"], "dim": 0},
+        {"op": "parameter", "name": "weight", "shape": [1]},
+        {"op": "mul", "name": "x", "inputs": ["image", "weight"]},
+    ]
+    compared = 0
+    for op, row in named("models.md", "Op").items():
+        stated = re.findall(r"`(\w+)` \(([^),;]*)", row[-1])
+        documented = {key: literal(text) for key, text in stated if literal(text) is not None}
+        if documented and op not in TENSORS:
+            layer = {"op": op, "frozen": True, **REQUIRED.get(op, {})}
+            layers = [*before, layer, {"op": "mean", "inputs": ["x"]}]
+            saved = trainer.saved_config({"model.layers": layers})["model"]["layers"][-2]
+            filled_in = {key: value for key, value in saved.items() if key not in layer}
+            assert wrong_defaults(documented, filled_in) == {}, op
+            compared += len(documented.keys() & filled_in.keys())
+    assert compared > 50
 
 
 def test_the_aten_ops():

@@ -8,7 +8,7 @@ import pytest
 import manual
 
 ROOT = manual.ROOT
-PAGES = [*manual.PAGES, ROOT / "CHANGELOG.md", ROOT / "test/gpu/README.md"]
+PAGES = [*manual.PAGES, ROOT / "CHANGELOG.md", ROOT / "gpu/README.md", ROOT / "test/gpu/README.md"]
 SOURCE_PATH = re.compile(r"(libckpt|tools|cmdline|trainer|gpu|test|examples|bench|docs)/[\w./*-]*")
 
 

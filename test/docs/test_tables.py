@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 
 import manual
 import samples
@@ -104,9 +105,12 @@ def test_the_headers():
     assert sorted(first_column("library.md", "In [`ckpt/`](../libckpt/include/ckpt)")) == headers
 
 
-def test_the_folders_of_the_library():
-    folders = {path.parent.name for path in ROOT.glob("libckpt/*/meson.build")}
-    assert set(first_column("architecture.md", "In `libckpt/`")) == folders
+def test_the_layers():
+    for part, ladder in runpy.run_path(ROOT / "test/unit/layers.py")["LADDERS"].items():
+        documented = [
+            manual.code(row[0]) for row in manual.rows("architecture.md", f"In `{part}/`")
+        ]
+        assert [["include"], *documented] == [rung.split() for rung in ladder.split("|")]
 
 
 def test_the_examples():
