@@ -111,9 +111,27 @@ def lightning(path):
 
 
 def mmengine(path):
-    from mmengine_job import build_runner
+    from mmengine_job import BaseModel, OptimWrapper, RunnerWithoutPictures
 
-    build_runner("adamw", 1).resume(path)
+    class Task(BaseModel):
+        """That of the Lightning fixture."""
+
+        def __init__(self):
+            super().__init__()
+            self.net = network()[:2]
+
+        def forward(self, batch):
+            return self.net(batch)
+
+    model = Task()
+    RunnerWithoutPictures(
+        model=model,
+        work_dir="saves",
+        train_dataloader=torch.utils.data.DataLoader(torch.ones(4, 4)),
+        train_cfg={"by_epoch": True, "max_epochs": 3},
+        optim_wrapper=OptimWrapper(torch.optim.Adam(model.parameters())),
+        log_level="ERROR",
+    ).resume(path)
 
 
 def error_of(request):
