@@ -1,8 +1,10 @@
+subdir('manual')
 subdir('report')
 
 ckpt_exe = executable(
   'ckpt',
   cmdline_sources,
+  manual_sources,
   report_sources,
   files(
     'average.c',

@@ -10,34 +10,49 @@
 #include "command.h"
 #include "training.h"
 
-/* Returns only on failure. `argv[0]` is overwritten. */
-static int hand_over(char **argv)
+/* PATH is not searched, as a trainer found there could be of another release. */
+static bool find_trainer(char *program, size_t size)
 {
     static const char *const places[] = {"ckpt-train" /* installed */,
                                          "../trainer/ckpt-train" /* built */};
-    char folder[PATH_MAX], program[2 * PATH_MAX];
+    char folder[PATH_MAX];
     if (!realpath("/proc/self/exe", folder))
-        return complain("cannot find the folder of this program: %s; run ckpt-train directly",
-                        strerror(errno));
+        exit(complain("cannot find the folder of this program: %s; run ckpt-train directly",
+                      strerror(errno)));
     *strrchr(folder, '/') = '\0';
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        snprintf(program, sizeof program, "%s/%s", folder, places[i]);
-        argv[0] = program;
-        execv(program, argv);
-        argv[0] = NULL;
-        if (errno != ENOENT)
-            return complain("%s: cannot start the trainer: %s; build it again", program,
-                            strerror(errno));
+        snprintf(program, size, "%s/%s", folder, places[i]);
+        if (access(program, F_OK) == 0)
+            return true;
     }
-    return complain("the trainer is not in %s; install oneDNN, and build with -Dtrainer=true",
-                    folder);
+    return false;
+}
+
+static int do_without(const command *self, int argc, char **argv)
+{
+    invocation call;
+    ckpt_error err;
+    bool wants_help = options_parse(&call, self, argc, argv, &err) == CKPT_OK && call.help;
+    free((void *)call.operands.items);
+    if (!wants_help)
+        return complain(
+            "the trainer was left out of this installation; install oneDNN, libjpeg and libpng "
+            "(apt-get install libdnnl-dev libjpeg-dev libpng-dev), then install ckpt again with "
+            "-Dtrainer=true (for pip: --force-reinstall -Csetup-args=-Dtrainer=true)");
+    options_print_help(self);
+    return EXIT_FINE;
 }
 
 int start_trainer(const command *self, int argc, char **argv)
 {
-    char **words = allocate((size_t)argc + 2, sizeof *words), **next = words + 1;
+    char program[2 * PATH_MAX];
+    if (!find_trainer(program, sizeof program))
+        return do_without(self, argc, argv);
+    char **words = allocate((size_t)argc + 2, sizeof *words), **next = words;
+    *next++ = program;
     if (self == &eval_command)
         *next++ = duplicate("--eval");
     memcpy(next, argv + 1, (size_t)(argc - 1) * sizeof *words);
-    return hand_over(words);
+    execv(program, words);
+    return complain("%s: cannot start the trainer: %s; install it again", program, strerror(errno));
 }

@@ -220,7 +220,7 @@ trainer_lib = static_library(
 
 mpi_dep = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
 if mpi_dep.found()
-  shared_module(
+  mpi_plugin = shared_module(
     'ckpt-mpi',
     'team/mpi.c',
     backend_build,
