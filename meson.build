@@ -58,6 +58,7 @@ if with_trainer
   subdir('trainer')
   subdir('gpu')
 endif
+subdir('packaging')
 if check_dep.found()
   subdir('test')
 endif

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "command.h"
+#include "manual/manual.h"
 #include "training.h"
 
 static const command *const commands[] = {
@@ -26,6 +27,7 @@ static void print_help(FILE *stream)
     fputs("\nStart with `ckpt check PATH`: it names the command that mends each fault.\n"
           "`ckpt COMMAND --help` gives a command's options and examples, and `ckpt --version` the "
           "release.\n"
+          "`ckpt --generate man|bash|zsh` prints the man page, or completions for a shell.\n"
           "Exit status: 0 fine, 1 findings, 2 could not do the job.\n",
           stream);
 }
@@ -106,6 +108,8 @@ static int dispatch(int argc, char **argv)
         printf("ckpt %s\n", ckpt_version());
         return EXIT_FINE;
     }
+    if (strcmp(word, "--generate") == 0)
+        return generate((command_list){commands, COUNT_OF(commands)}, argv + 2);
     const command *chosen = find_command(word);
     return chosen ? run_command(chosen, argc - 1, argv + 1) : refuse_command(word);
 }

@@ -256,6 +256,7 @@ libckpt_train = shared_library(
   'ckpt-train',
   objects: trainer_lib.extract_all_objects(recursive: true),
   dependencies: outside_deps,
+  include_directories: 'include',
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'api/exports.map',
   link_with: libckpt.get_shared_lib(),
   install: true,

@@ -1,4 +1,4 @@
-"""The ckpt-check hook, run by the real pre-commit on the files staged in a user's repository."""
+"""The hook on an installed ckpt, run by the real pre-commit on a user's staged files."""
 
 import os
 import shutil
@@ -27,9 +27,7 @@ def project(tmp_path):
 def run_hook(ckpt, project, tmp_path):
     """The hook comes from a repository of its own, so that the tests need no clone of ours."""
     git(tmp_path, "init", "hooks")
-    (tmp_path / "hooks/tools").mkdir()
-    for name in (".pre-commit-hooks.yaml", "tools/pre-commit-hook"):
-        shutil.copy(REPOSITORY / name, tmp_path / "hooks" / name)
+    shutil.copy(REPOSITORY / ".pre-commit-hooks.yaml", tmp_path / "hooks")
     git(tmp_path / "hooks", "add", ".")
     git(tmp_path / "hooks", "commit", "-m", "Add the hook")
     environment = {
@@ -40,7 +38,7 @@ def run_hook(ckpt, project, tmp_path):
 
     def run():
         git(project, "add", "--force", ".")
-        command = ["pre-commit", "try-repo", tmp_path / "hooks", "ckpt-check"]
+        command = ["pre-commit", "try-repo", tmp_path / "hooks", "ckpt-check-installed"]
         return subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True)
 
     return run

@@ -1,0 +1,33 @@
+# A wheel takes only what is tagged "wheel". pip puts its bindir in PREFIX/bin, and its datadir in
+# PREFIX itself, so the layout is that of `meson install`.
+
+programs = [ckpt_exe]
+plugins = []
+if with_trainer
+  programs += trainer_exe
+  plugins = [get_variable('mpi_plugin', []), get_variable('gpu_plugin', [])]
+endif
+
+outputs = ['lib', 'share']
+folders = [get_option('datadir'), get_option('datadir')]
+foreach program : programs
+  outputs += program.name()
+  folders += get_option('bindir')
+endforeach
+
+gathered = custom_target(
+  'gathered',
+  output: outputs,
+  command: [
+    find_program('gather.py'),
+    ['--out', '@OUTDIR@'],
+    ['--patchelf', find_program('patchelf')],
+    ['--programs', programs],
+    ['--plugins', plugins],
+    wheel_documents,
+  ],
+  install: true,
+  install_dir: folders,
+  install_tag: 'wheel',
+)
+alias_target('for-wheel', gathered)

@@ -1,0 +1,110 @@
+"""`meson install`, judged once the source and the build are gone."""
+
+import shlex
+import shutil
+
+import pytest
+
+import installing
+from installing import REPOSITORY, attempt, succeed
+from shells import Shell
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """It is also moved from where it was installed, with its pkg-config files left as they are."""
+    folder = tmp_path_factory.mktemp("meson")
+    source = installing.clone_working_tree(folder / "source")
+    options = "-Dcuda=disabled", "-Dmpi=enabled", "-Dtests=disabled", "--libdir=lib64"
+    succeed("meson", "setup", "build", f"--prefix={folder}/first", *options, cwd=source)
+    succeed("meson", "install", "-C", "build", cwd=source)
+    shutil.rmtree(source)
+    return (folder / "first").rename(folder / "moved")
+
+
+def test_it_holds_these_files_and_the_public_headers(prefix):
+    files = {str(path.relative_to(prefix)) for path in prefix.rglob("*") if not path.is_dir()}
+    headers = {
+        str(path.relative_to(REPOSITORY / part))
+        for part in ("libckpt", "trainer")
+        for path in (REPOSITORY / part / "include").rglob("*.h")
+    }
+    assert {name for name in files if ".so." not in name} == headers | {
+        "bin/ckpt",
+        "bin/ckpt-train",
+        "lib64/ckpt/ckpt-mpi.so",
+        "lib64/libckpt.a",
+        "lib64/libckpt.so",
+        "lib64/libckpt-train.so",
+        "lib64/pkgconfig/ckpt.pc",
+        "lib64/pkgconfig/ckpt-train.pc",
+        "share/bash-completion/completions/ckpt",
+        "share/man/man1/ckpt.1",
+        "share/zsh/site-functions/_ckpt",
+    }
+
+
+def test_it_mends_and_trains_through_a_link(prefix, tmp_path):
+    (tmp_path / "ckpt").symlink_to(prefix / "bin/ckpt")
+    installing.assert_mends(tmp_path / "ckpt", tmp_path)
+    installing.assert_trains(tmp_path / "ckpt", tmp_path)
+
+
+def test_it_finds_its_plugins(prefix, tmp_path):
+    installing.assert_trains_on_two_ranks(prefix / "bin/ckpt", tmp_path)
+
+
+def compile_example(prefix, name, package, folder, *flags):
+    query = "pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs", *flags
+    words = shlex.split(
+        succeed(*query, package, env={"PKG_CONFIG_PATH": str(prefix / "lib64/pkgconfig")})
+    )
+    if "--static" in flags:
+        words[words.index("-lckpt")] = "-l:libckpt.a"
+    else:
+        words.append(f"-Wl,-rpath,{prefix}/lib64")
+    strictly = "-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Werror"
+    succeed("cc", *strictly, REPOSITORY / f"examples/{name}.c", *words, "-lm", "-o", folder / name)
+    return folder / name
+
+
+@pytest.mark.parametrize("flags", [[], ["--static"]])
+def test_a_program_builds_against_the_library(prefix, tmp_path, flags):
+    program = compile_example(prefix, "resume", "ckpt", tmp_path, *flags)
+    assert ("libckpt.so.0" in installing.loaded_libraries(program)) == (not flags)
+    succeed(program, tmp_path / "line.pth")
+    succeed(prefix / "bin/ckpt", "check", tmp_path / "line.pth")
+
+
+def test_a_program_builds_against_the_trainer_and_finds_its_plugins(prefix, tmp_path):
+    program = compile_example(prefix, "train", "ckpt-train", tmp_path)
+    succeed(program, tmp_path / "run", 5)
+    succeed(*installing.mpirun("-n", 2, program, tmp_path / "run", 10))
+    assert "step_10" in succeed(prefix / "bin/ckpt", "latest", tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", ["bash", "zsh"])
+def test_the_shells_find_the_completions(prefix, tmp_path, name):
+    before = {
+        "bash": f"XDG_DATA_DIRS={prefix}/share; source /usr/share/bash-completion/bash_completion",
+        "zsh": f"fpath+={prefix}/share/zsh/site-functions",
+    }
+    with Shell(name, tmp_path, before[name]) as shell:
+        assert shell.complete("ckpt train --precision b") == "ckpt train --precision bf16 "
+
+
+def test_configuring_names_every_missing_package_at_once(source, tmp_path):
+    lacking = installing.without_packages(tmp_path / "pc", "libisal", "libcjson", "libjpeg")
+    result = attempt("meson", "setup", tmp_path / "build", source, env=lacking)
+    assert result.returncode != 0
+    assert "apt-get install libcjson-dev libisal-dev libjpeg-dev\n" in result.stdout
+    assert "cjson isa-l libjpeg-turbo\n" in result.stdout and "-Dtrainer=false" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("variable", "package"), [("CC", "build-essential"), ("PKG_CONFIG", "pkg-config")]
+)
+def test_configuring_names_a_missing_tool(source, tmp_path, variable, package):
+    lacking = {variable: str(tmp_path / "absent"), "CMAKE": "false"}
+    result = attempt("meson", "setup", tmp_path / "build", source, env=lacking)
+    assert result.returncode != 0 and f"apt-get install {package}" in result.stdout
