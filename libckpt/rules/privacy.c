@@ -87,7 +87,7 @@ static bool find_secret(match *out, const char *text, const char *from, const ch
         if (*at == ':' ? match_password(out, text, at)
                        : (at == text || !is_word_letter(at[-1])) && match_token(out, at))
             return true;
-    *out = (match){from, from, names_credential(key, from) ? strlen(from) : 0};
+    *out = (match){from, from, *key && names_credential(key, from) ? strlen(from) : 0};
     return out->size > 0;
 }
 

@@ -25,6 +25,8 @@ def test_the_same_files_without_the_disguise_pass(ckpt, tmp_path):
         "legacy": disguises.legacy(weights(disguises.tensor(disguises.storage(more=b"N")))),
         "tar": disguises.tar(*disguises.OLDEST, ("sys_info", b"N.", ("mtime", "1.5"))),
         "npz": archive([disguises.Record("x.npy", disguises.npy("<f4", disguises.DATA))]),
+        "repeated": disguises.safetensors(disguises.alike("[4,8]}", "[0, 4] }")),
+        "extended": disguises.safetensors(disguises.alike("[0,4]}", '[4,8],"more":[0.5]}')),
         # Every first byte that the format allows, most of them opcodes.
         **{f"safetensors{size}": disguises.safetensors(size=size) for size in range(256, 512)},
     }

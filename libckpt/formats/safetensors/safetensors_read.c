@@ -10,7 +10,14 @@
 #include "util/error.h"
 #include "util/text.h"
 
-enum { LENGTH_SIZE = 8, USUAL_ENTRY_SIZE = 80 };
+enum { LENGTH_SIZE = 8, USUAL_ENTRY_SIZE = 80, RECENT_ENTRIES = 8 };
+
+/* A tensor's entry, and its text up to the list that ends it: nearly always its offsets. */
+typedef struct {
+    cJSON *entry;
+    const char *text;
+    size_t size;
+} precedent;
 
 typedef struct {
     ckpt_doc *doc;
@@ -21,6 +28,8 @@ typedef struct {
     const char *entry;    /* the start of the value being read */
     const char *at, *end; /* of the text that is left */
     bool has_loose_sizes;
+    precedent recent[RECENT_ENTRIES];
+    size_t remembered;
 } header;
 
 static bool safetensors_matches(const ckpt_head *head)
@@ -203,18 +212,64 @@ static ckpt_status not_json(const header *h)
                                        "its safetensors header is not valid JSON");
 }
 
+static cJSON *last_field(const cJSON *entry)
+{
+    return cJSON_GetArrayItem(entry, FIELD_COUNT - 1);
+}
+
+/* Most entries differ from a recent one only in their offsets, so cJSON is given only those. Takes
+ * nothing, and returns NULL, for any other. */
+static cJSON *take_repeated_entry(header *h)
+{
+    const char *start = h->at;
+    for (const precedent *p = h->recent; p < h->recent + RECENT_ENTRIES && p->entry; p++) {
+        if (p->size >= (size_t)(h->end - start) || memcmp(start, p->text, p->size) != 0)
+            continue;
+        h->at += p->size;
+        cJSON *offsets = take_value(h), *old = last_field(p->entry);
+        bool fits = offsets && cJSON_IsArray(offsets) && take(h, '}');
+        if (fits) {
+            cJSON *numbers = offsets->child;
+            offsets->child = old->child;
+            old->child = numbers;
+        }
+        cJSON_Delete(offsets);
+        h->at = fits ? h->at : start;
+        return fits ? p->entry : NULL;
+    }
+    return NULL;
+}
+
+/* Takes over an entry that was found valid, and keeps it if it is a tensor's and ends in a list. */
+static void remember_entry(header *h, cJSON *entry)
+{
+    if (cJSON_GetArraySize(entry) != FIELD_COUNT || !cJSON_IsArray(last_field(entry))) {
+        cJSON_Delete(entry);
+        return;
+    }
+    const char *list = memrchr(h->entry, '[', (size_t)(h->at - h->entry));
+    precedent *oldest = &h->recent[h->remembered++ % RECENT_ENTRIES];
+    cJSON_Delete(oldest->entry);
+    *oldest = (precedent){entry, h->entry, (size_t)(list - h->entry)};
+}
+
 static ckpt_status take_entry(header *h)
 {
     cJSON *key = peek(h) == '"' ? take_value(h) : NULL;
+    bool named = key && take(h, ':');
     h->entry = h->at;
-    cJSON *entry = key && take(h, ':') ? take_value(h) : NULL;
-    if (entry) {
+    cJSON *repeated = named ? take_repeated_entry(h) : NULL;
+    cJSON *entry = named && !repeated ? take_value(h) : repeated;
+    if (entry)
         entry->string = key->valuestring;
-        key->valuestring = NULL;
-    }
     ckpt_status status = entry ? read_entry(h, entry) : not_json(h);
+    if (entry)
+        entry->string = NULL;
     cJSON_Delete(key);
-    cJSON_Delete(entry);
+    if (status == CKPT_OK && !repeated)
+        remember_entry(h, entry);
+    else if (!repeated)
+        cJSON_Delete(entry);
     return status;
 }
 
@@ -316,10 +371,13 @@ static ckpt_status safetensors_read(ckpt_doc *doc, ckpt_error *err)
         return CKPT_FAIL(err, CKPT_TRUNCATED, doc->info.path,
                          "it ends inside its safetensors header");
     header h = {doc, err, LENGTH_SIZE + size, {.arena = &doc->arena}, doc->storage_count};
-    char *text = malloc(size + 1);
+    ckpt_arena scratch = {0}; /* for its huge pages */
+    char *text = ckpt_arena_alloc(&scratch, size + 1, 1);
     ckpt_status status =
         text ? parse_header(&h, text, size) : CKPT_FAIL_MEMORY(err, doc->info.path);
-    free(text);
+    for (size_t i = 0; i < RECENT_ENTRIES; i++)
+        cJSON_Delete(h.recent[i].entry);
+    ckpt_arena_free(&scratch);
     return status == CKPT_OK ? check_coverage(&h) : status;
 }
 
