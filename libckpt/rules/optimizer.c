@@ -13,6 +13,22 @@ static bool is_torch_adam(const ckpt_optimizer *optimizer)
            ckpt_value_get(group, "amsgrad") && !ckpt_value_get(group, "grad_averaging");
 }
 
+/* The moments tell which algorithm it is, so where a cut has taken them, only its group can. Each
+ * of torch.optim's that counts steps keeps more than that, and each with betas keeps two moments.
+ */
+static void check_remnant(ckpt_checker *c, const ckpt_value *group,
+                          const ckpt_optimizer_entry *entry)
+{
+    size_t moments = ckpt_value_count(entry->slots) - 1;
+    if (!entry->step || !ckpt_value_get(entry->slots, "step") || c->doc->info.losses ||
+        !(ckpt_value_get(group, "foreach") || ckpt_value_get(group, "amsgrad")))
+        return;
+    if (moments == 0 || (moments == 1 && ckpt_value_get(entry->slots, "exp_avg") &&
+                         ckpt_value_get(group, "betas") && ckpt_value_get(group, "eps")))
+        ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), ckpt_at(entry->slots, NULL),
+                   "it has a step but lacks its moments, which the first step needs");
+}
+
 static void check_slots(ckpt_checker *c, const ckpt_optimizer *optimizer,
                         const ckpt_optimizer_entry *entry)
 {
@@ -26,6 +42,8 @@ static void check_slots(ckpt_checker *c, const ckpt_optimizer *optimizer,
         if (!ckpt_value_get(entry->slots, adam_slots[i]))
             ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), ckpt_at(entry->slots, NULL),
                        "it lacks %s, which the first step needs", adam_slots[i]);
+    if (needed == 0)
+        check_remnant(c, group, entry);
 
     const ckpt_value *first = ckpt_moment_of(entry);
     for (size_t i = 0; i < ckpt_value_count(entry->slots); i++) {
