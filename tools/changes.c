@@ -89,26 +89,73 @@ static void print_dropped(fold_item *items, const ckpt_change *changes, size_t c
         putchar('\n');
 }
 
+/* The change, with "*" for the last segments that its two names share, if they share any. */
+static ckpt_change as_pattern(ckpt_change change)
+{
+    size_t sizes[] = {strlen(change.before), strlen(change.after)}, shared = 0;
+    for (size_t n = 1; n <= sizes[0] && n <= sizes[1]; n++) {
+        const char *a = change.before + sizes[0] - n, *b = change.after + sizes[1] - n;
+        if (*a != *b)
+            break;
+        if ((n == sizes[0] || a[-1] == '.') && (n == sizes[1] || b[-1] == '.'))
+            shared = n;
+    }
+    const char **names[] = {&change.before, &change.after};
+    for (size_t i = 0; i < COUNT_OF(names) && shared > 0; i++) {
+        char *pattern = duplicate(*names[i]);
+        memcpy(pattern + sizes[i] - shared, "*", sizeof "*");
+        *names[i] = pattern;
+    }
+    return change;
+}
+
+static bool are_same(const ckpt_change *a, const ckpt_change *b)
+{
+    return strcmp(a->path, b->path) == 0 && strcmp(a->before, b->before) == 0 &&
+           strcmp(a->after, b->after) == 0;
+}
+
+/* Many names in one dict that change by the same prefix become alike, and so fold into one line. */
+static const ckpt_change *with_patterns(const ckpt_change *changes, size_t count)
+{
+    bool renames = false;
+    for (size_t i = ALIKE_LINES; i < count && !renames; i++)
+        renames = strcmp(changes[i].path, changes[i - ALIKE_LINES].path) == 0;
+    if (!renames)
+        return changes;
+    ckpt_change *shown = allocate(count, sizeof *shown);
+    for (size_t i = 0; i < count; i++)
+        shown[i] = as_pattern(changes[i]);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && are_same(&shown[first], &shown[end]))
+            end++;
+        if (end - first <= ALIKE_LINES)
+            memcpy(shown + first, changes + first, (end - first) * sizeof *shown);
+    }
+    return shown;
+}
+
 void print_changes(const ckpt_outcome *outcome, const writing *w)
 {
     const bool all = w->all;
     size_t count = outcome->change_count, lines = 0, hidden = 0;
+    const ckpt_change *changes = all ? outcome->changes : with_patterns(outcome->changes, count);
     fold_item *items = allocate(count, sizeof *items);
     for (size_t i = 0; i < count; i++) {
-        const ckpt_change *change = &outcome->changes[i];
+        const ckpt_change *change = &changes[i];
         uint64_t signature = signature_add(signature_add(0, change->before, strlen(change->before)),
                                            change->after, strlen(change->after));
         items[i] = (fold_item){*change->path ? change->path : "(top level)", signature, 1};
     }
     if (!all) {
         fold(items, count);
-        gather_alike(items, outcome->changes, count);
+        gather_alike(items, changes, count);
     }
     if (!all && w->selects)
-        print_dropped(items, outcome->changes, count);
+        print_dropped(items, changes, count);
     size_t width = fold_width(items, count);
     for (size_t i = 0; i < count; i++) {
-        const ckpt_change *change = &outcome->changes[i];
+        const ckpt_change *change = &changes[i];
         if (items[i].count == 0)
             continue;
         if (lines++ >= SHOWN_LINES && !all && !is_of_file(change)) {

@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "checking.h"
 #include "json.h"
@@ -102,13 +103,27 @@ static ckpt_status apply(ckpt_outcome *out, ckpt_plan *plan, const writing *w, c
     return status;
 }
 
+static int report_hopeless(const char *path, const ckpt_error *err)
+{
+    struct stat found;
+    if (err->status != CKPT_TRUNCATED && err->status != CKPT_DAMAGED)
+        return report(err);
+    ckpt_error more = *err;
+    const size_t size = strlen(more.message);
+    snprintf(more.message + size, sizeof more.message - size, "%s",
+             stat(path, &found) == 0 && S_ISDIR(found.st_mode)
+                 ? "; a folder is not salvaged whole, so give repair the damaged file"
+                 : "; too little of it is left to salvage");
+    return report(&more);
+}
+
 int edit_file(const char *path, const writing *w, proposer propose, void *context)
 {
     ckpt_error err;
     ckpt_doc *doc;
     ckpt_outcome outcome;
     if ((w->salvage ? ckpt_doc_salvage : ckpt_doc_open)(&doc, path, &err) != CKPT_OK)
-        return report(&err);
+        return w->salvage ? report_hopeless(path, &err) : report(&err);
     ckpt_plan *plan = ckpt_plan_new(doc);
     int status = EXIT_FINE;
     progress_watch(doc);

@@ -134,8 +134,11 @@ ckpt_status ckpt_convert_select(ckpt_converter *c)
                          c->role == CKPT_ROLE_EMA ? "EMA was" : "weights were");
     size_t count = ckpt_value_count(models);
     if (count > 1)
-        ckpt_plan_remark(c->plan, false, "it has %zu models, so each is kept under its own path",
-                         count);
+        ckpt_plan_remark(c->plan, false, "it has %zu models, so each is kept under its own path%s",
+                         count,
+                         c->doc->info.format == CKPT_FORMAT_FILES
+                             ? "; for one save of a run, name its file, as `ckpt latest` prints it"
+                             : "");
     else if (*last->path || last->remark)
         ckpt_plan_remark(c->plan, false, "%s from %s%s%s%s",
                          c->role == CKPT_ROLE_EMA ? "the EMA comes" : "the weights come",

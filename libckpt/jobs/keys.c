@@ -101,7 +101,7 @@ ckpt_brief ckpt_value_brief(const ckpt_value *value)
         snprintf(brief.text + size, sizeof brief.text - size, " %.7g", number);
     else if (count > 0 && strstr(brief.text, "..."))
         snprintf(brief.text, sizeof brief.text, "%s of %zu item%s",
-                 value->kind == CKPT_MAP ? "a map" : "a sequence", count, count == 1 ? "" : "s");
+                 value->kind == CKPT_MAP ? "a dict" : "a sequence", count, count == 1 ? "" : "s");
     return brief;
 }
 

@@ -118,3 +118,35 @@ def test_a_runs_shared_findings_are_given_once(ckpt, tmp_path):
         "same findings",
     ]
     assert result.returncode == 1 and "4 failed; --strict fails on warnings" in result.stdout
+
+
+def test_one_prefix_on_many_names_is_one_line(ckpt, tmp_path):
+    path = save(tmp_path / "last.pt", {"nets": [layered()], "epoch": 1})
+    for rename, line in (("=module", "* -> module.*"), ("module=net", "module.* -> net.*")):
+        assert ckpt.succeed("edit", path, "--rename", rename).splitlines()[:-1] == [
+            f"nets/0  {line}  x8"
+        ]
+    assert "net.head.w -> net.top.w" in ckpt.succeed("edit", path, "--rename", "net.head=net.top")
+
+
+@pytest.mark.parametrize(
+    ("settings", "left"),
+    [
+        ({"betas": (0.9, 0.999), "eps": 1e-8, "amsgrad": False}, {}),
+        ({"alpha": 0.99, "centered": False, "foreach": None}, {}),
+        ({"betas": (0.9, 0.999), "eps": 1e-8, "foreach": None}, {"exp_avg": Tensor([1.0, 2.0])}),
+    ],
+    ids=["Adam", "RMSprop", "RAdam"],
+)
+def test_a_step_whose_moments_were_lost_does_not_resume(ckpt, tmp_path, settings, left):
+    """PyTorch fills only an empty entry, and raises KeyError at the first step with any other."""
+    group = {"lr": 0.1, "weight_decay": 0, "params": [0], **settings}
+    optimizer = {"state": {0: {"step": 3, **left}}, "param_groups": [group]}
+    report = check(ckpt, save(tmp_path / "last.pt", {"model": WEIGHTS, "optimizer": optimizer}))
+    assert report["verdict"] == "will-not-resume" and rules(report, "error") == {"optimizer-state"}
+
+
+def test_repair_says_when_nothing_can_be_salvaged(ckpt, tmp_path):
+    path = save(tmp_path / "cut.pt", training_state(WEIGHTS))
+    path.write_bytes(path.read_bytes()[:100])
+    assert_refused(ckpt("repair", path), "too little of it is left to salvage")

@@ -142,7 +142,7 @@ def test_ema_validation_scores_the_saved_average(train):
 @pytest.mark.parametrize(
     "args, named",
     [
-        ([], "expected '[CONFIG] CHECKPOINT'; see `ckpt eval --help`"),
+        ([], "expected [CONFIG] CHECKPOINT, as in `ckpt eval runs/a`"),
         (["tiny.json", "out", "more"], "did not expect 'more'"),
         (["tiny.json"], "ckpt eval [CONFIG] CHECKPOINT"),
         ([EXPECTED / "start.pth"], "holds no config"),
