@@ -117,7 +117,7 @@ const ckpt_rule ckpt_rule_incomplete = {
      "Wait if the save is still running. Otherwise fetch the rest, from the other nodes' disks if "
      "need be, or use an earlier save.",
      CKPT_SYMPTOMS("trainer_state.json", "Can't find a valid checkpoint", ".distcp", "/.metadata",
-                   "_optim_states.pt", "does not contain tensor")},
+                   "_optim_states.pt", "does not contain tensor", "-of-000")},
     .on_error = CKPT_WILL_NOT_LOAD,
 };
 

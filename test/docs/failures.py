@@ -29,6 +29,12 @@ def cut(name, size=None):
     return lambda folder: damage.write_cut(name, size, folder)
 
 
+def without_a_shard(folder):
+    model = shutil.copytree(FOLDERS / "sharded_safetensors", folder / "model")
+    (model / "model-00002-of-00003.safetensors").unlink()
+    return model
+
+
 def without_metadata(folder):
     save = shutil.copytree(FOLDERS / "dcp_grid", folder / "save")
     (save / ".metadata").unlink()
@@ -48,7 +54,7 @@ CASES = [
     Case("unexpected EOF", cut("layers_legacy")),
     Case("not fully covered", cut("layers_safetensors"), action="safetensors"),
     Case("failed locating file data", "failed_save"),
-    Case("EOFError", holding(b"")),
+    Case("Ran out of input", holding(b""), "2.1"),
     Case("invalid load key, '<'", holding(PAGE), "2.1"),
     Case("Unsupported operand 60", holding(PAGE)),
     Case("invalid load key, 'v'", holding(POINTER), "2.1"),
@@ -59,6 +65,7 @@ CASES = [
     Case("invalid load key, '\\x1f'", repacking.gzipped, "2.1"),
     Case("maximum supported version", repacking.with_future_version),
     Case("does not match expected size", "bytes_viewed_as_floats"),
+    Case("model-00002-of-00003", without_a_shard, action="pretrained"),
     Case("/.metadata", without_metadata, action="distributed"),
     #
     Case("Unsupported global", "timm"),
@@ -66,6 +73,10 @@ CASES = [
     Case("is blocked", "calls_os"),
     Case("No module named '...'", "whole_module_legacy", "2.1"),
     Case("numpy._core", "numpy_permuted", "1.13"),
+    Case("Can't get attribute", "whole_module_legacy", "2.1", "load_with_other_code"),
+    Case("TorchScript archives", holding((catalog.FILES / "script-2.13.pt").read_bytes())),
+    Case("legacy .tar format", "oldest", action="load_to_the_host"),
+    Case("pathlib._local", "python313_path", "2.1"),
     Case("WindowsPath", "windows_path", "2.1"),
     Case("_rebuild_tensor_v2", "lazy_flags", "1.13"),
     #
@@ -77,6 +88,8 @@ CASES = [
     Case("RNG state must be", "rng_cast_to_float", action="resume"),
     #
     Case("Unexpected key(s)", "data_parallel_prefix", action="weights"),
+    Case("torch.Size([0])", "ungathered_placeholders", action="weights"),
+    Case("KeyError: 'step'", "step_missing", action="resume"),
     Case("KeyError: 'exp_avg_sq'", "moment_missing", action="resume"),
     Case("must match the size of tensor", "moment_of_another_shape", action="resume"),
     Case("size of optimizer's group", "state_outside_groups", action="resume"),
@@ -85,7 +98,7 @@ CASES = [
     Case("source state dict is empty", "scaler_disabled", action="scaler"),
     Case("pytorch-lightning_version", "complete_run", action="lightning", target="lightning"),
     Case("KeyError: 'meta'", "lightning", action="mmengine", target="mmengine"),
-    Case("Unexpected UTF-8 BOM", config_with_a_mark, action="config"),
+    Case("Unexpected UTF-8 BOM", config_with_a_mark, action="pretrained"),
 ]
 
 

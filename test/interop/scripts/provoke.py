@@ -33,6 +33,15 @@ def load(path):
         torch.load(path)
 
 
+def load_with_other_code(path):
+    with mock.patch.dict(sys.modules, user_types=sys.modules["__main__"]):
+        torch.load(path)
+
+
+def load_to_the_host(path):
+    torch.load(path, map_location="cpu")
+
+
 def load_with_one_gpu(path):
     """The host stands in for cuda:0."""
     with mock.patch.multiple(torch.cuda, is_available=lambda: True, device_count=lambda: 1):
@@ -51,14 +60,15 @@ def distributed(path):
     FileSystemReader(path).read_metadata()
 
 
-def config(path):
-    from transformers import AutoConfig
+def pretrained(path):
+    from transformers import AutoModelForCausalLM
 
-    AutoConfig.from_pretrained(path)
+    AutoModelForCausalLM.from_pretrained(path)
 
 
 def weights(path):
-    network().load_state_dict(torch.load(path)["model"])
+    saved = torch.load(path)
+    network().load_state_dict(saved.get("model", saved))
 
 
 def take_step(parameters, state):
