@@ -88,7 +88,6 @@ def environment(ckpt, tools):
         "PATH": f"{ckpt.path.parent}:{tools}:{os.environ['PATH']}",
         "PKG_CONFIG_PATH": str(build / "meson-uninstalled"),
         "LD_LIBRARY_PATH": f"{build}/libckpt:{build}/trainer",
-        "CPATH": str(manual.ROOT / "trainer/include"),
         "LC_ALL": "C.UTF-8",
         "GIT_CONFIG_GLOBAL": os.devnull,
         **{
