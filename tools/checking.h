@@ -23,8 +23,6 @@ ckpt_check_options settle_options(checking *k);
 bool report_fails(const ckpt_report *report, bool strict);
 /* The text of a key path, with credentials and user names masked. */
 const char *finding_path(const ckpt_path *path);
-/* The command that mends the finding, or NULL. */
-const char *fix_command(const ckpt_finding *finding, const char *path, const char *runtime);
 /* Findings from `least` up, then the verdict. */
 void print_report(const char *path, const ckpt_report *report, const char *runtime,
                   ckpt_severity least);

@@ -79,7 +79,8 @@ static const char *member_to_mend(const ckpt_finding *finding, const char *folde
     return stat(member, &found) == 0 && S_ISREG(found.st_mode) ? member : NULL;
 }
 
-const char *fix_command(const ckpt_finding *finding, const char *path, const char *runtime)
+/* The command that mends the finding, or NULL. */
+static const char *fix_command(const ckpt_finding *finding, const char *path, const char *runtime)
 {
     const char *id = finding->rule->id, *output = finding->fix_needs_output ? " -o OUT" : "";
     bool unasked = finding->severity == CKPT_ERROR && !runtime;
