@@ -74,6 +74,7 @@ trainer_lib = static_library(
   'cpu/collective.c',
   'cpu/convolution.c',
   'cpu/cpu.c',
+  'cpu/depthwise.c',
   'cpu/direct.c',
   'cpu/dispatch.c',
   'cpu/image_norm.c',

@@ -14,6 +14,7 @@
 enum {
     SMALL_PAGE = 4 << 10,
     HUGE_PAGE = 2 << 20,
+    MOST_SHORTCUTS = 3,
     UNITS_PER_LINE = 16, /* threads do not share the cache lines that they write */
 };
 
@@ -103,17 +104,17 @@ static const method methods[KERNEL_KIND_COUNT] = {
 };
 
 /* Tasks that take a kernel over where they support it; the first that does. */
-static const cpu_task *const shortcuts[KERNEL_KIND_COUNT][2] = {
+static const cpu_task *const shortcuts[KERNEL_KIND_COUNT][MOST_SHORTCUTS] = {
     [KERNEL_MATMUL] = {&cpu_linear},
     [KERNEL_SUM_ROWS] = {&cpu_tall_sum},
     [KERNEL_CONVOLUTION] = {&cpu_winograd, &cpu_direct},
     [KERNEL_TRANSPOSED_CONVOLUTION] = {&cpu_winograd, &cpu_direct},
-    [KERNEL_FILTER_GRADIENT] = {&cpu_winograd, &cpu_direct},
+    [KERNEL_FILTER_GRADIENT] = {&cpu_winograd, &cpu_depthwise, &cpu_direct},
 };
 
 static method method_for(const kernel *job)
 {
-    for (int i = 0; i < 2 && shortcuts[job->kind][i]; i++)
+    for (int i = 0; i < MOST_SHORTCUTS && shortcuts[job->kind][i]; i++)
         if (shortcuts[job->kind][i]->supports(job))
             return (method){.task = shortcuts[job->kind][i]};
     return methods[job->kind];

@@ -18,7 +18,7 @@ CPU_VECTOR_LOOP static const float *load_span(float *staging, const cpu_span *sp
         for (int64_t i = 0; i < count; i++)
             staging[i] = floats[i * stride];
     } else if (stride == 1) {
-        simd_best()->convert((matrix){staging}, (matrix){span->first, 0, true}, 1, count, 1);
+        simd_best()->widen(staging, halves, count);
     } else {
         for (int64_t i = 0; i < count; i++)
             staging[i] = bf16_to_float(halves[i * stride]);
@@ -38,7 +38,7 @@ CPU_VECTOR_LOOP static void store_span(const cpu_span *span, const float *values
         for (int64_t i = 0; i < count; i++)
             floats[i * stride] = values[i];
     } else if (stride == 1) {
-        simd_best()->convert((matrix){halves, 0, true}, (matrix){(float *)values}, 1, count, 1);
+        simd_best()->narrow(halves, values, count);
     } else {
         for (int64_t i = 0; i < count; i++)
             halves[i * stride] = bf16_from_float(values[i]);

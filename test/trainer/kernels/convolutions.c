@@ -14,7 +14,7 @@ static const convolution convolutions[] = {
     {4, 2, 4, 24, 1, {4, 2, 2, 1}, 1},    {3, 37, 60, 6, 2, {3, 3, 1, 1}, 1},
     {2, 6, 6, 5, 37, {3, 1, 2, 2}, 6},    {1, 22, 4, 5, 36, {3, 1, 2, 2}, 1},
     {1, 4, 4, 10, 88, {1, 2, 0, 1}, 1},   {4, 100, 64, 14, 9, {3, 1, 1, 1}, 1},
-    {10, 64, 100, 7, 6, {3, 1, 1, 1}, 1},
+    {10, 64, 100, 7, 6, {3, 1, 1, 1}, 1}, {3, 101, 101, 4, 2, {7, 1, 3, 1}, 101},
 };
 
 static const kernel_kind convolution_kinds[] = {KERNEL_CONVOLUTION, KERNEL_TRANSPOSED_CONVOLUTION,
@@ -164,6 +164,20 @@ START_TEST(a_drawn_convolution_is_its_sums)
     check_convolution(&c, _i / 2 % USES, biased, ends, draw(0, 1) ? 0 : 0.25f);
 }
 
+START_TEST(a_drawn_depthwise_gradient_is_its_sums)
+{
+    if (!begin_drawn(_i))
+        return;
+    convolution c = {.batch = draw(1, 3), .groups = 1 + draw_size(150)};
+    c.inputs = c.outputs = c.groups;
+    c.window = draw_window(false);
+    c.across = draw_window(false);
+    c.across.size += draw(0, 1) * 3;
+    c.height = larger(reach_of(c.window), 1) + draw_size(12) - 1;
+    c.width = larger(reach_of(c.across), 1) + draw_size(30) - 1;
+    check_convolution(&c, OF_WEIGHT, draw(0, 1), false, 0);
+}
+
 /* There are too many tiles to keep their transforms from one slice of the filters to the next. */
 START_TEST(a_wide_layer_of_many_tiles_is_its_sums)
 {
@@ -179,6 +193,7 @@ void add_convolution_tests(TCase *tests)
 {
     if (simd_best()->lanes == 8) /* wider vectors take the same path, at four times the size */
         tcase_add_loop_test(tests, a_wide_layer_of_many_tiles_is_its_sums, 0, USES);
+    tcase_add_loop_test(tests, a_drawn_depthwise_gradient_is_its_sums, 0, 40);
     tcase_add_loop_test(tests, a_drawn_convolution_is_its_sums, 0, 120);
     tcase_add_loop_test(tests, a_convolution_is_its_sums, 0,
                         VARIANTS * USES * COUNT_OF(convolutions));

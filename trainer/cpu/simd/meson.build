@@ -15,6 +15,7 @@ foreach name, flags : simd_sets
   simd_objects += static_library(
     'simd-' + name,
     'attention.c',
+    'depthwise_line.c',
     'max_pool.c',
     'multiply.c',
     'norm_passes.c',

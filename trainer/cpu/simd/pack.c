@@ -136,3 +136,13 @@ void simd_convert(matrix to, matrix from, int64_t rows, int64_t columns, float f
     else
         convert(to, from, rows, columns, factor, false, false);
 }
+
+void simd_widen(float *to, const uint16_t *from, int64_t count)
+{
+    convert((matrix){to}, (matrix){(uint16_t *)from, 0, true}, 1, count, 1, false, true);
+}
+
+void simd_narrow(uint16_t *to, const float *from, int64_t count)
+{
+    convert((matrix){to, 0, true}, (matrix){(float *)from}, 1, count, 1, true, false);
+}

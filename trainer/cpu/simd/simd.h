@@ -75,10 +75,14 @@ typedef struct {
     packer *pack_across; /* from its transpose */
     /* Copies a matrix, times `factor`, into either type. */
     void (*convert)(matrix to, matrix from, int64_t rows, int64_t columns, float factor);
+    /* The same for one run of numbers, which may be too short to pay for that call. */
+    void (*widen)(float *to, const uint16_t *from, int64_t count);
+    void (*narrow)(uint16_t *to, const float *from, int64_t count);
     cpu_loop *attention, *max_pool; /* and their gradients */
     int64_t (*attention_scratch)(const kernel *job);
     piece_mover *gather_patches, *spread_results; /* their context is a patch_plan */
     void (*norm_chunk)(const norm *all, norm_pass kind, int64_t chunk);
+    void (*depthwise_line)(float *sums, const device *cpu, const kernel *job, int64_t line);
     void (*winograd_share)(const winograd_plan *plan, int64_t share, float *scratch);
 } simd_routines;
 

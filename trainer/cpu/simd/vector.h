@@ -34,6 +34,9 @@ enum { CACHE_LINE = 64, PANEL_WIDTH = WIDEST_TILE * LANES };
 #define simd_pack_down SIMD(pack_down)
 #define simd_pack_across SIMD(pack_across)
 #define simd_convert SIMD(convert)
+#define simd_widen SIMD(widen)
+#define simd_narrow SIMD(narrow)
+#define simd_depthwise_line SIMD(depthwise_line)
 #define simd_attention SIMD(attention)
 #define simd_attention_scratch SIMD(attention_scratch)
 #define simd_gather_patches SIMD(gather_patches)
@@ -45,6 +48,9 @@ enum { CACHE_LINE = 64, PANEL_WIDTH = WIDEST_TILE * LANES };
 void simd_multiply(const tile_product *product);
 packer simd_pack_down, simd_pack_across;
 void simd_convert(matrix to, matrix from, int64_t rows, int64_t columns, float factor);
+void simd_widen(float *to, const uint16_t *from, int64_t count);
+void simd_narrow(uint16_t *to, const float *from, int64_t count);
+void simd_depthwise_line(float *sums, const device *cpu, const kernel *job, int64_t line);
 cpu_loop simd_attention, simd_max_pool;
 int64_t simd_attention_scratch(const kernel *job);
 piece_mover simd_gather_patches, simd_spread_results;
