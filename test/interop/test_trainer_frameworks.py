@@ -35,13 +35,9 @@ def train(ckpt, tmp_path):
     return run
 
 
-def logged(folder, key, after):
-    return [line[key] for line in tiny_run.read_log(folder) if key in line and line["step"] > after]
-
-
 def assert_same_end(folder, theirs):
     left = tiny_run.STEPS - SAVED_AT
-    assert logged(folder, "loss", SAVED_AT) == near(theirs["losses"][-left:])
+    assert tiny_run.logged(folder, "loss", SAVED_AT) == near(theirs["losses"][-left:])
     saved = tiny_run.read_checkpoint(folder / f"step_{tiny_run.STEPS}.pth")
     for name, weight in saved["model"].items():
         assert weight == near(theirs["model"][name])
@@ -85,7 +81,7 @@ def test_we_continue_what_plain_scripts_save(ckpt, train, in_torch, tmp_path, re
     for name, theirs in in_torch(release, SCRIPTS / "plain_scripts.py", cwd=tmp_path).items():
         words = [f"--set={key}={json.dumps(value)}" for key, value in theirs["config"].items()]
         notes = train(name, "--resume", f"{name}.pth", *words)
-        assert logged(tmp_path / name, "loss", 0) == near(theirs["losses"]), name
+        assert tiny_run.logged(tmp_path / name, "loss") == near(theirs["losses"]), name
         assert ("no EMA" in notes) == (name != "wrapped") and "goes on with" not in notes, notes
     result = ckpt("train", "tiny.json", "--resume", "groups.pth", cwd=tmp_path)
     assert result.returncode == 2 and "optimizer.groups" in result.stderr
@@ -98,8 +94,10 @@ def test_pytorch_continues_every_recipe(train, in_torch, tmp_path):
     theirs = in_torch("2.13", SCRIPTS / "continue_recipes.py", step, cwd=tmp_path)
     for number, name in enumerate(RECIPES):
         folder = tmp_path / str(number)
-        assert logged(folder, "loss", step) == near(theirs[name]["losses"]), name
-        assert logged(folder, "lr", step) == pytest.approx(theirs[name]["rates"], rel=1e-9), name
+        assert tiny_run.logged(folder, "loss", step) == near(theirs[name]["losses"]), name
+        assert tiny_run.logged(folder, "lr", step) == pytest.approx(
+            theirs[name]["rates"], rel=1e-9
+        ), name
 
 
 def test_the_gan_resumes_and_follows_pytorchs(ckpt, in_torch, tmp_path):

@@ -4,7 +4,7 @@ import json
 import struct
 import zlib
 
-from tiny_run import EXPECTED, read_log
+from tiny_run import EXPECTED, logged
 
 DATA = EXPECTED / "data"
 PACKING = {"F32": "f", "F64": "d", "F16": "e", "I64": "q", "I32": "i", "I16": "h", "U8": "B"}
@@ -69,7 +69,7 @@ def distance(a, b):
 
 def losses(train, *args):
     train(*args)
-    return [line["loss"] for line in read_log(train.out) if "loss" in line]
+    return logged(train.out, "loss")
 
 
 def validation(train, *args, **options):

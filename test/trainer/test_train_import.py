@@ -28,7 +28,7 @@ def archive(name):
 
 
 def assert_follows(train, name, start=0):
-    losses = [line["loss"] for line in tiny_run.read_log(train.out) if "loss" in line]
+    losses = tiny_run.logged(train.out, "loss")
     assert losses == pytest.approx(archives.EXPECTED[name]["losses"][start:], rel=2e-4)
 
 

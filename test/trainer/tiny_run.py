@@ -86,6 +86,11 @@ def read_log(folder):
     return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
 
 
+def logged(folder, key, after=0):
+    """One field of the log, in the lines past a step that have it."""
+    return [line[key] for line in read_log(folder) if key in line and line["step"] > after]
+
+
 def history(folder):
     """The log without its timings."""
     return [{k: v for k, v in line.items() if k != "step_ms"} for line in read_log(folder)]

@@ -11,14 +11,7 @@ from unittest import mock
 
 import torch
 
-
-class OnGpu(torch.Tensor):
-    """Computes on the host, but answers Adam's question as a CUDA tensor does."""
-
-    is_cuda = True
-
-    def __deepcopy__(self, memo):
-        return self.clone()
+from on_gpu import OnGpu
 
 
 def network():

@@ -12,17 +12,9 @@ import torch
 
 from fingerprint import fingerprint
 from mmengine_job import build_runner
+from on_gpu import OnGpu
 
 ITERATIONS = 8
-
-
-class OnGpu(torch.Tensor):
-    """Computes on the host, but answers Adam's question as a CUDA tensor does."""
-
-    is_cuda = True
-
-    def __deepcopy__(self, memo):
-        return self.clone()
 
 
 def converted(value, convert):
