@@ -262,7 +262,8 @@ void ckpt_output_expect(ckpt_output *output, uint64_t size)
         fail(output, &output->own.err, errno);
 }
 
-uint8_t *ckpt_output_claim(ckpt_output *output, size_t *size)
+/* Lends between 1 and `*size` bytes to be filled in place, and counts them as written. */
+static uint8_t *claim(ckpt_output *output, size_t *size)
 {
     if (output->current->size == BUFFER_SIZE)
         send_current(output);
@@ -277,7 +278,7 @@ void ckpt_output_write(ckpt_output *output, const void *data, size_t size)
 {
     for (size_t done = 0, length; done < size; done += length) {
         length = size - done;
-        uint8_t *room = ckpt_output_claim(output, &length);
+        uint8_t *room = claim(output, &length);
         memcpy(room, (const uint8_t *)data + done, length);
     }
 }
@@ -286,7 +287,7 @@ void ckpt_output_repeat(ckpt_output *output, uint8_t byte, size_t count)
 {
     for (size_t length; count > 0; count -= length) {
         length = count;
-        uint8_t *room = ckpt_output_claim(output, &length);
+        uint8_t *room = claim(output, &length);
         memset(room, byte, length);
     }
 }
@@ -296,7 +297,7 @@ static void place_copy(ckpt_output *output, ckpt_copy rest, bool later)
 {
     while (rest.size > 0 && !ckpt_output_has_failed(output)) {
         ckpt_copy part = rest;
-        uint8_t *place = ckpt_output_claim(output, &part.size);
+        uint8_t *place = claim(output, &part.size);
         if (later)
             output->current->gaps[output->current->gap_count++] = (gap){part, place};
         else

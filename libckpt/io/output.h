@@ -30,8 +30,6 @@ void ckpt_output_watch(ckpt_output *output, ckpt_watcher watcher);
 
 void ckpt_output_write(ckpt_output *output, const void *data, size_t size);
 void ckpt_output_repeat(ckpt_output *output, uint8_t byte, size_t count);
-/* Lends between 1 and `*size` bytes to be filled in place, and counts them as written. */
-uint8_t *ckpt_output_claim(ckpt_output *output, size_t *size);
 
 /* Other threads may do the work later, so its `crc` is theirs until ckpt_output_wait. The extent is
  * borrowed until ckpt_output_finish, which verifies its checksums. */

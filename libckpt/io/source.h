@@ -19,7 +19,7 @@ typedef struct ckpt_source {
     const struct stat *found; /* the file as it was when opened */
 } ckpt_source;
 
-typedef enum { CKPT_CRC_ABSENT, CKPT_CRC_UNCHECKED, CKPT_CRC_SOUND, CKPT_CRC_WRONG } ckpt_crc_state;
+enum { CKPT_CRC_ABSENT, CKPT_CRC_UNCHECKED, CKPT_CRC_SOUND, CKPT_CRC_WRONG };
 
 struct ckpt_reader;
 

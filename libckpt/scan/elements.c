@@ -79,7 +79,7 @@ static bool is_one_run(const box *view)
     return view->rank == 0 || (view->rank == 1 && view->from[0] == 1);
 }
 
-bool ckpt_tensor_is_contiguous(const ckpt_tensor *tensor)
+static bool is_contiguous(const ckpt_tensor *tensor)
 {
     if (!tensor->storage)
         return false;
@@ -113,12 +113,12 @@ const ckpt_tensor *ckpt_tensor_reorder(ckpt_reordered *room, const ckpt_tensor *
 
 bool ckpt_tensor_is_as_stored(const ckpt_tensor *tensor)
 {
-    return ckpt_tensor_is_contiguous(tensor) && !tensor->extras && !tensor->storage->big_endian;
+    return is_contiguous(tensor) && !tensor->extras && !tensor->storage->big_endian;
 }
 
 bool ckpt_tensor_is_divisible(const ckpt_tensor *tensor)
 {
-    return ckpt_tensor_is_contiguous(tensor) && ckpt_extent_is_divisible(tensor->storage->extent);
+    return is_contiguous(tensor) && ckpt_extent_is_divisible(tensor->storage->extent);
 }
 
 bool ckpt_tensor_is_streamable(const ckpt_tensor *tensor)

@@ -19,9 +19,7 @@ ckpt_doc *ckpt_tensor_doc(const ckpt_tensor *tensor);
 /* Whether it has data, and not far more elements than it stores, as a sparse or broadcast one can.
  */
 bool ckpt_tensor_is_streamable(const ckpt_tensor *tensor);
-/* Whether its payload is one run of its storage. */
-bool ckpt_tensor_is_contiguous(const ckpt_tensor *tensor);
-/* Whether that run holds its elements just as they are streamed. */
+/* Whether one run of its storage holds its elements just as they are streamed. */
 bool ckpt_tensor_is_as_stored(const ckpt_tensor *tensor);
 /* Whether several threads gain by each taking a share of its elements. */
 bool ckpt_tensor_is_divisible(const ckpt_tensor *tensor);

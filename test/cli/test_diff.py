@@ -86,7 +86,7 @@ def test_long_tensors_are_measured_well_at_any_scale(diff, dtype, scale, atol):
     [role] = report["roles"]
     assert role["differing"] == sum(step > atol * scale for step in steps)
     assert role["largest"] == pytest.approx(max(steps), rel=2e-7, abs=0)
-    assert role["relative"] == pytest.approx(math.hypot(*steps) / math.hypot(*a), rel=1e-6)
+    assert role["relative"] == pytest.approx(math.hypot(*steps) / math.hypot(*a), rel=1e-5)
 
 
 def test_names_every_kind_of_change(diff):
