@@ -64,15 +64,25 @@ static inline uint64_t cpu_stream(const device *cpu, const tensor *key, const ra
  * on how threads share them. */
 typedef void cpu_loop(const device *cpu, const kernel *job, int64_t first, int64_t end);
 
-/* Heads the body of a cpu_loop that is compiled for each width, and that other files call. */
+/* Heads the body of a cpu_loop that is compiled for each width, and that other files call. Clang
+ * needs static clones for that, and Clang 14 loses their arguments if they are declared ahead. */
+#define CPU_LOOP_HEAD(name)                                                                        \
+    void name(const device *cpu, const kernel *job, int64_t first, int64_t end)
+#ifdef __clang__
 #define CPU_VECTOR_KERNEL(name)                                                                    \
-    CPU_VECTOR_LOOP static void name##_clones(const device *, const kernel *, int64_t, int64_t);   \
-    void name(const device *cpu, const kernel *job, int64_t first, int64_t end)                    \
+    __attribute__((always_inline)) static inline cpu_loop name##_body;                             \
+    CPU_VECTOR_LOOP static CPU_LOOP_HEAD(name##_clones)                                            \
+    {                                                                                              \
+        name##_body(cpu, job, first, end);                                                         \
+    }                                                                                              \
+    CPU_LOOP_HEAD(name)                                                                            \
     {                                                                                              \
         name##_clones(cpu, job, first, end);                                                       \
     }                                                                                              \
-    CPU_VECTOR_LOOP static void name##_clones(const device *cpu, const kernel *job, int64_t first, \
-                                              int64_t end)
+    static inline CPU_LOOP_HEAD(name##_body)
+#else
+#define CPU_VECTOR_KERNEL(name) CPU_VECTOR_LOOP CPU_LOOP_HEAD(name)
+#endif
 
 /* Units are elements of the output. */
 cpu_loop cpu_fill, cpu_widen, cpu_arange, cpu_random, cpu_dropout, cpu_pointwise, cpu_reduce;
