@@ -12,15 +12,15 @@ math_dep = cc.find_library('m')
 threads_dep = dependency('threads')
 check_dep = dependency('check', required: get_option('tests'))
 
-# Each row: what was sought, its name, Debian's package, and conda-forge's.
+# Each row: what was sought, its name, and Debian's package.
 for_commands = [
-  [pkg_config, 'pkg-config', 'pkg-config', 'pkg-config'],
-  [cjson_dep, 'cJSON', 'libcjson-dev', 'cjson'],
-  [isal_dep, 'ISA-L', 'libisal-dev', 'isa-l'],
-  [msgpack_dep, 'msgpack-c', 'libmsgpack-dev', 'msgpack-c'],
-  [nettle_dep, 'Nettle', 'nettle-dev', 'nettle'],
-  [utf8proc_dep, 'utf8proc', 'libutf8proc-dev', 'libutf8proc'],
-  [zlib_dep, 'zlib', 'zlib1g-dev', 'zlib'],
+  [pkg_config, 'pkg-config', 'pkg-config'],
+  [cjson_dep, 'cJSON', 'libcjson-dev'],
+  [isal_dep, 'ISA-L', 'libisal-dev'],
+  [msgpack_dep, 'msgpack-c', 'libmsgpack-dev'],
+  [nettle_dep, 'Nettle', 'nettle-dev'],
+  [utf8proc_dep, 'utf8proc', 'libutf8proc-dev'],
+  [zlib_dep, 'zlib', 'zlib1g-dev'],
 ]
 
 for_trainer = []
@@ -31,11 +31,11 @@ if with_trainer
   onednn_dep = cc.find_library('dnnl', has_headers: ['dnnl.h'], required: false)
   openmp_dep = dependency('openmp', required: false)
   for_trainer = [
-    [onednn_dep, 'oneDNN', 'libdnnl-dev', 'onednn'],
-    [jpeg_dep, 'libjpeg', 'libjpeg-dev', 'libjpeg-turbo'],
-    [png_dep, 'libpng', 'libpng-dev', 'libpng'],
+    [onednn_dep, 'oneDNN', 'libdnnl-dev'],
+    [jpeg_dep, 'libjpeg', 'libjpeg-dev'],
+    [png_dep, 'libpng', 'libpng-dev'],
     # GCC brings its own.
-    [openmp_dep, 'OpenMP', 'libomp-dev', 'llvm-openmp'],
+    [openmp_dep, 'OpenMP', 'libomp-dev'],
   ]
 endif
 
@@ -46,12 +46,10 @@ foreach part, rows : {
 }
   names = []
   debian = []
-  conda = []
   foreach row : rows
     if not row[0].found()
       names += row[1]
       debian += row[2]
-      conda += row[3]
     endif
   endforeach
   if names != []
@@ -59,7 +57,7 @@ foreach part, rows : {
       part: '\n'.join(
         'the development files of @0@ were not found.'.format(', '.join(names)),
         '  On Debian or Ubuntu: sudo apt-get install ' + ' '.join(debian),
-        '  With conda:          conda install -c conda-forge c-compiler ' + ' '.join(conda),
+        '  Elsewhere, install the same libraries, and put their folder in PKG_CONFIG_PATH if need be.',
       ),
     }
   endif

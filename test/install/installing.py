@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -63,8 +64,8 @@ def without_packages(folder, *names):
 
 def loaded_libraries(program, **options):
     """The path of each library by its name, as the loader finds them."""
-    lines = [line.split() for line in succeed("ldd", program, **options).splitlines()]
-    return {words[0]: Path(words[2]).resolve() for words in lines if words[1] == "=>"}
+    found = re.findall(r"(\S+) => (.+?)(?: \(0x.*)?$", succeed("ldd", program, **options), re.M)
+    return {name: Path(path).resolve() for name, path in found}
 
 
 def assert_mends(ckpt, folder):

@@ -98,13 +98,19 @@ def test_configuring_names_every_missing_package_at_once(source, tmp_path):
     result = attempt("meson", "setup", tmp_path / "build", source, env=lacking)
     assert result.returncode != 0
     assert "apt-get install libcjson-dev libisal-dev libjpeg-dev\n" in result.stdout
-    assert "cjson isa-l libjpeg-turbo\n" in result.stdout and "-Dtrainer=false" in result.stdout
+    assert (
+        "cJSON, ISA-L, libjpeg were not found" in result.stdout
+        and "-Dtrainer=false" in result.stdout
+    )
 
 
-@pytest.mark.parametrize(
-    ("variable", "package"), [("CC", "build-essential"), ("PKG_CONFIG", "pkg-config")]
-)
-def test_configuring_names_a_missing_tool(source, tmp_path, variable, package):
-    lacking = {variable: str(tmp_path / "absent"), "CMAKE": "false"}
-    result = attempt("meson", "setup", tmp_path / "build", source, env=lacking)
-    assert result.returncode != 0 and f"apt-get install {package}" in result.stdout
+def test_configuring_names_a_missing_compiler(source, tmp_path):
+    result = attempt("meson", "setup", tmp_path / "build", source, env={"CC": "/absent/cc"})
+    assert result.returncode != 0 and "apt-get install build-essential" in result.stdout
+
+
+def test_configuring_names_a_missing_pkg_config(source, tmp_path):
+    for name in "meson", "ninja", "cc", "as", "ld", "ar":
+        (tmp_path / name).symlink_to(shutil.which(name))
+    result = attempt("meson", "setup", tmp_path / "build", source, env={"PATH": str(tmp_path)})
+    assert result.returncode != 0 and "apt-get install pkg-config " in result.stdout
