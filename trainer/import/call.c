@@ -247,7 +247,7 @@ static settings settings_for(aten_call *call, const op *type, const aten_setting
         values.at[i] = table[i].fallback;
     for (; given && given->key; given++) {
         const int i = setting_find(table, given->key);
-        if (i != NO_SETTING)
+        if (table && i != NO_SETTING)
             values.at[i] = value_for(call, &table[i], given);
         else
             aten_refuse(call, "%s has no setting %s", type->name, given->key);
