@@ -46,7 +46,7 @@ ckpt_status add_save(void *context, const char *path, ckpt_error *err)
     if (ckpt_doc_open(&doc, path, err) == CKPT_OK)
         read_counters(&save, doc, err);
     /* Its age is unknown, so it must not be chosen even if it can be read later. */
-    bool unreadable = !save.opened && (err->status == CKPT_IO || err->status == CKPT_NO_MEMORY);
+    bool unreadable = !save.opened && could_not_look(err->status);
     if (!unreadable && !dated)
         ckpt_fail(err, CKPT_IO, "%s: cannot find its date; check the disk", path);
     if (unreadable || !dated) {

@@ -21,6 +21,12 @@ typedef struct {
     size_t count;
 } save_list;
 
+/* A failure of the machine, rather than a fault of the file. */
+static inline bool could_not_look(ckpt_status status)
+{
+    return status == CKPT_IO || status == CKPT_NO_MEMORY;
+}
+
 /* Sets `opened` and what the document tells, or else `err`. */
 void read_counters(found_save *save, ckpt_doc *doc, ckpt_error *err);
 /* A visitor for ckpt_find_checkpoints, whose context is a save_list. Reads only the structure. */

@@ -103,6 +103,16 @@ def test_any_call_may_fail(trial, command):
         assert_usual_or_refused(run, made)
 
 
+def test_a_report_is_whole_or_says_what_it_lacks(trial):
+    made = trial("report saves cut.pt")
+    for run in made.each("fail"):
+        if "report.html lacks" in run.stderr:
+            assert_says_why(run, after_progress=True)
+            assert b'"problem": "' in run.files["report.html"], run
+        else:
+            assert_usual_or_refused(run, made)
+
+
 @pytest.mark.parametrize("command", WRITERS)
 @pytest.mark.parametrize("how", ["shorten", "interrupt"])
 def test_short_and_interrupted_transfers_change_nothing(trial, command, how):

@@ -109,12 +109,6 @@ static ckpt_status json_contents(ckpt_doc *doc, ckpt_error *err)
     return CKPT_OK;
 }
 
-/* A failure of the machine, rather than a fault of the file. */
-static bool could_not_look(ckpt_status status)
-{
-    return status == CKPT_IO || status == CKPT_NO_MEMORY;
-}
-
 static ckpt_status json_layers(const writer *w, open_save *now, ckpt_error *err)
 {
     const found_save *since = w->earlier.save;

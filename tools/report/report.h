@@ -1,5 +1,5 @@
 /* The parts of `ckpt report`. The page is a fixed program around blocks of JSON, which are written
- * as the saves are read, so that only two saves are open at a time. docs/report.md lists them. */
+ * as the saves are read, so that only two saves are open at a time. */
 #ifndef TOOLS_REPORT_H
 #define TOOLS_REPORT_H
 

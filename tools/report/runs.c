@@ -1,7 +1,6 @@
 /* Finding the saves, sorting them into runs, and finding the logs of each. */
 #include <errno.h>
 #include <libgen.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -23,6 +22,18 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
     return a->st_ino != 0 && a->st_ino == b->st_ino && a->st_dev == b->st_dev;
 }
 
+/* Zeros if there is no such file. Exits if that cannot be told. */
+static struct stat identify(const char *path)
+{
+    struct stat found;
+    if (stat(path, &found) == 0)
+        return found;
+    if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP)
+        exit(complain("%s: cannot look at it: %s; check the disk and its permissions", path,
+                      strerror(errno)));
+    return (struct stat){0};
+}
+
 static bool is_dated(const found_save *save)
 {
     return save->step >= 0 || save->epoch >= 0;
@@ -33,19 +44,17 @@ static const char *folder_of(const char *path)
     return dirname(duplicate(path));
 }
 
-static const char *name_of(const char *path)
-{
-    return basename(duplicate(path));
-}
-
 /* A cut file usually keeps its counters, and with them its place in the run. */
 static void date_if_damaged(found_save *save)
 {
     ckpt_doc *doc;
-    ckpt_error ignored; /* checking it will tell */
-    if (save->opened || save->problem || ckpt_doc_salvage(&doc, save->path, &ignored) != CKPT_OK)
+    ckpt_error err;
+    if (save->opened || save->problem)
         return;
-    read_counters(save, doc, &ignored);
+    if (ckpt_doc_salvage(&doc, save->path, &err) == CKPT_OK)
+        read_counters(save, doc, &err);
+    if (!save->opened && could_not_look(err.status))
+        save->problem = duplicate(err.message);
     ckpt_doc_close(doc);
 }
 
@@ -98,8 +107,8 @@ static size_t locate(located *out, word_list *aliases, const save_list *all)
         /* A Trainer's folder is itself the final model, and the search lists it first. */
         bool is_home = i + 1 < all->count && holds(path, all->items[i + 1].path);
         out[i] = (located){all->items[i], folder_of(is_home ? all->items[i + 1].path : path)};
-        if (stat(path, &out[i].file) != 0)
-            out[i].file.st_ino = 0;
+        if (!out[i].save.problem)
+            out[i].file = identify(path);
         date_if_damaged(&out[i].save);
     }
     qsort(out, all->count, sizeof *out, by_file);
@@ -158,19 +167,22 @@ static bool folders_overlap(const located *saves, size_t count)
     return false;
 }
 
+static const char *joined(const char *folder, const char *name)
+{
+    char *path = allocate(strlen(folder) + strlen(name) + sizeof "/", 1);
+    stpcpy(stpcpy(stpcpy(path, folder), "/"), name);
+    return path;
+}
+
 static void add_logs(word_list *logs, const char *folder)
 {
-    static const char *const names[] = {"log.jsonl", "metrics.csv"};
-    /* Lightning keeps its saves one folder below its log. */
-    const char *real = realpath(folder, allocate(PATH_MAX, 1));
-    const char *up = real && strcmp(name_of(real), "checkpoints") == 0 ? "../" : NULL;
-    for (size_t i = 0; i < COUNT_OF(names) * (up ? 2 : 1); i++) {
-        char path[PATH_MAX];
-        struct stat found;
-        snprintf(path, sizeof path, "%s/%s%s", folder, i < COUNT_OF(names) ? "" : up,
-                 names[i % COUNT_OF(names)]);
-        if (lstat(path, &found) == 0 || errno != ENOENT)
-            add_word(logs, duplicate(path));
+    static const char *const names[] = {"log.jsonl", "metrics.csv", "../metrics.csv"};
+    /* The last is for Lightning, which keeps its saves one folder below its log. */
+    struct stat own = identify(folder), usual = identify(joined(folder, "../checkpoints"));
+    for (size_t i = 0; i < COUNT_OF(names) - !is_same_file(&own, &usual); i++) {
+        const char *path = joined(folder, names[i]);
+        if (identify(path).st_mode != 0)
+            add_word(logs, path);
     }
 }
 
@@ -219,31 +231,32 @@ run_list find_runs(word_list paths)
     return found;
 }
 
-static bool names_file(const char *path, const struct stat *file)
+static bool names_any(const char *path, const struct stat files[], size_t count)
 {
-    struct stat found;
-    return stat(path, &found) == 0 && is_same_file(&found, file);
+    struct stat found = identify(path);
+    while (count > 0 && !is_same_file(&found, &files[count - 1]))
+        count--;
+    return count > 0;
 }
 
 bool is_input(const run_list *all, const char *path)
 {
-    struct stat file, folder, grandparent;
-    if (stat(path, &file) != 0)
+    struct stat places[3] = {identify(path)};
+    if (places[0].st_ino == 0)
         return false;
     /* No part of a checkpoint folder is a page. DeepSpeed's parts lie one folder further down. */
-    const char *extension = strrchr(path, '.'), *parent = folder_of(path);
-    bool may_be_part = !(extension && strcmp(extension, ".html") == 0) &&
-                       stat(parent, &folder) == 0 && stat(folder_of(parent), &grandparent) == 0;
+    const char *extension = strrchr(path, '.');
+    if (!extension || strcmp(extension, ".html") != 0) {
+        places[1] = identify(folder_of(path));
+        places[2] = identify(joined(folder_of(path), ".."));
+    }
     for (const training_run *run = all->runs; run < all->runs + all->count; run++) {
         for (size_t i = 0; i < run->logs.count; i++)
-            if (names_file(run->logs.items[i], &file))
+            if (names_any(run->logs.items[i], places, 1))
                 return true;
-        for (size_t i = 0; i < run->saves.count; i++) {
-            const char *save = run->saves.items[i].path;
-            if (names_file(save, &file) ||
-                (may_be_part && (names_file(save, &folder) || names_file(save, &grandparent))))
+        for (const found_save *s = run->saves.items; s < run->saves.items + run->saves.count; s++)
+            if (names_any(s->path, places, COUNT_OF(places)))
                 return true;
-        }
     }
     return false;
 }

@@ -24,9 +24,14 @@ function loadRun(number) {
   // Some scripts count their step within the epoch.
   run.bySteps =
     run.dated.length > 0 &&
-    run.dated.every((save, i) => save.step !== null && (i === 0 || save.step >= run.dated[i - 1].step));
+    run.dated.every(
+      (save, i) => save.step !== null && (i === 0 || save.step >= run.dated[i - 1].step),
+    );
   run.surge = describeSurge(run);
-  run.labelWidth = 10 + LETTER_WIDTH * (extent(run.layers.map((name) => name.length))[1] + (run.layers.length > MOST_BANDS ? 7 : 0));
+  run.labelWidth =
+    10 +
+    LETTER_WIDTH *
+      (extent(run.layers.map((name) => name.length))[1] + (run.layers.length > MOST_BANDS ? 7 : 0));
   /** Parts of the page follow the chosen save by adding a listener. */
   run.choose = (save) => {
     run.chosen = save;
@@ -37,8 +42,20 @@ function loadRun(number) {
 
 function loadWeights(run, save) {
   return parse(blockOf("weights", run.number, save.index))?.map(
-    ([name, dtype, shape, bytes, min, max, mean, deviation, zeros, nan = 0, inf = 0, histogram]) =>
-      ({ name, dtype, shape, bytes, min, max, mean, deviation, zeros, nan, inf, histogram }),
+    ([
+      name,
+      dtype,
+      shape,
+      bytes,
+      min,
+      max,
+      mean,
+      deviation,
+      zeros,
+      nan = 0,
+      inf = 0,
+      histogram,
+    ]) => ({ name, dtype, shape, bytes, min, max, mean, deviation, zeros, nan, inf, histogram }),
   );
 }
 
@@ -49,7 +66,8 @@ function eachCell(save, visit) {
 
 /** The name of a row of the heat map, which in a very large run stands for several layers. */
 function rowName(run, row) {
-  const first = row * run.layers_per_row, more = Math.min(run.layers_per_row, run.layers.length - first) - 1;
+  const first = row * run.layers_per_row,
+    more = Math.min(run.layers_per_row, run.layers.length - first) - 1;
   return run.layers[first] + (more > 0 ? ` (+${more})` : "");
 }
 

@@ -11,7 +11,8 @@ const visible = (text) =>
 function fill(node, ...children) {
   node.replaceChildren();
   for (const child of children.flat(Infinity))
-    if (child != null && child !== false) node.append(child instanceof Node ? child : visible(child));
+    if (child != null && child !== false)
+      node.append(child instanceof Node ? child : visible(child));
   return node;
 }
 
@@ -33,7 +34,8 @@ const link = (click, ...text) => html("button", { class: "link", click }, text);
 const bar = (...children) => html("div", { class: "bar" }, children);
 
 const SIGNS = { good: "\u2713", note: "\u2022", warning: "\u25b2", error: "\u2715" };
-const badge = (tone, ...text) => html("span", { class: `badge ${tone}` }, SIGNS[tone], "\u00a0", text);
+const badge = (tone, ...text) =>
+  html("span", { class: `badge ${tone}` }, SIGNS[tone], "\u00a0", text);
 
 function checkbox(label, checked, change) {
   const input = html("input", { type: "checkbox", checked, change: () => change(input.checked) });
@@ -75,9 +77,22 @@ function paged(list, items, size, render) {
 function table(columns, items, size, attributesOf = () => ({})) {
   const body = html("tbody");
   const row = (item) =>
-    html("tr", attributesOf(item), columns.map(([, style, cell]) => html("td", { class: style }, cell(item))));
-  const head = html("tr", {}, columns.map(([title, style]) => html("th", { class: style }, title)));
-  return html("div", {}, html("table", {}, html("thead", {}, head), body), paged(body, items, size, row));
+    html(
+      "tr",
+      attributesOf(item),
+      columns.map(([, style, cell]) => html("td", { class: style }, cell(item))),
+    );
+  const head = html(
+    "tr",
+    {},
+    columns.map(([title, style]) => html("th", { class: style }, title)),
+  );
+  return html(
+    "div",
+    {},
+    html("table", {}, html("thead", {}, head), body),
+    paged(body, items, size, row),
+  );
 }
 
 const wholeFormat = new Intl.NumberFormat("en");
@@ -87,8 +102,11 @@ const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s
 /** JSON has strings for what is not finite. */
 function figure(value, digits = 3) {
   if (typeof value === "string") return { nan: "NaN", inf: "Inf", "-inf": "-Inf" }[value];
-  const size = Math.abs(value), rounded = Number(value.toPrecision(digits));
-  return size === 0 || (size >= 1e-3 && size < 1e5) ? String(rounded) : rounded.toExponential().replace("+", "");
+  const size = Math.abs(value),
+    rounded = Number(value.toPrecision(digits));
+  return size === 0 || (size >= 1e-3 && size < 1e5)
+    ? String(rounded)
+    : rounded.toExponential().replace("+", "");
 }
 
 const percent = (share) => figure(100 * share) + "%";
@@ -106,7 +124,8 @@ const sum = (items, amount) => items.reduce((total, item) => total + amount(item
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 function extent(values) {
-  let low = Infinity, high = -Infinity;
+  let low = Infinity,
+    high = -Infinity;
   for (const value of values) {
     low = Math.min(low, value);
     high = Math.max(high, value);
@@ -116,11 +135,18 @@ function extent(values) {
 
 /** The curves and the heat map share their margins, so that evenly spaced saves line up. */
 function chartFrame(run, height, label) {
-  const width = run.chartWidth(), right = width - 8;
+  const width = run.chartWidth(),
+    right = width - 8;
   const left = Math.round(clamp(run.labelWidth, 72, Math.min(width * 0.3, 280)));
-  const node = svg("svg", { class: "chart", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label });
+  const node = svg("svg", {
+    class: "chart",
+    viewBox: `0 0 ${width} ${height}`,
+    role: "img",
+    "aria-label": label,
+  });
   function pointer(event) {
-    const box = node.getBoundingClientRect(), scale = width / box.width;
+    const box = node.getBoundingClientRect(),
+      scale = width / box.width;
     return [(event.clientX - box.left) * scale, (event.clientY - box.top) * scale];
   }
   return { node, left, right, pointer };

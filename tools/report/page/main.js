@@ -3,39 +3,70 @@
 const main = document.querySelector("main");
 
 const hasFailure = ({ passing, saves }) => passing < saves;
-const runLabel = (run) => `${SIGNS[hasFailure(run) ? "error" : "good"]} ${run.folder}: ${run.passing} of ${run.saves} pass`;
+const runLabel = (run) =>
+  `${SIGNS[hasFailure(run) ? "error" : "good"]} ${run.folder}: ${run.passing} of ${run.saves} pass`;
 
 function pageHeader(run, newest, title) {
-  const single = run.saves.length === 1, known = newest.format ? newest : run.saves.findLast((save) => save.format);
+  const single = run.saves.length === 1,
+    known = newest.format ? newest : run.saves.findLast((save) => save.format);
   const facts = [
     known && known.framework !== "unknown" && `${known.framework} ${known.version}`.trim(),
     !single && counted(run.saves.length, "save"),
-    run.dated.length > 0 && [...new Set([run.dated[0], newest].map((save) => moment(run, save)))].join(" to "),
+    run.dated.length > 0 &&
+      [...new Set([run.dated[0], newest].map((save) => moment(run, save)))].join(" to "),
     known?.parameters > 0 && counted(known.parameters, "parameter"),
-    known && byteSize(sum(run.saves, (save) => save.bytes ?? 0)) + (run.saves.every((save) => save.format) ? "" : " in the saves that open"),
-    single && newest.readings.map(({ kind, name, value }) => `${kind === "rate" ? `rate of ${name}` : name} ${figure(value, 4)}`),
+    known &&
+      byteSize(sum(run.saves, (save) => save.bytes ?? 0)) +
+        (run.saves.every((save) => save.format) ? "" : " in the saves that open"),
+    single &&
+      newest.readings.map(
+        ({ kind, name, value }) =>
+          `${kind === "rate" ? `rate of ${name}` : name} ${figure(value, 4)}`,
+      ),
   ];
   const runs = about.runs.length > 1 && menu("Run", about.runs.map(runLabel), showRun);
   if (runs) runs.selectedIndex = run.number;
-  return html("header", {}, aside("ckpt report"), html("h1", {}, title), aside(facts.flat().filter(Boolean).join(" \u00b7 ")),
-    runs && bar(runs, aside(`Run ${run.number + 1} of ${about.runs.length}, of which ${about.runs.filter(hasFailure).length} with a save that does not pass. `,
-      `Folders whose steps overlap are shown apart.`)));
+  return html(
+    "header",
+    {},
+    aside("ckpt report"),
+    html("h1", {}, title),
+    aside(facts.flat().filter(Boolean).join(" \u00b7 ")),
+    runs &&
+      bar(
+        runs,
+        aside(
+          `Run ${run.number + 1} of ${about.runs.length}, of which ${about.runs.filter(hasFailure).length} with a save that does not pass. `,
+          `Folders whose steps overlap are shown apart.`,
+        ),
+      ),
+  );
 }
 
 function pageFooter() {
-  return html("footer", {}, `Made by ckpt ${about.version}, without running any code in the files.`,
+  return html(
+    "footer",
+    {},
+    `Made by ckpt ${about.version}, without running any code in the files.`,
     about.runtime && ` Checked for ${about.runtime}.`,
     about.strict && " Warnings count as failures.",
     about.ignored.length > 0 && ` Rules ignored: ${about.ignored.join(", ")}.`,
-    about.allowed.length > 0 && ` Trusted: ${about.allowed.join(", ")}.`);
+    about.allowed.length > 0 && ` Trusted: ${about.allowed.join(", ")}.`,
+  );
 }
 
 function savePicker(run) {
-  const label = (save) => `${SIGNS[toneOf(save)]} ${[...new Set([save.name, moment(run, save)])].join(", ")}`;
+  const label = (save) =>
+    `${SIGNS[toneOf(save)]} ${[...new Set([save.name, moment(run, save)])].join(", ")}`;
   const list = menu("Save", run.saves.map(label), (index) => run.choose(run.saves[index]));
   const stepper = (name, sign, by) =>
-    html("button", { "aria-label": name, click: () => run.choose(run.saves[run.chosen.index + by]) }, sign);
-  const earlier = stepper("Earlier save", "\u2190", -1), later = stepper("Later save", "\u2192", 1);
+    html(
+      "button",
+      { "aria-label": name, click: () => run.choose(run.saves[run.chosen.index + by]) },
+      sign,
+    );
+  const earlier = stepper("Earlier save", "\u2190", -1),
+    later = stepper("Later save", "\u2192", 1);
   run.listeners.push((save) => {
     list.selectedIndex = save.index;
     earlier.disabled = save.index === 0;
@@ -51,24 +82,40 @@ function firstChoice(run, newest) {
 }
 
 function showRun(number) {
-  const run = loadRun(number), single = run.saves.length === 1, newest = run.dated.at(-1) ?? run.saves.at(-1);
+  const run = loadRun(number),
+    single = run.saves.length === 1,
+    newest = run.dated.at(-1) ?? run.saves.at(-1);
   const title = single ? newest.path : run.folder === "." ? "This folder's run" : run.folder;
-  const verdict = html("div"), details = html("div");
+  const verdict = html("div"),
+    details = html("div");
   let drawnWidth;
   run.charts = [];
   run.chartWidth = () => Math.max(240, main.querySelector("section > h2").clientWidth);
   run.listeners.push((save) => {
     const weights = loadWeights(run, save);
     fill(verdict, saveVerdict(run, save));
-    fill(details, movesSection(run, save), bytesSection(save, weights), histogramsSection(run, save, weights));
+    fill(
+      details,
+      movesSection(run, save),
+      bytesSection(save, weights),
+      histogramsSection(run, save, weights),
+    );
   });
   document.title = visible(`${title} \u00b7 ckpt report`);
-  fill(main, pageHeader(run, newest, title),
+  fill(
+    main,
+    pageHeader(run, newest, title),
     single
       ? [verdict, curvesSection(run), details]
-      : [runBanner(run), curvesSection(run), heatMapSection(run), savesSection(run),
-         html("div", { id: "save" }, savePicker(run), verdict, details)],
-    pageFooter());
+      : [
+          runBanner(run),
+          curvesSection(run),
+          heatMapSection(run),
+          savesSection(run),
+          html("div", { id: "save" }, savePicker(run), verdict, details),
+        ],
+    pageFooter(),
+  );
   window.onresize = () => {
     if (run.charts.length === 0 || drawnWidth === run.chartWidth()) return;
     drawnWidth = run.chartWidth();

@@ -11,15 +11,19 @@ function toneOf(save) {
 
 /** The first logged loss at a save's step, or else the save's own. */
 function lossAt(run, save) {
-  const curve = run.curves.find((c) => c.kind === "loss" && c.points[0][0] <= save.step && save.step <= c.last_step + 1);
-  if (curve && run.bySteps && save.step !== null) return curve.points.findLast(([step]) => step <= save.step)[1];
+  const curve = run.curves.find(
+    (c) => c.kind === "loss" && c.points[0][0] <= save.step && save.step <= c.last_step + 1,
+  );
+  if (curve && run.bySteps && save.step !== null)
+    return curve.points.findLast(([step]) => step <= save.step)[1];
   return save.readings.find((reading) => reading.kind === "loss")?.value;
 }
 
 /** A jump alone is no harm: a run that leaves a plateau has one too. */
 function describeSurge(run) {
   if (!run.onset) return null;
-  const calm = run.saveAt(run.onset.since), peak = run.saveAt(run.largest_jump.path);
+  const calm = run.saveAt(run.onset.since),
+    peak = run.saveAt(run.largest_jump.path);
   const [before, after] = [lossAt(run, calm), lossAt(run, peak)];
   const hasLoss = typeof before === "number" && after !== undefined;
   const doubled = hasLoss && !(after <= before + Math.abs(before));
@@ -28,28 +32,46 @@ function describeSurge(run) {
 }
 
 function eventItems(run) {
-  const items = [], { onset, largest_jump: largest, first_non_finite: broken, surge } = run;
+  const items = [],
+    { onset, largest_jump: largest, first_non_finite: broken, surge } = run;
   const at = (path) => saveLink(run, run.saveAt(path), moment(run, run.saveAt(path)));
   const others = (event) => (event.layers > 1 ? counted(event.layers - 1, "other layer") : "");
-  const move = (jump) => [code(jump.layer), ` moved by ${distance(jump.moved)}, ${figure(jump.factor, 2)} times as far as in the saves before`];
+  const move = (jump) => [
+    code(jump.layer),
+    ` moved by ${distance(jump.moved)}, ${figure(jump.factor, 2)} times as far as in the saves before`,
+  ];
   if (onset)
     items.push([
-      html("b", {}, surge.grave ? "Where the trouble began: " : "Largest jump: "), "between ", at(onset.since), " and ", at(onset.path), ", ",
-      move(onset), others(onset) && `, and ${others(onset)} jumped too`, ". ",
+      html("b", {}, surge.grave ? "Where the trouble began: " : "Largest jump: "),
+      "between ",
+      at(onset.since),
+      " and ",
+      at(onset.path),
+      ", ",
+      move(onset),
+      others(onset) && `, and ${others(onset)} jumped too`,
+      ". ",
       largest.path !== onset.path && ["By ", at(largest.path), ", ", move(largest), ". "],
-      surge.losses && `The loss went from ${figure(surge.losses[0])} to ${figure(surge.losses[1])}.`,
+      surge.losses &&
+        `The loss went from ${figure(surge.losses[0])} to ${figure(surge.losses[1])}.`,
     ]);
   const [curve] = run.curves
     .filter((c) => c.kind === "loss" && c.first_non_finite !== null)
     .sort((a, b) => a.first_non_finite - b.first_non_finite);
   if (curve)
     items.push([
-      html("b", {}, "First NaN or Inf in the log: "), code(curve.name), ` at step ${whole(curve.first_non_finite)}.`,
+      html("b", {}, "First NaN or Inf in the log: "),
+      code(curve.name),
+      ` at step ${whole(curve.first_non_finite)}.`,
     ]);
   if (broken)
     items.push([
-      html("b", {}, "First NaN or Inf in the weights: "), at(broken.path), ", in ", code(broken.layer),
-      others(broken) && ` and ${others(broken)}`, ".",
+      html("b", {}, "First NaN or Inf in the weights: "),
+      at(broken.path),
+      ", in ",
+      code(broken.layer),
+      others(broken) && ` and ${others(broken)}`,
+      ".",
     ]);
   return items;
 }
@@ -62,7 +84,9 @@ function resumeItem(run) {
   const limit = run.surge?.grave ? run.surge.calm.index : Infinity;
   const calm = newest.index > limit && resumable.findLast((save) => save.index <= limit);
   return [
-    html("b", {}, "Newest save that passes and can resume: "), saveLink(run, newest), ".",
+    html("b", {}, "Newest save that passes and can resume: "),
+    saveLink(run, newest),
+    ".",
     calm && [" The last before the jump is ", saveLink(run, calm), "."],
   ];
 }
@@ -78,23 +102,31 @@ function failureItems(run) {
   return [...savesByRule].map(([rule, saves]) => [
     html("b", {}, "Failing, ", rule, ": "),
     saves.slice(0, 3).map((save, i) => [i > 0 && ", ", saveLink(run, save)]),
-    saves.length > 3 && ` and ${whole(saves.length - 3)} more`, ".",
+    saves.length > 3 && ` and ${whole(saves.length - 3)} more`,
+    ".",
   ]);
 }
 
 function runBanner(run) {
-  const total = run.saves.length, failed = run.saves.filter((save) => save.fails).length;
+  const total = run.saves.length,
+    failed = run.saves.filter((save) => save.fails).length;
   const unread = run.saves.filter((save) => save.verdict === undefined).length;
   const warned = run.saves.filter((save) => toneOf(save) === "warning").length;
   const undated = total - run.dated.length;
-  const alarm = run.surge?.grave ? "the run seems to diverge"
-    : run.curves.some((c) => c.kind === "loss" && c.first_non_finite !== null) && "the loss was not always finite";
+  const alarm = run.surge?.grave
+    ? "the run seems to diverge"
+    : run.curves.some((c) => c.kind === "loss" && c.first_non_finite !== null) &&
+      "the loss was not always finite";
   const checked =
     [
-      failed > 0 && `${whole(failed)} of ${whole(total)} saves ${failed === 1 ? "fails" : "fail"} the check`,
+      failed > 0 &&
+        `${whole(failed)} of ${whole(total)} saves ${failed === 1 ? "fails" : "fail"} the check`,
       unread > 0 && `${counted(unread, "save")} could not be read`,
-    ].filter(Boolean).join(", and ") ||
-    `All ${whole(total)} saves pass the check` + (warned > 0 ? `, ${whole(warned)} with warnings` : "");
+    ]
+      .filter(Boolean)
+      .join(", and ") ||
+    `All ${whole(total)} saves pass the check` +
+      (warned > 0 ? `, ${whole(warned)} with warnings` : "");
   const headline = checked + (alarm ? `, ${failed + unread > 0 ? "and" : "but"} ${alarm}` : "");
   const tone = failed + unread > 0 ? "error" : warned > 0 || alarm ? "warning" : "good";
   const items = [
@@ -109,7 +141,11 @@ function runBanner(run) {
     "section",
     { id: "summary", class: `banner ${tone}` },
     html("h2", {}, badge(tone, headline)),
-    html("ul", {}, items.filter(Boolean).map((item) => html("li", {}, item))),
+    html(
+      "ul",
+      {},
+      items.filter(Boolean).map((item) => html("li", {}, item)),
+    ),
   );
 }
 
@@ -125,11 +161,23 @@ function savesSection(run) {
     ["Errors and warnings", "wide name", rules],
     ["Size", "wide number", (save) => (save.bytes === undefined ? "?" : byteSize(save.bytes))],
   ].filter(Boolean);
-  const list = html("div"), failing = run.saves.filter((save) => !passes(save));
+  const list = html("div"),
+    failing = run.saves.filter((save) => !passes(save));
   const newestFirst = [...run.dated].reverse().concat(run.saves.slice(run.dated.length));
-  const marks = (save) => ({ "data-save": save.index, "aria-current": String(save === run.chosen) });
+  const marks = (save) => ({
+    "data-save": save.index,
+    "aria-current": String(save === run.chosen),
+  });
   const show = (onlyFailing) =>
-    fill(list, table(columns, newestFirst.filter((save) => !onlyFailing || !passes(save)), 10, marks));
+    fill(
+      list,
+      table(
+        columns,
+        newestFirst.filter((save) => !onlyFailing || !passes(save)),
+        10,
+        marks,
+      ),
+    );
   show(false);
   run.listeners.push((save) => {
     for (const row of list.querySelectorAll("[data-save]"))
@@ -140,7 +188,8 @@ function savesSection(run) {
 }
 
 function fixLine(command) {
-  const copy = (event) => navigator.clipboard.writeText(command).then(() => fill(event.target, "Copied"));
+  const copy = (event) =>
+    navigator.clipboard.writeText(command).then(() => fill(event.target, "Copied"));
   const button = navigator.clipboard && html("button", { class: "control", click: copy }, "Copy");
   return html("div", { class: "fix" }, html("b", {}, "Fix"), code(command), button);
 }
@@ -150,7 +199,8 @@ const withCommands = (text) => text.split("`").map((piece, i) => (i % 2 ? code(p
 
 function findingBlock(finding) {
   const unnamed = finding.globals?.filter((name) => !finding.message.includes(name)) ?? [];
-  const place = (path) => code(path.join("/")), unlisted = finding.count - 1 - finding.more_paths.length;
+  const place = (path) => code(path.join("/")),
+    unlisted = finding.count - 1 - finding.more_paths.length;
   const more =
     finding.count > 1 &&
     html(
@@ -163,11 +213,21 @@ function findingBlock(finding) {
   return html(
     "div",
     { class: `finding ${finding.severity}` },
-    html("h3", {}, badge(finding.severity, finding.severity), " ", finding.rule,
-      finding.path.length > 0 && [" at ", place(finding.path)]),
+    html(
+      "h3",
+      {},
+      badge(finding.severity, finding.severity),
+      " ",
+      finding.rule,
+      finding.path.length > 0 && [" at ", place(finding.path)],
+    ),
     html("p", {}, finding.message),
-    unnamed.length > 0 && aside("It also names ", code(unnamed.slice(0, 50).join(", ")),
-      unnamed.length > 50 && ` and ${whole(unnamed.length - 50)} more`),
+    unnamed.length > 0 &&
+      aside(
+        "It also names ",
+        code(unnamed.slice(0, 50).join(", ")),
+        unnamed.length > 50 && ` and ${whole(unnamed.length - 50)} more`,
+      ),
     more,
     finding.fix && fixLine(finding.fix),
     finding.severity !== "note" && aside(withCommands(finding.advice)),
@@ -175,7 +235,8 @@ function findingBlock(finding) {
 }
 
 function saveVerdict(run, save) {
-  const tone = toneOf(save), findings = html("div");
+  const tone = toneOf(save),
+    findings = html("div");
   const aliases = about.aliases.filter((_, i) => i % 2 === 0 && about.aliases[i + 1] === save.path);
   return [
     html(
@@ -185,18 +246,41 @@ function saveVerdict(run, save) {
       run.saves.length > 1 && html("p", {}, code(save.path)),
       aliases.length > 0 && html("p", {}, "The same file as ", code(aliases.join(", "))),
       save.reasons?.map((reason) => html("p", {}, capitalised(reason) + ".")),
-      save.fails && save.findings[0].severity === "warning" && html("p", {}, "It fails under --strict."),
-      passes(save) && html("p", {},
-        save.findings.length === 0 && "No findings. ",
-        save.verified ? "Every stored byte matches its checksum."
-          : "It lacks checksums, so flipped bits would go unseen."),
-      passes(save) && run.surge?.grave && save.index > run.surge.calm.index && save.index < run.dated.length &&
-        html("p", {}, badge("warning", `It was saved after the run began to jump, at ${moment(run, run.surge.calm)}.`)),
+      save.fails &&
+        save.findings[0].severity === "warning" &&
+        html("p", {}, "It fails under --strict."),
+      passes(save) &&
+        html(
+          "p",
+          {},
+          save.findings.length === 0 && "No findings. ",
+          save.verified
+            ? "Every stored byte matches its checksum."
+            : "It lacks checksums, so flipped bits would go unseen.",
+        ),
+      passes(save) &&
+        run.surge?.grave &&
+        save.index > run.surge.calm.index &&
+        save.index < run.dated.length &&
+        html(
+          "p",
+          {},
+          badge(
+            "warning",
+            `It was saved after the run began to jump, at ${moment(run, run.surge.calm)}.`,
+          ),
+        ),
       save.problem && html("p", {}, "Its weights are not shown. ", code(save.problem)),
-      save.uncompared && html("p", {}, "It was not compared with the save before. ", code(save.uncompared)),
+      save.uncompared &&
+        html("p", {}, "It was not compared with the save before. ", code(save.uncompared)),
     ),
     save.findings.length > 0 &&
-      html("section", { id: "findings" }, html("h2", {}, "Findings"), findings,
-        paged(findings, save.findings, 20, findingBlock)),
+      html(
+        "section",
+        { id: "findings" },
+        html("h2", {}, "Findings"),
+        findings,
+        paged(findings, save.findings, 20, findingBlock),
+      ),
   ];
 }
