@@ -77,6 +77,16 @@ def statistics(file: str) -> Job:
     )
 
 
+def report(*files: str) -> Job:
+    def ours(s: Setup) -> Timing:
+        return run(s.ckpt, "report", *paths(s, files), "-o", s.scratch / "report.html")[0]
+
+    def theirs(s: Setup) -> Timing:
+        return torch_job(s, "report", *paths(s, files))
+
+    return Job(f"report {files[0]}", ours, theirs, inputs=files)
+
+
 def convert(file: str, cast: bool = False) -> Job:
     def ours(s: Setup) -> Timing:
         flags = "--only", "weights", "--drop-tied", *(["--dtype", "bfloat16"] if cast else [])
@@ -151,6 +161,8 @@ JOBS = [
     check(MANY, goal=15),
     reading(diff(LARGE, NEXT, goal=4)),
     diff(MANY, MANY, goal=15),
+    report(LARGE, NEXT),
+    report(MANY),
     copying(rewrite("migrate", (LARGE,), "--steps-to-cpu", goal=4)),
     rewrite("migrate", (MANY,), "--steps-to-cpu", goal=15),
     copying(rewrite("redevice", (LARGE,), "--to", "cuda:0", goal=4)),

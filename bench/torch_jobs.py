@@ -30,13 +30,30 @@ def check_narrow(path: str) -> bool:
     return not any(bool(weight.isnan().any()) for weight in mapped(path)["model"].values())
 
 
-def statistics(path: str) -> None:
-    for weight in mapped(path)["model"].values():
+def describe(weights: dict[str, torch.Tensor]) -> None:
+    for weight in weights.values():
         wide = weight.float()
         low, high = wide.aminmax()
         torch.std_mean(wide)
         wide.count_nonzero()
         wide.histc(16, float(low), float(high))
+
+
+def statistics(path: str) -> None:
+    describe(mapped(path)["model"])
+
+
+def report(*paths: str) -> None:
+    """The numbers of a report, without its checksums, its other findings or its page."""
+    before: dict[str, torch.Tensor] = {}
+    for path in paths:
+        checkpoint = mapped(path)
+        describe(checkpoint["model"])
+        for slots in checkpoint["optimizer"]["state"].values():
+            all(bool(slot.sum().isfinite()) for slot in slots.values())
+        for name, old in before.items():
+            float(torch.dist(checkpoint["model"][name], old) / old.norm())
+        before = checkpoint["model"]
 
 
 def redevice(path: str, out: str) -> None:
@@ -73,7 +90,7 @@ def cast(path: str, out: str) -> None:
 
 def main() -> None:
     every: list[Callable[..., object]]
-    every = [check_loaded, check_narrow, statistics, redevice, edit, average, cast]
+    every = [check_loaded, check_narrow, statistics, report, redevice, edit, average, cast]
     jobs = {job.__name__: job for job in every} | {"repair": redevice}
     start = time.perf_counter()
     jobs[sys.argv[1]](*sys.argv[2:])
