@@ -28,8 +28,6 @@ MEANT = [
     ("redevice last.pt --to cpu -o run/last.pt --forc", "--force"),
     ("redevice last.pt --for cpu", "--to"),
     ("convert last.pt out.pt --ema", "--only ema"),
-    ("train config.json --stopat 5", "--stop-at"),
-    ("train config.json --epochs 5", "--set epochs=N"),
     ("diff last.pt run/last.pt --only wieghts", "weights"),
     ("edit last.pt --drop-role scheduler,optimiser -o out.pt", "optimizer"),
     ("inspect last.pt --value epcoh", "epoch"),

@@ -60,3 +60,10 @@ def test_init_takes_a_folder_from_save_pretrained(train, tmp_path):
     train("--init", weights, "--stop-at", 1, out=tmp_path / "by_file")
     saves = (tmp_path / name / "step_1.pth" for name in ("by_folder", "by_file"))
     train.ckpt.succeed("diff", *saves, "--only", "weights")
+
+
+@pytest.mark.parametrize(
+    ("option", "meant"), [("--stopat", "--stop-at"), ("--epochs", "--set epochs=N")]
+)
+def test_an_unknown_option_gets_what_was_meant(train, option, meant):
+    assert f"did you mean '{meant}'?" in train.refuse(option, 5)
