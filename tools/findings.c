@@ -234,6 +234,7 @@ void json_report(const char *path, const ckpt_report *report, const char *runtim
         if (finding->name_count > 0)
             json_strings("globals", finding->names, finding->name_count);
         json_string("fix", fix_command(finding, path, runtime));
+        json_bool("fix_is_lossy", finding->fix == CKPT_FIX_LOSSY);
         json_string("advice", finding->rule->advice);
         json_close('}');
     }

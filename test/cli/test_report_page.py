@@ -99,6 +99,7 @@ def test_what_is_missing_is_said(show, tmp_path):
     assert page.rows("#moves") == [["fc", "200%"], ["old", "not in this save"]]
     assert "save not readable" in page.text("#heat-map .legend")
     page.choose(1)
+    assert page.text(".fix b") == "Fix"
     assert "Its weights are not shown" in page.text("#verdict") and not page.texts(".card")
 
 
@@ -191,3 +192,9 @@ def test_hundreds_of_saves_share_columns_and_histograms(show, tmp_path):
     assert "worst of up to 4 layers in 2 saves" in page.text("#heat-map")
     page.choose(kept.index(False))
     assert "The nearest is" in page.text("#histograms") and not page.texts(".card")
+
+
+def test_a_fix_that_loses_tensors_says_so(show, tmp_path):
+    path = save(tmp_path / "cut.pt", {"a.w": Tensor([1.0]), "b.w": Tensor([2.0] * 1000)})
+    path.write_bytes(path.read_bytes()[:-2000])
+    assert show("cut.pt").texts(".fix b, .fix code") == ["Fix (lossy)", "ckpt repair cut.pt -o OUT"]

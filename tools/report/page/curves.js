@@ -50,17 +50,15 @@ function savedSeries(run, kind) {
       if (!series.has(name))
         series.set(name, { name, label: name, source: "the saves", points: [] });
       const x = run.bySteps ? save.step : save.index + 1;
-      series
-        .get(name)
-        .points.push({
-          x,
-          first: x,
-          last: x,
-          value,
-          min: value,
-          max: value,
-          broken: typeof value !== "number",
-        });
+      series.get(name).points.push({
+        x,
+        first: x,
+        last: x,
+        value,
+        min: value,
+        max: value,
+        broken: typeof value !== "number",
+      });
     }
   return [...series.values()].slice(0, 12);
 }

@@ -64,11 +64,13 @@ function eachCell(save, visit) {
     for (let i = 1; i < stretch.length; i++) visit(stretch[0] + i - 1, stretch[i]);
 }
 
-/** The name of a row of the heat map, which in a very large run stands for several layers. */
+/** In a very large run, a row of the heat map stands for several layers. */
+const layersIn = (run, row) =>
+  run.layers.slice(row * run.layers_per_row, (row + 1) * run.layers_per_row);
+
 function rowName(run, row) {
-  const first = row * run.layers_per_row,
-    more = Math.min(run.layers_per_row, run.layers.length - first) - 1;
-  return run.layers[first] + (more > 0 ? ` (+${more})` : "");
+  const [first, ...others] = layersIn(run, row);
+  return first + (others.length > 0 ? ` (+${others.length})` : "");
 }
 
 function moment(run, save) {

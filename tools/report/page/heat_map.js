@@ -136,11 +136,12 @@ function heatLegend(keys, scale, asFactor, hasJumps) {
 }
 
 function bandLabel(run, rows, room, attributes, zoom) {
-  const more = rows.length > 1 ? ` +${whole(rows.length - 1)}` : "",
-    name = rowName(run, rows[0]);
+  const count = sum(rows, (row) => layersIn(run, row).length);
+  const more = count > 1 ? ` +${whole(count - 1)}` : "";
+  const [name] = layersIn(run, rows[0]);
   const fits = Math.floor(room / LETTER_WIDTH) - more.length;
   const text = (name.length > fits ? "\u2026" + name.slice(1 - fits) : name) + more;
-  const action = more ? { class: "zoom", click: () => zoom(rows) } : { class: "layer" };
+  const action = rows.length > 1 ? { class: "zoom", click: () => zoom(rows) } : { class: "layer" };
   return svg(
     "text",
     { ...attributes, ...action, "text-anchor": "end" },
@@ -267,8 +268,6 @@ function heatMapSection(run) {
     { length: Math.ceil(run.layers.length / run.layers_per_row) },
     (_, row) => row,
   );
-  const layersOf = (row) =>
-    run.layers.slice(row * run.layers_per_row, (row + 1) * run.layers_per_row);
   const view = { rows: everyRow, asFactor: false };
   const draw = () =>
     fill(
@@ -281,7 +280,7 @@ function heatMapSection(run) {
     draw();
   };
   const search = searchBox("Filter layers", "", (text) =>
-    view.zoom(everyRow.filter((row) => layersOf(row).some((name) => name.includes(text)))),
+    view.zoom(everyRow.filter((row) => layersIn(run, row).some((name) => name.includes(text)))),
   );
   const reset = html(
     "button",

@@ -187,11 +187,17 @@ function savesSection(run) {
   return html("section", { id: "saves" }, bar(html("h2", {}, "Saves"), filter), list);
 }
 
-function fixLine(command) {
+function fixLine({ fix: command, fix_is_lossy: lossy }) {
   const copy = (event) =>
     navigator.clipboard.writeText(command).then(() => fill(event.target, "Copied"));
   const button = navigator.clipboard && html("button", { class: "control", click: copy }, "Copy");
-  return html("div", { class: "fix" }, html("b", {}, "Fix"), code(command), button);
+  return html(
+    "div",
+    { class: "fix" },
+    html("b", {}, lossy ? "Fix (lossy)" : "Fix"),
+    code(command),
+    button,
+  );
 }
 
 /** The rules' advice sets commands in backticks. */
@@ -229,7 +235,7 @@ function findingBlock(finding) {
         unnamed.length > 50 && ` and ${whole(unnamed.length - 50)} more`,
       ),
     more,
-    finding.fix && fixLine(finding.fix),
+    finding.fix && fixLine(finding),
     finding.severity !== "note" && aside(withCommands(finding.advice)),
   );
 }
@@ -244,6 +250,7 @@ function saveVerdict(run, save) {
       { id: "verdict", class: `banner ${tone}` },
       html("h2", {}, badge(tone, capitalised(wordsOf(save)))),
       run.saves.length > 1 && html("p", {}, code(save.path)),
+      about.runtime && html("p", {}, "Checked for ", code(about.runtime), "."),
       aliases.length > 0 && html("p", {}, "The same file as ", code(aliases.join(", "))),
       save.reasons?.map((reason) => html("p", {}, capitalised(reason) + ".")),
       save.fails &&
