@@ -42,7 +42,9 @@ def test_no_block_escapes_the_tests():
             assert name or block.language not in ("c", "json"), f"{place}: give it a file=NAME"
             found_unasked = name.startswith(".")
             assert not name or found_unasked or name in "".join(shells), f"{place}: nothing uses it"
-            assert block.language != "text" or not re.search(r"(?m)^(\$|ckpt) ", block.text), place
+            assert block.language != "text" or not re.search(r"(?m)(^\$|\bckpt) ", block.text), (
+                place
+            )
             if block.language == "json":
                 json.loads(block.text)
 
@@ -69,11 +71,12 @@ def test_blocks_that_are_not_run_are_whole_commands():
             assert not transcript.is_unfinished(command.text), manual.place(block)
 
 
-def test_the_pre_commit_example_names_our_hook():
+def test_the_pre_commit_examples_name_our_hooks():
     offered = yaml.safe_load((manual.ROOT / ".pre-commit-hooks.yaml").read_text())
     configs = [yaml.safe_load(block.text) for block in manual.all_blocks("yaml")]
     named = {hook["id"] for c in configs for repo in c.get("repos", ()) for hook in repo["hooks"]}
-    assert named == {hook["id"] for hook in offered}
+    described = {name for row in manual.rows("install.md", "`id`") for name in manual.code(row[0])}
+    assert set() < named <= described == {hook["id"] for hook in offered}
 
 
 @pytest.mark.parametrize(
