@@ -203,14 +203,6 @@ static void json_path(const char *key, const ckpt_path *path)
     json_close(']');
 }
 
-static void json_strings(const char *key, const char *const *strings, size_t count)
-{
-    json_open(key, '[');
-    for (size_t i = 0; i < count; i++)
-        json_string(NULL, strings[i]);
-    json_close(']');
-}
-
 void json_report(const char *path, const ckpt_report *report, const char *runtime,
                  size_t most_paths)
 {

@@ -232,3 +232,11 @@ void json_value(const char *key, const ckpt_value *value)
     size_t budget = MAX_JSON_CONTAINERS;
     json_nested(key, value, NULL, &budget);
 }
+
+void json_strings(const char *key, const char *const *strings, size_t count)
+{
+    json_open(key, '[');
+    for (size_t i = 0; i < count; i++)
+        json_string(NULL, strings[i]);
+    json_close(']');
+}

@@ -19,6 +19,7 @@ void json_close(char bracket);
 void json_text(const char *key, const char *text, size_t size);
 /* NULL gives null. */
 void json_string(const char *key, const char *text);
+void json_strings(const char *key, const char *const *strings, size_t count);
 void json_integer(const char *key, int64_t value);
 void json_integers(const char *key, const int64_t *values, int count);
 /* A negative count gives null. */

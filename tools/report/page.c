@@ -187,14 +187,6 @@ static void print_run(writer *w, training_run *run)
     close_block(w, '}');
 }
 
-static void json_words(const char *key, const char *const *words, size_t count)
-{
-    json_open(key, '[');
-    for (size_t i = 0; i < count; i++)
-        json_string(NULL, words[i]);
-    json_close(']');
-}
-
 static void print_about(const writer *w)
 {
     const report_job *job = w->job;
@@ -202,9 +194,9 @@ static void print_about(const writer *w)
     json_string("version", ckpt_version());
     json_string("runtime", job->check.runtime);
     json_bool("strict", job->strict);
-    json_words("ignored", job->check.ignored_rules, job->check.ignored_count);
-    json_words("allowed", job->check.allowed_globals, job->check.allowed_count);
-    json_words("aliases", job->found.aliases.items, job->found.aliases.count);
+    json_strings("ignored", job->check.ignored_rules, job->check.ignored_count);
+    json_strings("allowed", job->check.allowed_globals, job->check.allowed_count);
+    json_strings("aliases", job->found.aliases.items, job->found.aliases.count);
     json_open("runs", '[');
     for (const training_run *run = job->found.runs; run < job->found.runs + job->found.count;
          run++) {
