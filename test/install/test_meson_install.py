@@ -1,4 +1,4 @@
-"""`meson install`, judged once the source and the build are gone."""
+"""`meson install`, as `./run install` calls it, judged once the source and the build are gone."""
 
 import shlex
 import shutil
@@ -15,9 +15,9 @@ def prefix(tmp_path_factory):
     """It is also moved from where it was installed, with its pkg-config files left as they are."""
     folder = tmp_path_factory.mktemp("meson")
     source = installing.clone_working_tree(folder / "source")
-    options = "-Dcuda=disabled", "-Dmpi=enabled", "-Dtests=disabled", "--libdir=lib64"
-    succeed("meson", "setup", "build", f"--prefix={folder}/first", *options, cwd=source)
-    succeed("meson", "install", "-C", "build", cwd=source)
+    options = "-Dcuda=disabled", "-Dmpi=enabled", "-Dtests=disabled"
+    succeed("meson", "setup", "build", *options, cwd=source)
+    succeed("source/run", "install", "first", cwd=folder, env={"CKPT_BUILD": "build"})
     shutil.rmtree(source)
     return (folder / "first").rename(folder / "moved")
 
@@ -32,12 +32,12 @@ def test_it_holds_these_files_and_the_public_headers(prefix):
     assert {name for name in files if ".so." not in name} == headers | {
         "bin/ckpt",
         "bin/ckpt-train",
-        "lib64/ckpt/ckpt-mpi.so",
-        "lib64/libckpt.a",
-        "lib64/libckpt.so",
-        "lib64/libckpt-train.so",
-        "lib64/pkgconfig/ckpt.pc",
-        "lib64/pkgconfig/ckpt-train.pc",
+        "lib/ckpt/ckpt-mpi.so",
+        "lib/libckpt.a",
+        "lib/libckpt.so",
+        "lib/libckpt-train.so",
+        "lib/pkgconfig/ckpt.pc",
+        "lib/pkgconfig/ckpt-train.pc",
         "share/bash-completion/completions/ckpt",
         "share/man/man1/ckpt.1",
         "share/zsh/site-functions/_ckpt",
@@ -57,12 +57,12 @@ def test_it_finds_its_plugins(prefix, tmp_path):
 def compile_example(prefix, name, package, folder, *flags):
     query = "pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs", *flags
     words = shlex.split(
-        succeed(*query, package, env={"PKG_CONFIG_PATH": str(prefix / "lib64/pkgconfig")})
+        succeed(*query, package, env={"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")})
     )
     if "--static" in flags:
         words[words.index("-lckpt")] = "-l:libckpt.a"
     else:
-        words.append(f"-Wl,-rpath,{prefix}/lib64")
+        words.append(f"-Wl,-rpath,{prefix}/lib")
     strictly = "-Wall", "-Wextra", "-Wno-missing-field-initializers", "-Werror"
     succeed("cc", *strictly, REPOSITORY / f"examples/{name}.c", *words, "-lm", "-o", folder / name)
     return folder / name

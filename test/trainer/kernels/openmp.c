@@ -3,6 +3,9 @@
 
 #include <float.h>
 #include <omp.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 /* oneDNN does these. Its threads wait for each other, and it starts only as many as have work. */
 static const convolution narrow_convolutions[] = {
@@ -26,12 +29,19 @@ START_TEST(every_worker_still_flushes_denormals_after_a_run)
 {
     begin_with(24, false);
     check_convolution(&narrow_convolutions[_i / USES], _i % USES, false, false, 0);
-    int keeping = 0;
+    int workers = 0, keeping = 0;
+#pragma omp parallel reduction(+ : workers) /* as a save does */
+    workers++;
+    ck_assert_int_gt(workers, 1);
+    /* As the next step does. LLVM's workers take this mode at each region, and GNU's at birth. */
+    const unsigned mode = _mm_getcsr();
+    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
 #pragma omp parallel reduction(+ : keeping)
     {
         volatile float least = FLT_MIN;
         keeping += omp_get_thread_num() > 0 && least / 2 != 0;
     }
+    _mm_setcsr(mode);
     ck_assert_int_eq(keeping, 0);
 }
 #endif
