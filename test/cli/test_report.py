@@ -99,8 +99,12 @@ def test_a_divergence_is_traced_to_its_first_jump(ckpt, report, tmp_path):
     (summary,) = json.loads(result.stdout)["runs"]
     assert [save["passes"] for save in summary["saves"]] == [True] * 6 + [False] * 2
     assert summary["onset"] == {
-        "path": "run/step_50.pt", "since": "run/step_40.pt", "layer": "late", "layers": 1,
-        "moved": pytest.approx(1), "factor": pytest.approx(64),
+        "path": "run/step_50.pt",
+        "since": "run/step_40.pt",
+        "layer": "late",
+        "layers": 1,
+        "moved": pytest.approx(1),
+        "factor": pytest.approx(64),
     }
     assert summary["largest_jump"]["layer"] == "early" and summary["onset_ends_in_nan"]
     assert summary["first_non_finite"]["path"] == "run/step_70.pt"
