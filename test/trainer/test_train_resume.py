@@ -210,7 +210,8 @@ def test_a_run_that_blows_up_saves_nothing(train, lr, every):
 
 def test_a_save_that_cannot_work_fails_before_the_first_step(train):
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        # LLVM's OpenMP makes a file of 1,024 bytes as it starts.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
     result = train.attempt(preexec_fn=limit_files)
     assert result.returncode == 2 and "trial save" in result.stderr
