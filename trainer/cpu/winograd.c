@@ -15,6 +15,7 @@ enum {
     SLICE_FILTERS = 1 << 15, /* input by output channels; more would leave the last cache */
     NEAR_NUMBERS = 6000,     /* at each point; so many stay in the second cache */
     KEPT_NUMBERS = 1 << 16,  /* and so many in the last */
+    KEPT_TILES = 144,        /* at one point, more would overflow the first cache */
     MOST_GRAINS = 3,         /* in a block */
     LEAST_SAVING = 12,       /* sorting tiles must save one product in so many */
     TRANSFORM_CYCLES = 150,  /* roughly, for a vector of tiles or filters */
@@ -32,14 +33,19 @@ static int64_t slice_of(const winograd_plan *p, int64_t channels)
     return smaller(channels, round_up(divide_up(channels, divide_up(channels, most)), width));
 }
 
+static bool can_keep(int64_t tiles, int64_t inputs)
+{
+    return tiles <= KEPT_TILES && tiles * inputs <= KEPT_NUMBERS;
+}
+
 /* Roughly, the cycles that a thread takes. */
 static double cost_of(const winograd_plan *p, int64_t tile_parts, int64_t channel_parts)
 {
     const int64_t channels = part_channels(p, channel_parts);
     const double tiles = (double)round_up(divide_up(p->tiles, tile_parts), TILE_HEIGHT);
     const double inputs = (double)p->input.channels, outputs = (double)channels;
-    const double slices =
-        tiles * inputs <= KEPT_NUMBERS ? 1 : (double)divide_up(channels, slice_of(p, channels));
+    const bool keeps = can_keep((int64_t)tiles, p->input.channels);
+    const double slices = keeps ? 1 : (double)divide_up(channels, slice_of(p, channels));
     const double transforms = inputs * outputs + tiles * (inputs * slices + outputs);
     double far = tiles * TILE * TILE * (inputs + outputs) * (1 - 1 / (double)channel_parts);
     far += inputs * outputs * TAPS * TAPS * (1 - 1 / (double)tile_parts);
@@ -73,7 +79,7 @@ static void lay_out(winograd_plan *p)
     const bool of_filter = p->kind == KERNEL_FILTER_GRADIENT;
     const int64_t inputs = round_up(p->input.channels, simd_best()->lanes);
     const int64_t tiles = divide_up(p->tiles, p->tile_parts);
-    p->keeps_inputs = p->slice < p->part_channels && tiles * inputs <= KEPT_NUMBERS;
+    p->keeps_inputs = p->slice < p->part_channels && can_keep(tiles, inputs);
     const int64_t per_tile =
         of_filter || p->keeps_inputs ? inputs + p->slice : larger(inputs, p->slice);
     const int64_t fit = (NEAR_NUMBERS - inputs * p->slice) / per_tile / BLOCK_GRAIN;
