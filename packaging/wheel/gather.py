@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Gathers a wheel's files: the programs, with copies of the libraries that a machine may lack.
 
-The copies go in lib/ckpt, where the programs look first. The plug-ins go there too, but keep to the
-machine's own MPI and CUDA libraries, which must match its launcher and its driver.
+The copies go in libexec/ckpt, where the programs look first. The plug-ins go there too, but keep to
+the machine's own MPI and CUDA libraries, which must match its launcher and its driver.
 """
 
 from __future__ import annotations
@@ -53,18 +53,19 @@ def main() -> None:
         command = [given.patchelf, "--force-rpath", "--set-rpath", folder, binary]
         subprocess.run(command, check=True)
 
-    for stale in "lib", "share":
+    for stale in "libexec", "share":
         shutil.rmtree(given.out / stale, ignore_errors=True)
     libraries: dict[str, str] = {}
     for program in given.programs:
         libraries.update(unusual_libraries(program))
         made = copy(program, given.out / program.name)
         made.chmod(0o755)
-        look_in("$ORIGIN/../lib/ckpt", made)
+        # The second is their place in the wheel itself, where auditwheel looks.
+        look_in("$ORIGIN/../libexec/ckpt:$ORIGIN/../data/libexec/ckpt", made)
     for name, path in libraries.items():
-        look_in("$ORIGIN", copy(path, given.out / "lib/ckpt" / name))
+        look_in("$ORIGIN", copy(path, given.out / "libexec/ckpt" / name))
     for plugin in given.plugins:
-        copy(plugin, given.out / "lib/ckpt" / plugin.name)
+        copy(plugin, given.out / "libexec/ckpt" / plugin.name)
     for file, folder in given.document:
         copy(file, given.out / "share" / folder / Path(file).name)
 

@@ -1,5 +1,5 @@
 # A wheel takes only what is tagged "wheel". pip puts its bindir in PREFIX/bin, and its datadir in
-# PREFIX itself, so the layout is that of `meson install`.
+# PREFIX itself.
 
 programs = [ckpt_exe]
 plugins = []
@@ -8,7 +8,7 @@ if with_trainer
   plugins = [get_variable('mpi_plugin', []), get_variable('gpu_plugin', [])]
 endif
 
-outputs = ['lib', 'share']
+outputs = ['libexec', 'share']
 folders = [get_option('datadir'), get_option('datadir')]
 foreach program : programs
   outputs += program.name()

@@ -59,6 +59,12 @@ def test_the_wheel_works_with_no_unusual_library_and_leaves_nothing(wheel, tmp_p
     assert [path for path in prefix.rglob("*") if "ckpt" in path.name] == []
 
 
+def test_the_wheel_keeps_its_libraries_under_a_target_folder(wheel, tmp_path):
+    succeed(wheel.parent / "builder/bin/pip", "install", "--no-index", "--target", tmp_path, wheel)
+    libraries = installing.loaded_libraries(tmp_path / "bin/ckpt")
+    assert all(USUAL.fullmatch(n) or tmp_path in path.parents for n, path in libraries.items())
+
+
 def test_a_git_url_installs_and_takes_a_plugin_on_request(source, tmp_path):
     pip, ckpt = make_environment(tmp_path / "environment")
     setting = "--config-settings=setup-args=-Dmpi=enabled"
