@@ -9,6 +9,7 @@
 #include <strings.h>
 
 #include "core/dtype.h"
+#include "util/text.h"
 
 static const ckpt_tensor *single_element(const ckpt_value *value)
 {
@@ -161,6 +162,8 @@ ckpt_value *ckpt_literal_like(ckpt_doc *doc, const ckpt_value *old, const char *
     if (scalar)
         return number_like(doc, old, scalar);
     if (*text && strchr("\"[{", *text)) {
+        if (ckpt_json_broken_escape(text) || ckpt_json_escapes_nul(text))
+            return NULL;
         errno = 0;
         cJSON *json = cJSON_ParseWithOpts(text, NULL, true);
         doc->arena.failed |= !json && errno == ENOMEM;

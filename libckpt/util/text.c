@@ -156,10 +156,25 @@ bool ckpt_name_matches(const char *name, const char *pattern)
     return strlen(name) <= NAME_MAX && fnmatch(pattern, name, FNM_EXTMATCH) == 0;
 }
 
-bool ckpt_json_escapes_nul(const char *text)
+/* What follows the next \u in JSON, or NULL. */
+static const char *next_code(const char *text)
 {
     for (const char *at = strchr(text, '\\'); at && at[1]; at = strchr(at + 2, '\\'))
-        if (strncmp(at + 1, "u0000", strlen("u0000")) == 0)
-            return true;
-    return false;
+        if (at[1] == 'u')
+            return at + 2;
+    return NULL;
+}
+
+bool ckpt_json_escapes_nul(const char *text)
+{
+    while ((text = next_code(text)) && !ckpt_name_starts(text, "0000"))
+        continue;
+    return text != NULL;
+}
+
+const char *ckpt_json_broken_escape(const char *text)
+{
+    while ((text = next_code(text)) && strspn(text, "0123456789abcdefABCDEF") >= 4)
+        continue;
+    return text ? text - 2 : NULL;
 }

@@ -3,6 +3,9 @@
 test/interop/test_disguised_files.py shows that the loaders do.
 """
 
+import contextlib
+import json
+
 import pytest
 
 from checking import check, check_all, rules
@@ -27,6 +30,8 @@ def test_the_same_files_without_the_disguise_pass(ckpt, tmp_path):
         "npz": archive([disguises.Record("x.npy", disguises.npy("<f4", disguises.DATA))]),
         "repeated": disguises.safetensors(disguises.alike("[4,8]}", "[0, 4] }")),
         "extended": disguises.safetensors(disguises.alike("[0,4]}", '[4,8],"more":[0.5]}')),
+        "numbers": disguises.extended('{"1.": [0, -0.01, 100, 1e-05, 1E+05, 1e05, "\\"01"]}'),
+        "deep": disguises.extended("[" * 125 + "]" * 125),
         # Every first byte that the format allows, most of them opcodes.
         **{f"safetensors{size}": disguises.safetensors(size=size) for size in range(256, 512)},
     }
@@ -45,6 +50,16 @@ def test_a_folder_hides_nothing(ckpt, tmp_path, case):
     (tmp_path / "pytorch_model.bin").write_bytes(disguises.CASES[case].make())
     (tmp_path / "training_args.bin").write_bytes(b"\x80\x02N." * 2)
     assert rules(check(ckpt, tmp_path), "error")
+
+
+@pytest.mark.parametrize("path", [r"C:\users", r"C:\\users", r"caf\u00e9", r"caf\u00e"])
+def test_escapes_in_a_folders_json_are_judged_as_python_does(ckpt, tmp_path, path):
+    config = f'{{"_name_or_path": "{path}"}}'
+    (tmp_path / "config.json").write_text(config)
+    (tmp_path / "pytorch_model.bin").write_bytes(saved())
+    errors = rules(check(ckpt, tmp_path), "error")
+    with pytest.raises(json.JSONDecodeError) if errors else contextlib.nullcontext():
+        json.loads(config)
 
 
 METHOD = call(GETATTR, name("yacs.config", "CfgNode"), text("_load_cfg_py_source"))

@@ -135,6 +135,8 @@ def test_renames_another_key_in_its_place(edit):
         (["--set", "epoch=99999999999999999999"], ["fits"]),
         (["--set", "nowhere/x=1"], ["nowhere/x"]),
         (["--set", "epoch=[1"], ["JSON"]),
+        (["--set", r'epoch=["C:\users"]'], ["JSON"]),
+        (["--set", r'epoch=["a\u0000b"]'], ["JSON"]),
         (["--lr", "0"], ["above 0"]),
         (["--lr", "fast"], ["fast"]),
         (["--lr", "1,2"], ["1 parameter group"]),

@@ -90,9 +90,9 @@ static ckpt_status parse(cJSON **out, ckpt_doc *doc, char *text, const ckpt_sour
                          "it is not JSON in UTF-8: it holds zero bytes, as UTF-16 does");
     note_encoding(doc, text, source);
     make_standard(standard, text);
-    const char *end = standard;
+    const char *end = ckpt_json_broken_escape(standard);
     errno = 0;
-    *out = cJSON_ParseWithOpts(standard, &end, true);
+    *out = end ? NULL : cJSON_ParseWithOpts(standard, &end, true);
     return *out ? CKPT_OK : not_json(standard, end, source, err);
 }
 

@@ -2,6 +2,7 @@
 #include <cjson/cJSON.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/dtype.h"
@@ -11,6 +12,8 @@
 #include "util/text.h"
 
 enum { LENGTH_SIZE = 8, USUAL_ENTRY_SIZE = 80, RECENT_ENTRIES = 8 };
+/* The safetensors library follows 127 levels of JSON, of which the header is the first. */
+enum { DEEPEST_ENTRY = 126 };
 
 /* A tensor's entry, and its text up to the list that ends it: nearly always its offsets. */
 typedef struct {
@@ -27,7 +30,7 @@ typedef struct {
     uint32_t first_storage;
     const char *entry;    /* the start of the value being read */
     const char *at, *end; /* of the text that is left */
-    bool has_loose_sizes;
+    bool is_loose;        /* cJSON took what the safetensors library would not */
     precedent recent[RECENT_ENTRIES];
     size_t remembered;
 } header;
@@ -80,15 +83,62 @@ static bool has_loose_numbers(const char *at, const char *end)
 
 typedef enum { FIELD_DTYPE, FIELD_SHAPE, FIELD_OFFSETS, FIELD_COUNT } field;
 
+/* FIELD_COUNT for a field that does not count. */
+static field field_of(const cJSON *item)
+{
+    static const char *const names[FIELD_COUNT] = {"dtype", "shape", "data_offsets"};
+    field which = 0;
+    while (which < FIELD_COUNT && strcmp(item->string, names[which]) != 0)
+        which++;
+    return which;
+}
+
+/* Whether the character, outside any string, spoils a number as in -.5, 1. or 01. */
+static bool spoils_number(const char *at)
+{
+    if (*at == '.')
+        return !is_digit(at[-1]) || !is_digit(at[1]);
+    return *at == '0' && is_digit(at[1]) &&
+           (at[-1] == '-' ? !strchr("eE", at[-2]) : !strchr("0123456789.+eE", at[-1]));
+}
+
+/* As has_loose_numbers, for an entry with further fields, which may hold any number of JSON's. */
+static bool has_loose_fields(const cJSON *item, const char *at, const char *end)
+{
+    int depth = 0;
+    for (const char *value = at; at < end && item; at++) {
+        if (*at == '"')
+            for (at++; *at != '"'; at++)
+                at += *at == '\\';
+        depth += (*at == '[' || *at == '{') - (*at == ']' || *at == '}');
+        if (depth > DEEPEST_ENTRY || spoils_number(at))
+            return true;
+        if (depth == 1 && *at == ':')
+            value = at;
+        bool ends_field = (depth == 1 && *at == ',') || (depth == 0 && *at == '}');
+        if (!ends_field)
+            continue;
+        if (field_of(item) != FIELD_COUNT && has_loose_numbers(value, at))
+            return true;
+        item = item->next;
+    }
+    return false;
+}
+
+static bool has_infinity(const cJSON *json)
+{
+    const cJSON *item = json->child;
+    while (item && !has_infinity(item))
+        item = item->next;
+    return item || isinf(json->valuedouble);
+}
+
 /* Gives the first field of each name that counts, or NULL. */
 static void find_fields(const cJSON **out, header *h, const cJSON *entry)
 {
-    static const char *const names[FIELD_COUNT] = {"dtype", "shape", "data_offsets"};
     bool has_others = false;
     for (const cJSON *item = cJSON_IsObject(entry) ? entry->child : NULL; item; item = item->next) {
-        field which = 0;
-        while (which < FIELD_COUNT && strcmp(item->string, names[which]) != 0)
-            which++;
+        field which = field_of(item);
         if (which == FIELD_COUNT)
             has_others = true;
         else if (out[which])
@@ -96,7 +146,9 @@ static void find_fields(const cJSON **out, header *h, const cJSON *entry)
         else
             out[which] = item;
     }
-    h->has_loose_sizes |= !has_others && has_loose_numbers(h->entry, h->at);
+    h->is_loose |= has_others
+                       ? has_infinity(entry) || has_loose_fields(entry->child, h->entry, h->at)
+                       : has_loose_numbers(h->entry, h->at);
 }
 
 static ckpt_status read_tensor(header *h, ckpt_value *name, const cJSON *entry)
@@ -312,12 +364,12 @@ static ckpt_status parse_header(header *h, char *text, size_t size)
         return CKPT_FAIL(
             h->err, CKPT_UNSUPPORTED, path,
             "a name or a metadata value holds the character U+0000; save it again without");
-    h->at = strlen(text) == size ? text : text + size;
+    h->at = strlen(text) == size && !ckpt_json_broken_escape(text) ? text : text + size;
     h->end = text + size;
     h->doc->root = ckpt_map_new(h->doc);
     ckpt_table_reserve(&h->names, size / USUAL_ENTRY_SIZE);
     CKPT_TRY(take_entries(h));
-    if (h->has_loose_sizes || !is_strict_text(text, size))
+    if (h->is_loose || !is_strict_text(text, size))
         ckpt_doc_note_flaw(h->doc, "its header is not JSON as the safetensors library reads it");
     return CKPT_OK;
 }
