@@ -10,6 +10,8 @@
 enum { MAX_THREADS = 16 };
 /* Starting a thread takes about as long as this many bytes, or this many small jobs. */
 enum { BYTES_PER_THREAD = 1 << 20, JOBS_PER_THREAD = 512 };
+/* What all threads may hold for their jobs, unless that would leave fewer than two. */
+enum { MEMORY_BUDGET = 40 << 20 };
 
 typedef struct {
     ckpt_job job;
@@ -49,11 +51,33 @@ size_t ckpt_core_count(void)
                : MAX_THREADS;
 }
 
+void ckpt_appetite_add(ckpt_appetite *appetite, uint64_t job_memory)
+{
+    job_memory = ckpt_min(job_memory, MEMORY_BUDGET);
+    appetite->total += job_memory;
+    if (job_memory > appetite->largest)
+        appetite->largest = job_memory;
+}
+
+/* The allocator keeps what a thread frees for that thread, so taking turns would save nothing. */
+static size_t affordable_threads(ckpt_appetite appetite)
+{
+    if (appetite.total <= MEMORY_BUDGET)
+        return MAX_THREADS;
+    return MEMORY_BUDGET / ckpt_min(appetite.largest, MEMORY_BUDGET / 2);
+}
+
 ckpt_status ckpt_pool_run(size_t count, uint64_t bytes, ckpt_job job, void *context,
                           ckpt_error *err)
 {
-    size_t wanted = ckpt_min(
-        ckpt_core_count(), ckpt_min(count, 1 + bytes / BYTES_PER_THREAD + count / JOBS_PER_THREAD));
+    return ckpt_pool_run_within((ckpt_appetite){0}, count, bytes, job, context, err);
+}
+
+ckpt_status ckpt_pool_run_within(ckpt_appetite appetite, size_t count, uint64_t bytes, ckpt_job job,
+                                 void *context, ckpt_error *err)
+{
+    size_t useful = ckpt_min(count, 1 + bytes / BYTES_PER_THREAD + count / JOBS_PER_THREAD);
+    size_t wanted = ckpt_min(ckpt_min(ckpt_core_count(), affordable_threads(appetite)), useful);
     /* Neighbours go to one thread when there are many, so that its read-ahead serves them. */
     queue q = {.job = job, .context = context, .count = count, .batch = 1 + count / 1024};
     member members[MAX_THREADS] = {{.queue = &q, .failed_at = SIZE_MAX}};

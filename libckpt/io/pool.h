@@ -23,4 +23,14 @@ size_t ckpt_core_count(void);
 ckpt_status ckpt_pool_run(size_t count, uint64_t bytes, ckpt_job job, void *context,
                           ckpt_error *err);
 
+/* The memory that a set of jobs needs beyond their pieces. Zero is none. */
+typedef struct {
+    uint64_t total, largest;
+} ckpt_appetite;
+
+void ckpt_appetite_add(ckpt_appetite *appetite, uint64_t job_memory);
+/* As ckpt_pool_run, on no more threads than keep that memory within a few tens of megabytes. */
+ckpt_status ckpt_pool_run_within(ckpt_appetite appetite, size_t count, uint64_t bytes, ckpt_job job,
+                                 void *context, ckpt_error *err);
+
 #endif

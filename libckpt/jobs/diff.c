@@ -37,6 +37,7 @@ typedef struct {
     const ckpt_diff_entry **first_pairs; /* by the index of A's storage */
     pthread_t owner;                     /* the thread that reports progress */
     ckpt_workload loads[2];
+    ckpt_appetite appetite;
     uint64_t total_bytes;
     _Atomic uint64_t done_bytes;
     ckpt_error *err;
@@ -84,6 +85,8 @@ static ckpt_status queue_pair(comparison *c, ckpt_diff_entry *entry)
     uint64_t count = ckpt_tensor_payload(a)->count;
     if (!twin && count > CKPT_SHARE && ckpt_tensors_are_divisible(a, b))
         return queue_parts(c, entry, count);
+    if (!twin)
+        ckpt_appetite_add(&c->appetite, ckpt_tensors_compare_memory(a, b));
     c->pairs[c->pair_count++] = (tensor_pair){entry, twin};
     return CKPT_OK;
 }
@@ -291,7 +294,8 @@ static ckpt_status measure(comparison *c)
 {
     CKPT_TRY(ckpt_align_renamed(c->sides, c->err));
     CKPT_TRY(list_entries(c));
-    CKPT_TRY(ckpt_pool_run(c->pair_count + c->part_count, c->total_bytes, measure_one, c, c->err));
+    CKPT_TRY(ckpt_pool_run_within(c->appetite, c->pair_count + c->part_count, c->total_bytes,
+                                  measure_one, c, c->err));
     for (size_t i = 0; i < c->part_count; i++)
         ckpt_gap_add(&c->parts[i].entry->gap, &c->parts[i].gap);
     for (size_t i = 0; i < c->pair_count; i++)

@@ -20,6 +20,7 @@ typedef struct {
     part *parts;
     size_t count;
     ckpt_workload load;
+    ckpt_appetite appetite;
 } pass;
 
 static ckpt_walk_step collect(void *context, ckpt_value *value, const ckpt_path *path)
@@ -33,6 +34,7 @@ static ckpt_walk_step collect(void *context, ckpt_value *value, const ckpt_path 
     ckpt_workload_add(&p->load, tensor, ckpt_min(ckpt_tensor_bytes(tensor), tensor->storage->size));
     if (ckpt_workload_check(&p->load, p->c->err) != CKPT_OK)
         return CKPT_WALK_STOP;
+    ckpt_appetite_add(&p->appetite, ckpt_extremes_memory(tensor));
     for (size_t i = 0, count = ckpt_extremes_parts(tensor); i < count; i++) {
         part *parts = ckpt_arena_grow(&p->scratch, p->parts, p->count, sizeof *parts);
         if (!parts)
@@ -73,7 +75,8 @@ static ckpt_status scan_parts(pass *p)
     CKPT_TRY(ckpt_workload_check(&p->load, c->err));
     c->doc->arena.failed |= p->scratch.failed;
     CKPT_TRY(ckpt_doc_check_whole(c->doc, c->err));
-    CKPT_TRY(ckpt_pool_run(p->count, ckpt_doc_stored_bytes(c->doc), scan_part, p->parts, c->err));
+    CKPT_TRY(ckpt_pool_run_within(p->appetite, p->count, ckpt_doc_stored_bytes(c->doc), scan_part,
+                                  p->parts, c->err));
     for (size_t i = 0; i < p->count; i++) {
         uint8_t *flags = &c->number_flags[p->parts[i].tensor->id];
         add_flags(flags, &p->parts[i]);

@@ -221,6 +221,12 @@ static uint64_t piece_length(const ckpt_tensor *tensor)
     return (tensor->storage ? PLAIN_PIECE : EXPANDED_PIECE) / ckpt_dtype_size(tensor->dtype);
 }
 
+static uint64_t common_length(const ckpt_tensor *a, const ckpt_tensor *b, uint64_t count)
+{
+    uint64_t length = piece_length(a);
+    return ckpt_min(length > piece_length(b) ? length : piece_length(b), count + 1);
+}
+
 static ckpt_status measure_sides(meter *m, const side sides[2], uint64_t first, uint64_t end,
                                  uint64_t length, ckpt_error *err)
 {
@@ -258,14 +264,22 @@ bool ckpt_tensors_are_divisible(const ckpt_tensor *a, const ckpt_tensor *b)
     return ckpt_tensor_is_divisible(a) && ckpt_tensor_is_divisible(b);
 }
 
+uint64_t ckpt_tensors_compare_memory(const ckpt_tensor *a, const ckpt_tensor *b)
+{
+    ckpt_reordered room[2];
+    reorder(room, &a, &b);
+    uint64_t length = common_length(a, b, ckpt_tensor_payload(a)->count);
+    return length * (ckpt_dtype_size(a->dtype) + ckpt_dtype_size(b->dtype)) +
+           ckpt_elements_memory(a) + ckpt_elements_memory(b);
+}
+
 ckpt_status ckpt_tensors_compare_part(ckpt_gap *out, const ckpt_tensor *a, const ckpt_tensor *b,
                                       uint64_t first, uint64_t count, ckpt_tolerance tolerance,
                                       ckpt_reader *reader, ckpt_error *err)
 {
     ckpt_reordered room[2];
     reorder(room, &a, &b);
-    uint64_t length = piece_length(a);
-    length = ckpt_min(length > piece_length(b) ? length : piece_length(b), count + 1);
+    uint64_t length = common_length(a, b, count);
     side sides[2] = {{a, ckpt_reader_inner(reader, 0)}, {b, ckpt_reader_inner(reader, 1)}};
     size_t a_size = (length * ckpt_dtype_size(a->dtype) + BLOCK - 1) / BLOCK * BLOCK;
     uint8_t *pieces = ckpt_piece_take(reader, a_size + length * ckpt_dtype_size(b->dtype));

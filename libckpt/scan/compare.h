@@ -16,6 +16,8 @@ ckpt_status ckpt_tensors_compare(ckpt_gap *out, const ckpt_tensor *a, const ckpt
                                  ckpt_tolerance tolerance, ckpt_reader *reader, ckpt_error *err);
 /* Whether several threads gain by each comparing a part. */
 bool ckpt_tensors_are_divisible(const ckpt_tensor *a, const ckpt_tensor *b);
+/* About how many bytes it takes to compare them. */
+uint64_t ckpt_tensors_compare_memory(const ckpt_tensor *a, const ckpt_tensor *b);
 /* Compares some of their elements, which are numbered in an order of its own. Verifies nothing. */
 ckpt_status ckpt_tensors_compare_part(ckpt_gap *out, const ckpt_tensor *a, const ckpt_tensor *b,
                                       uint64_t first, uint64_t count, ckpt_tolerance tolerance,

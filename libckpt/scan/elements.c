@@ -255,16 +255,38 @@ static bool is_gathering_of(const struct ckpt_gathering *kept, const stream *s, 
            memcmp(kept->view.from, view->from, size) == 0;
 }
 
+static uint64_t block_room(const ckpt_tensor *tensor)
+{
+    return ckpt_min(ckpt_tensor_bytes(tensor), GATHER_SIZE);
+}
+
+/* Deflated data cannot be read out of order. */
+static uint64_t span_room(const ckpt_tensor *tensor, const box *view)
+{
+    uint64_t whole = span_of(view) * ckpt_dtype_size(tensor->dtype);
+    return tensor->storage->extent->deflated ? whole : ckpt_min(whole, SPAN_SIZE);
+}
+
+uint64_t ckpt_elements_memory(const ckpt_tensor *tensor)
+{
+    if (tensor->form == CKPT_TENSOR_SPARSE)
+        return ckpt_sparse_memory(tensor);
+    tensor = ckpt_tensor_payload(tensor);
+    box view;
+    simplify(&view, tensor);
+    return is_one_run(&view) || tensor->count == 0 ? 0
+                                                   : block_room(tensor) + span_room(tensor, &view);
+}
+
 static ckpt_status begin_gathering(stream *s, const box *view)
 {
-    uint64_t span = span_of(view), block_size = ckpt_min(s->tensor->count * s->unit, GATHER_SIZE);
-    /* Deflated data cannot be read out of order. */
-    s->span_is_whole = span * s->unit <= SPAN_SIZE || s->tensor->storage->extent->deflated;
+    uint64_t span = span_of(view), block_size = block_room(s->tensor),
+             span_size = span_room(s->tensor, view);
+    s->span_is_whole = span_size == span * s->unit;
     struct ckpt_gathering *kept = s->reader->gathering;
     if (!is_gathering_of(kept, s, view)) {
         free(kept);
-        kept = s->reader->gathering =
-            malloc(sizeof *kept + block_size + (s->span_is_whole ? span * s->unit : SPAN_SIZE));
+        kept = s->reader->gathering = malloc(sizeof *kept + block_size + span_size);
         if (!kept)
             return out_of_memory(s);
         *kept = (struct ckpt_gathering){s->tensor->storage->extent, s->tensor->extras,

@@ -37,11 +37,14 @@ const ckpt_tensor *ckpt_tensor_reorder(ckpt_reordered *room, const ckpt_tensor *
 /* Whether ckpt_tensor_read can give its elements as `dtype`. */
 bool ckpt_tensor_reads_as(const ckpt_tensor *tensor, ckpt_dtype dtype);
 
+/* About how many bytes a reader holds, beyond a piece, to stream a tensor that has data. */
+uint64_t ckpt_elements_memory(const ckpt_tensor *tensor);
 /* The tensor has data, and the range lies within its payload. Checksums are not enforced. */
 ckpt_status ckpt_elements_stream(const ckpt_tensor *tensor, uint64_t first, uint64_t count,
                                  ckpt_reader *reader, const ckpt_sink *sink, ckpt_error *err);
 ckpt_status ckpt_elements_copy(void *out, const ckpt_tensor *tensor, uint64_t first, uint64_t count,
                                ckpt_reader *reader, ckpt_error *err);
+uint64_t ckpt_sparse_memory(const ckpt_tensor *tensor);
 ckpt_status ckpt_sparse_stream(const ckpt_tensor *tensor, uint64_t first, uint64_t count,
                                ckpt_reader *reader, const ckpt_sink *sink, ckpt_error *err);
 

@@ -109,6 +109,12 @@ size_t ckpt_extremes_parts(const ckpt_tensor *tensor)
     return divided ? (count - 1) / CKPT_SHARE + 1 : 1;
 }
 
+uint64_t ckpt_extremes_memory(const ckpt_tensor *tensor)
+{
+    ckpt_reordered room;
+    return ckpt_elements_memory(in_quickest_order(&room, tensor));
+}
+
 ckpt_status ckpt_extremes_find(ckpt_extremes *out, const ckpt_tensor *tensor, size_t part,
                                ckpt_reader *reader, ckpt_error *err)
 {

@@ -11,6 +11,8 @@ typedef struct {
 
 /* Into how many parts the search divides, for threads to take. */
 size_t ckpt_extremes_parts(const ckpt_tensor *tensor);
+/* About how many bytes the search of a part takes, beyond a piece. */
+uint64_t ckpt_extremes_memory(const ckpt_tensor *tensor);
 /* For a tensor of floats or complex numbers that has a storage. It may also see numbers of that
  * storage outside the view, so confirm what it reports. */
 ckpt_status ckpt_extremes_find(ckpt_extremes *out, const ckpt_tensor *tensor, size_t part,

@@ -38,6 +38,13 @@ static const ckpt_tensor *scanned_part(const ckpt_value *value)
     return tensor && ckpt_tensor_is_streamable(tensor) ? tensor : NULL;
 }
 
+/* Only a hash depends on the order of the elements. */
+static const ckpt_tensor *in_order_for(unsigned what, ckpt_reordered *room,
+                                       const ckpt_tensor *tensor)
+{
+    return what & CKPT_SCAN_HASH ? tensor : ckpt_tensor_reorder(room, tensor, tensor);
+}
+
 static ckpt_status scan_one(void *context, size_t index, ckpt_worker *worker)
 {
     const request *r = context;
@@ -51,8 +58,7 @@ static ckpt_status scan_one(void *context, size_t index, ckpt_worker *worker)
         (r->what & CKPT_SCAN_STATS) && ckpt_dtype_classify(tensor->dtype) != CKPT_CLASS_OPAQUE;
 
     ckpt_reordered room;
-    if (!scan->has_hash)
-        tensor = ckpt_tensor_reorder(&room, tensor, tensor);
+    tensor = in_order_for(r->what, &room, tensor);
     struct sha256_ctx hash;
     sha256_init(&hash);
     ckpt_tally tally = ckpt_tally_start(&scan->stats, ckpt_dtype_component(tensor->dtype));
@@ -73,11 +79,16 @@ static ckpt_status scan_one(void *context, size_t index, ckpt_worker *worker)
 ckpt_status ckpt_tensors_scan(ckpt_scan *scans, size_t count, unsigned what, ckpt_error *err)
 {
     ckpt_workload load = {0};
+    ckpt_appetite appetite = {0};
     for (size_t i = 0; i < count; i++) {
         const ckpt_tensor *tensor = scanned_part(scans[i].tensor);
-        if (tensor)
-            ckpt_workload_add(&load, tensor, ckpt_tensor_bytes(tensor));
+        if (!tensor)
+            continue;
+        ckpt_reordered room;
+        ckpt_workload_add(&load, tensor, ckpt_tensor_bytes(tensor));
+        ckpt_appetite_add(&appetite, ckpt_elements_memory(in_order_for(what, &room, tensor)));
     }
     CKPT_TRY(ckpt_workload_check(&load, err));
-    return ckpt_pool_run(count, CKPT_MUCH_WORK, scan_one, &(request){scans, what}, err);
+    return ckpt_pool_run_within(appetite, count, CKPT_MUCH_WORK, scan_one, &(request){scans, what},
+                                err);
 }

@@ -223,6 +223,16 @@ static ckpt_status expand(expansion *e, uint64_t first, uint64_t count, const ck
     return CKPT_OK;
 }
 
+/* Its parts, and at most a run for each value, twice over while they are sorted. */
+uint64_t ckpt_sparse_memory(const ckpt_tensor *tensor)
+{
+    const ckpt_value *parts = tensor->extras->parts;
+    uint64_t size = 2 * sizeof(run) * ckpt_sparse_values(tensor)->count;
+    for (size_t i = 0; i < ckpt_value_count(parts); i++)
+        size += ckpt_tensor_bytes(ckpt_value_item(parts, i)->tensor);
+    return size;
+}
+
 ckpt_status ckpt_sparse_stream(const ckpt_tensor *tensor, uint64_t first, uint64_t count,
                                ckpt_reader *reader, const ckpt_sink *sink, ckpt_error *err)
 {
