@@ -50,7 +50,7 @@ struct ckpt_output {
     const char *path, *action;
     uint64_t position, expected;
     ckpt_watcher watcher;
-    bool preallocated;
+    bool preallocated, buffer_failed;
     ckpt_worker own;         /* the caller's reader, and the first failure */
     const uint32_t *awaited; /* the checksum of the last copy that was left for later */
     ckpt_arena arena;
@@ -145,13 +145,17 @@ static void *complete(void *argument)
 
 /* ---- The ring ---- */
 
+/* How far the caller has run ahead depends on the number of cores, so the failure of a buffer
+ * replaces any that it has met since. */
 static void wait_for(ckpt_output *output, buffer *b)
 {
     if (b->in_flight)
         pthread_join(b->thread, NULL);
     b->in_flight = false;
-    if (b->worker.err.status != CKPT_OK && !ckpt_output_has_failed(output))
-        output->own.err = b->worker.err;
+    if (b->worker.err.status == CKPT_OK || output->buffer_failed)
+        return;
+    output->own.err = b->worker.err;
+    output->buffer_failed = true;
 }
 
 static void send_current(ckpt_output *output)
@@ -229,8 +233,10 @@ ckpt_status ckpt_output_finish(ckpt_output *output, ckpt_status status, ckpt_err
     ckpt_output_wait(output);
     if (status == CKPT_OK && !ckpt_output_has_failed(output))
         write_end(output);
-    if (status == CKPT_OK && (status = output->own.err.status) != CKPT_OK)
+    if (ckpt_output_has_failed(output)) {
         *err = output->own.err;
+        status = err->status;
+    }
     if (status == CKPT_IO || status == CKPT_NO_MEMORY) /* perhaps on a thread that is not watched */
         ckpt_mishap_note(err);
     for (size_t i = 0; i < output->buffer_count; i++) {

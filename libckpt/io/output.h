@@ -42,7 +42,7 @@ void ckpt_output_wait(ckpt_output *output);
 uint64_t ckpt_output_position(const ckpt_output *output);
 bool ckpt_output_has_failed(const ckpt_output *output);
 /* Writes what is left, without syncing, and frees the output. `status` is that of whatever wrote to
- * it, and is passed on if it is a failure. */
+ * it, and is passed on unless the output itself has failed. */
 ckpt_status ckpt_output_finish(ckpt_output *output, ckpt_status status, ckpt_error *err);
 
 #endif

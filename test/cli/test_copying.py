@@ -1,4 +1,4 @@
-"""Writers leave large copies to other threads, cut wherever a buffer ends. Python reads the result."""
+"""Writers leave large copies to threads, cut wherever a buffer ends. Python reads the result."""
 
 import json
 import random

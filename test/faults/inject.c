@@ -4,6 +4,7 @@
  *   CKPT_POINTS=FILE       list the points there: the call, and a hash of the way to it
  *   CKPT_FAULT="N HOW"     at point N: fail, fill (this and all later writes fail), shorten,
  *                          interrupt, kill, or run (the shell command CKPT_MEANWHILE)
+ *   CKPT_CORES=N           behave as a machine with N cores
  *   CKPT_PLAIN_FS=1        behave as a file system without nameless files, links or rename flags */
 #include <cjson/cJSON.h>
 #include <dirent.h>
@@ -11,6 +12,7 @@
 #include <execinfo.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -190,6 +192,20 @@ int __wrap_openat64(int at, const char *path, int flags, mode_t mode)
 int __wrap_open64(const char *path, int flags, mode_t mode)
 {
     return __wrap_openat64(AT_FDCWD, path, flags, mode);
+}
+
+int __real_sched_getaffinity(pid_t process, size_t size, cpu_set_t *out);
+int __wrap_sched_getaffinity(pid_t process, size_t size, cpu_set_t *out);
+
+int __wrap_sched_getaffinity(pid_t process, size_t size, cpu_set_t *out)
+{
+    const char *cores = getenv("CKPT_CORES");
+    if (!cores)
+        return __real_sched_getaffinity(process, size, out);
+    CPU_ZERO_S(size, out);
+    for (size_t i = strtoul(cores, NULL, 10); i-- > 0;)
+        CPU_SET_S(i, size, out);
+    return 0;
 }
 
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)

@@ -5,6 +5,7 @@ foreach name : '''
   ckpt_arena_alloc ckpt_arena_alloc_aside ckpt_arena_copy ckpt_arena_grow
   pthread_create pread64 pwrite64 fallocate64 ftruncate64 fsync fdatasync fstat64 stat64 lstat64
   fstatat64 opendir scandir64 rename renameat renameat2 linkat unlink unlinkat open64 openat64
+  sched_getaffinity
 '''.split()
   wraps += '-Wl,--wrap=' + name
 endforeach

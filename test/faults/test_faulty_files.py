@@ -7,7 +7,16 @@ import subprocess
 
 import pytest
 
-from faults.trials import CHANGING, STORING, Trial, assert_says_why, files_in, is_draft
+from faults.trials import (
+    CHANGING,
+    STORING,
+    Trial,
+    assert_as_usual,
+    assert_says_why,
+    assert_usual_or_refused,
+    files_in,
+    is_draft,
+)
 from fixtures import catalog
 
 FIXTURES = catalog.FILES.parent
@@ -79,28 +88,14 @@ def trial(ckpt, tmp_path):
     return prepare
 
 
-def assert_as_usual(run, trial):
-    assert (run.status, run.stdout) == (trial.clean.status, trial.clean.stdout), run
-    assert run.files == trial.clean.files, run
-
-
-def assert_usual_or_refused(run, trial):
-    if run.status == 2:
-        assert_says_why(run)
-        assert run.files == (trial.clean.files if "was written" in run.stderr else trial.before), (
-            run
-        )
-    elif "skipped saves/step_2.pt" in run.stderr:
-        assert run.stdout == "saves/step_1.pt\n", run
-    else:
-        assert_as_usual(run, trial)
-
-
 @pytest.mark.parametrize("command", WRITERS + READERS)
 def test_any_call_may_fail(trial, command):
     made = trial(command)
     for run in made.each("fail"):
-        assert_usual_or_refused(run, made)
+        if run.status != 2 and "skipped saves/step_2.pt" in run.stderr:
+            assert run.stdout == "saves/step_1.pt\n", run
+        else:
+            assert_usual_or_refused(run, made)
 
 
 def test_a_report_is_whole_or_says_what_it_lacks(trial):

@@ -55,12 +55,17 @@ def one_core():
     return cores[os.getpid() % len(cores)]
 
 
+def injectable(ckpt):
+    """The same command, built with inject.c."""
+    return type(ckpt)(ckpt.path.parent.parent / "test/faults/ckpt")
+
+
 class Trial:
     """A command, and a folder of inputs that each run of it gets a fresh copy of."""
 
     def __init__(self, ckpt, inputs, *arguments, plain_fs=False):
         self.ckpt, self.inputs, self.arguments = ckpt, inputs, arguments
-        self.faulty = type(ckpt)(ckpt.path.parent.parent / "test/faults/ckpt")
+        self.faulty = injectable(ckpt)
         self.folder, self.before = inputs.with_name("work"), files_in(inputs)
         self.settings = {"CKPT_PLAIN_FS": "1"} if plain_fs else {}
         listing = inputs.with_name("points")
@@ -113,3 +118,18 @@ def assert_says_why(run, after_progress=False):
     assert after_progress or len(lines) == 1, run
     for blame in BLAME:
         assert blame not in run.stderr, run
+
+
+def assert_as_usual(run, trial):
+    assert (run.status, run.stdout) == (trial.clean.status, trial.clean.stdout), run
+    assert run.files == trial.clean.files, run
+
+
+def assert_usual_or_refused(run, trial):
+    if run.status == 2:
+        assert_says_why(run)
+        assert run.files == (trial.clean.files if "was written" in run.stderr else trial.before), (
+            run
+        )
+    else:
+        assert_as_usual(run, trial)
