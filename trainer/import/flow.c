@@ -190,6 +190,22 @@ static ckpt_status define_as(flow *self, const ckpt_graph_value *value,
     return CKPT_OK;
 }
 
+/* As new_zeros() and ones_like() do. */
+static bool reads_only_shape(const flow_step *step)
+{
+    return !strncmp(step->name, "new_", strlen("new_")) || strstr(step->name, "_like");
+}
+
+/* bernoulli_() is left out, since its result must stay recognisable as dropout's mask. */
+static bool erases(const flow *self, const flow_step *step)
+{
+    if (step->kind != STEP_WRITES || step->no_grad ||
+        !word_among(step->name, WORDS("zero", "fill", "copy", "uniform", "normal", "exponential")))
+        return false;
+    const slot *target = flow_slot(self, step_target(step));
+    return target->differentiable && !target->detached && dtype_is_float(target->value->dtype);
+}
+
 static ckpt_status define_results(flow *self, const flow_step *step, bool differentiable,
                                   ckpt_error *err)
 {
@@ -265,7 +281,8 @@ static ckpt_status add_graph(flow *self, const ckpt_graph *part, bool no_grad, c
         *step = classify(self, at, no_grad);
         selection_declare(self, step);
         step->own_backward = at->in_function && differentiable && !no_grad;
-        TRY(define_results(self, step, differentiable && !no_grad, err));
+        step->erases = erases(self, step);
+        TRY(define_results(self, step, differentiable && !no_grad && !reads_only_shape(step), err));
     }
     return CKPT_OK;
 }

@@ -119,6 +119,7 @@ typedef struct {
     step_kind kind;
     bool no_grad, live;
     bool own_backward; /* a gradient would pass it, by a rule that the archive lacks */
+    bool erases;       /* it overwrites values that have a gradient, without reading them */
 } flow_step;
 
 /* What is known of a value. All of these numbers are ids of values. */
@@ -231,6 +232,6 @@ ckpt_status refusals_report(const translation *self, ckpt_error *err);
 void warn_of_export(const translation *self);
 
 /* Ops of the importer's own, in memory_ops.c. */
-extern const op op_overwrite, op_revalue, op_snapshot, op_store, op_after;
+extern const op op_overwrite, op_revalue, op_replace, op_snapshot, op_store, op_after;
 
 #endif

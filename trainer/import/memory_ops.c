@@ -113,6 +113,16 @@ const op op_revalue = {
     .backward = op_pass_gradient,
 };
 
+/* The first input, in the place of the second, which autograd gives a gradient of zeros. The second
+ * must be detached, so that they are not computed. */
+const op op_replace = {
+    .name = "replace",
+    .input_count = 2,
+    .any_layout = true,
+    .forward = op_pass_value,
+    .backward = op_pass_gradient,
+};
+
 static ckpt_status snapshot(op_call *call, ckpt_error *err)
 {
     (void)err;

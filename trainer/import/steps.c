@@ -152,6 +152,14 @@ static int overwrite(aten_call *call, const slot *base, int before, const slot *
         ATEN_SETTINGS({"whole", .list = &whole}, {"part", .list = &strides}, {"offset", offset}));
 }
 
+static int replace(aten_call *call, int before, int fresh)
+{
+    call->recorded = true;
+    int erased = aten_emit(call, &op_detach, ATEN_INPUTS(before), NULL);
+    call->recorded = false;
+    return aten_emit(call, &op_replace, ATEN_INPUTS(fresh, erased), NULL);
+}
+
 static void check_writable(aten_call *call, const slot *base)
 {
     const ckpt_port *port = base->port;
@@ -174,6 +182,8 @@ static void write_in_place(aten_call *call, int result)
     aten_tensor before = translation_read(call, base->value);
     if (target != base)
         result = overwrite(call, base, before.node, target, result);
+    else if (call->step->erases)
+        result = replace(call, before.node, result);
     if ((call->step->no_grad || target->detached) && dtype_is_float(before.dtype))
         result = base->differentiable
                      ? aten_emit(call, &op_revalue, ATEN_INPUTS(before.node, result), NULL)

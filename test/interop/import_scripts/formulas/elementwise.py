@@ -237,7 +237,7 @@ def geometry(
 
 
 @formula
-def without_slopes(x, w=lambda: nn.ParameterList(torch.rand(6) * 4 + 0.1 for _ in range(17))):
+def without_slopes(x, w=lambda: nn.ParameterList(torch.rand(6) * 4 + 0.1 for _ in range(27))):
     """PyTorch decays a parameter whose gradient is zeros, but not one whose gradient is None."""
     with torch.no_grad():
         unseen = w[0].round()
@@ -255,5 +255,20 @@ def without_slopes(x, w=lambda: nn.ParameterList(torch.rand(6) * 4 + 0.1 for _ i
         torch.bernoulli(w[14].sigmoid()) * 0,
         torch.normal(w[15], 1.0) * 0,
         w[16].clone().gt_(2),
+    ]
+    hidden, partly = w[17] * 2, w[18] * 2
+    with torch.no_grad():
+        hidden.zero_()
+    partly[:].zero_()
+    none += [w[19].new_ones(6).zero_(), torch.ones_like(w[20]).copy_(x[0, 0])]
+    zeros += [
+        hidden,
+        partly,
+        (w[21] * 2).zero_(),
+        w[22].clone().fill_(3),
+        (w[23] + 1).copy_(x[0, 0]).sin(),
+        (w[24] * 2).uniform_() * 0,
+        (w[25] * 2).normal_() * 0,
+        (w[26] * 2).exponential_() * 0,
     ]
     return none, zeros
