@@ -16,6 +16,13 @@ static ckpt_status diff_watched(ckpt_diff *out, ckpt_doc *a, ckpt_doc *b,
     progress_watch(a);
     ckpt_status status = ckpt_docs_diff(out, a, b, options, err);
     progress_clear();
+    const char *question =
+        status == CKPT_INVALID ? suggest_pattern((ckpt_doc *[]){a, b}, 2, options->context) : "";
+    if (*question)
+        return ckpt_fail(err, status,
+                         "%s: no key in it or in %s matches the filter; %s`ckpt inspect --tree` "
+                         "lists the keys",
+                         ckpt_doc_describe(a)->path, ckpt_doc_describe(b)->path, question);
     return status;
 }
 

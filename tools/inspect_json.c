@@ -125,8 +125,9 @@ static void json_role(const ckpt_role *role)
     json_close('}');
 }
 
-static void json_overview(const ckpt_doc_info *info, const ckpt_roles *roles)
+static void json_overview(const ckpt_doc *doc, const ckpt_roles *roles)
 {
+    const ckpt_doc_info *info = ckpt_doc_describe(doc);
     uint64_t parameters = 0;
     for (size_t i = 0; i < roles->count; i++)
         parameters += roles->roles[i].kind == CKPT_ROLE_WEIGHTS ? roles->roles[i].parameters : 0;
@@ -134,7 +135,7 @@ static void json_overview(const ckpt_doc_info *info, const ckpt_roles *roles)
     json_integer("size", (int64_t)info->file_size);
     json_string("format", ckpt_format_name(info->format));
     json_count("pickle_protocol", info->pickle_protocol);
-    json_bool("checksums", info->has_checksums);
+    json_bool("checksums", ckpt_doc_is_verifiable(doc));
     json_string("layout", roles->layout);
     json_string("version", roles->version);
     json_count("epoch", roles->epoch);
@@ -157,7 +158,7 @@ ckpt_status print_json(const inspection *in)
     if (status != CKPT_OK)
         return status;
     json_open(NULL, '{');
-    json_overview(ckpt_doc_describe(in->doc), roles);
+    json_overview(in->doc, roles);
     json_graphs(in);
     listing l = {.in = in};
     json_open("tensors", '[');

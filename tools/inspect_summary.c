@@ -18,15 +18,18 @@ static void aside(style which, const char *text)
     printf("%*s%s%s%s\n", LABEL_WIDTH + 2, "", paint(which), text, paint(STYLE_PLAIN));
 }
 
-static void print_file(const ckpt_doc_info *info)
+static void print_file(const ckpt_doc *doc)
 {
+    const ckpt_doc_info *info = ckpt_doc_describe(doc);
     print_label("file");
     printf("%s, %s\n", escaped(info->path).text, byte_size(info->file_size).text);
     print_label("format");
     printf("%s%s", ckpt_format_title(info->format), info->deflated ? ", deflated" : "");
     if (info->pickle_protocol > 0)
         printf(", pickle protocol %d", info->pickle_protocol);
-    printf(", %s\n", info->has_checksums ? "with checksums" : "no checksums");
+    printf(", %s\n", ckpt_doc_is_verifiable(doc) ? "with checksums"
+                     : info->has_checksums       ? "checksums for only some of it"
+                                                 : "no checksums");
     if (info->losses) {
         print_label("salvaged");
         printf("%s%s lost, such as %s%s\n", paint(STYLE_WARNING),
@@ -269,7 +272,7 @@ ckpt_status print_summary(const inspection *in)
         status = ckpt_doc_walk(in->doc, count_tensor, &c, in->err);
     if (status != CKPT_OK)
         return status;
-    print_file(ckpt_doc_describe(in->doc));
+    print_file(in->doc);
     print_framework(roles);
     print_roles(roles, in->all);
     print_census(&c);

@@ -123,9 +123,9 @@ static void table_row(void *context, const ckpt_scan *scan, const ckpt_path *pat
 ckpt_status print_tensor_table(const inspection *in)
 {
     if (in->tensor_count == 0 && in->filters.count > 0)
-        return ckpt_fail(in->err, CKPT_INVALID,
-                         "%s: no tensor matches the filter; --tree lists the keys",
-                         ckpt_doc_describe(in->doc)->path);
+        return ckpt_fail(
+            in->err, CKPT_INVALID, "%s: no tensor matches the filter; %s--tree lists the keys",
+            ckpt_doc_describe(in->doc)->path, suggest_pattern(&in->doc, 1, &in->filters));
     table t = {.in = in, .measuring = true};
     ckpt_status status = each_tensor(in, table_row, &t);
     t.measuring = false;

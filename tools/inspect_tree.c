@@ -184,7 +184,8 @@ ckpt_status print_tree(const inspection *in, const ckpt_value *top)
                          file->path);
     if (!b.top || !b.top->shown)
         return ckpt_fail(in->err, CKPT_INVALID,
-                         "%s: no key matches the filter; --tree alone lists them all", file->path);
+                         "%s: no key matches the filter; %s--tree alone lists them all", file->path,
+                         suggest_pattern(&in->doc, 1, &in->filters));
     sign(b.top);
     if (*b.top->description)
         printf("%s\n", b.top->description);

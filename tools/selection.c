@@ -43,6 +43,51 @@ bool is_selected(const ckpt_path *path, const word_list *patterns)
     return false;
 }
 
+typedef struct {
+    const word_list *patterns;
+    ckpt_typo typo;
+    size_t separators; /* in what was typed */
+    bool matched;
+} suggestion;
+
+/* Offers each run of as many segments as were typed. */
+static ckpt_walk_step offer_segments(void *context, ckpt_value *value, const ckpt_path *path)
+{
+    suggestion *s = context;
+    char text[PATH_TEXT_SIZE];
+    (void)value;
+    s->matched |= is_selected(path, s->patterns);
+    ckpt_path_format(text, sizeof text, path);
+    for (char *start = text; *start; start += *start != '\0') {
+        char *end = start + strcspn(start, "./");
+        for (size_t i = 0; i < s->separators && *end; i++)
+            end += 1 + strcspn(end + 1, "./");
+        const char separator = *end;
+        *end = '\0';
+        ckpt_typo_offer(&s->typo, start);
+        *end = separator;
+        start += strcspn(start, "./");
+    }
+    return CKPT_WALK_INTO;
+}
+
+const char *suggest_pattern(ckpt_doc *const *docs, size_t count, const word_list *patterns)
+{
+    if (patterns->count == 0)
+        return "";
+    char *core = duplicate(patterns->items[0] + strspn(patterns->items[0], "*./"));
+    for (char *end = core + strlen(core); end > core && strchr("*./", end[-1]);)
+        *--end = '\0';
+    suggestion s = {patterns, {core}};
+    for (const char *at = core; (at = strpbrk(at, "./")); at++)
+        s.separators++;
+    ckpt_error unused;
+    for (size_t i = 0; i < count; i++)
+        if (ckpt_doc_walk(docs[i], offer_segments, &s, &unused) != CKPT_OK)
+            return "";
+    return s.matched ? "" : duplicate(ckpt_typo_question(&s.typo));
+}
+
 key_match match_key(const ckpt_path *path, const char *key)
 {
     char text[PATH_TEXT_SIZE], wanted[PATH_TEXT_SIZE];

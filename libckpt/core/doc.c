@@ -44,6 +44,16 @@ const ckpt_doc_info *ckpt_doc_describe(const ckpt_doc *doc)
     return &doc->info;
 }
 
+bool ckpt_doc_is_verifiable(const ckpt_doc *doc)
+{
+    for (uint32_t i = 0; i < doc->storage_count; i++) {
+        const ckpt_extent *extent = doc->storages[i]->extent;
+        if (extent->source->fd >= 0 && extent->crc_state == CKPT_CRC_ABSENT)
+            return false;
+    }
+    return doc->info.has_checksums;
+}
+
 ckpt_value *ckpt_doc_root(const ckpt_doc *doc)
 {
     return doc->root;

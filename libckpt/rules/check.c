@@ -187,11 +187,8 @@ static ckpt_status finish(ckpt_report *report, ckpt_checker *c)
     report->findings = findings;
     report->reasons = c->reasons;
     report->reason_count = report->verdict == CKPT_RESUMES_APPROXIMATELY ? c->reason_count : 0;
-    report->verified = doc->info.has_checksums;
-    for (uint32_t i = 0; i < doc->storage_count; i++) {
-        const ckpt_extent *extent = doc->storages[i]->extent;
-        report->verified &= extent->source->fd < 0 || extent->crc_state != CKPT_CRC_ABSENT;
-    }
+    report->verified = ckpt_doc_is_verifiable(doc);
+    report->has_checksums = doc->info.has_checksums;
     return CKPT_OK;
 }
 

@@ -150,3 +150,30 @@ def test_repair_says_when_nothing_can_be_salvaged(ckpt, tmp_path):
     path = save(tmp_path / "cut.pt", training_state(WEIGHTS))
     path.write_bytes(path.read_bytes()[:100])
     assert_refused(ckpt("repair", path), "too little of it is left to salvage")
+
+
+@pytest.mark.parametrize("view", [["inspect"], ["inspect", "--stats"], ["diff", "last.pt"]])
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("wieght", "weight"), ("fc.wieght", "fc.weight"), ("*.wieght", "weight"), ("modle/", "model")],
+)
+def test_a_mistyped_filter_gets_one_that_matches(ckpt, tmp_path, view, typed, meant):
+    save(tmp_path / "last.pt", {"model": WEIGHTS})
+    refused = ckpt(*view, "last.pt", "--filter", typed, cwd=tmp_path)
+    assert_refused(refused, f"did you mean '{meant}'?")
+    assert ckpt(*view, "last.pt", "--filter", meant, cwd=tmp_path).returncode == 0
+
+
+def test_a_filter_that_is_spelt_right_gets_no_other(ckpt, tmp_path):
+    path = save(tmp_path / "last.pt", {"model": WEIGHTS, "epoch": 1, "epochs": 2})
+    refused = ckpt("inspect", path, "--stats", "--filter", "epoch")
+    assert_refused(refused, "no tensor matches")
+    assert "did you mean" not in refused.stderr
+
+
+def test_checksums_in_only_some_of_a_folders_files_are_called_so(ckpt, tmp_path):
+    """The optimizer is a ZIP, which has them, and the weights are safetensors, which has not."""
+    folder = copy_folder("trainer", tmp_path)
+    assert "checksums for only some of it" in ckpt.succeed("inspect", folder)
+    assert '"checksums": false' in ckpt.succeed("inspect", folder, "--json")
+    assert "with checksums" in ckpt.succeed("inspect", folder / "optimizer.pt")

@@ -60,7 +60,8 @@ typedef struct {
     ckpt_verdict verdict;
     const char *const *reasons; /* why it resumes only approximately */
     size_t reason_count;
-    bool verified; /* every stored byte was compared with a checksum */
+    bool verified;      /* every stored byte was compared with a checksum */
+    bool has_checksums; /* at least some were */
 } ckpt_report;
 
 typedef struct {

@@ -30,8 +30,8 @@ typedef struct {
     ckpt_format format;
     const char *path; /* NULL for a document made in memory */
     uint64_t file_size;
-    int pickle_protocol; /* -1 where there is no pickle; 0 stands for 0 or 1 */
-    bool has_checksums;
+    int pickle_protocol;   /* -1 where there is no pickle; 0 stands for 0 or 1 */
+    bool has_checksums;    /* of a folder: some of its files have */
     bool deflated;         /* some tensor data is compressed */
     ckpt_value *metadata;  /* safetensors' `__metadata__` map, or NULL */
     ckpt_value *constants; /* TorchScript's tuple of constants, or NULL */
@@ -56,6 +56,8 @@ const char *ckpt_format_name(ckpt_format format);
 /* Its name for people, such as "PyTorch ZIP". */
 const char *ckpt_format_title(ckpt_format format);
 
+/* Whether checksums cover all of its stored tensor data. */
+bool ckpt_doc_is_verifiable(const ckpt_doc *doc);
 /* Reads all stored data and compares it with the file's checksums, where it has any. */
 ckpt_status ckpt_doc_verify(ckpt_doc *doc, ckpt_error *err);
 
