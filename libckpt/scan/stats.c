@@ -2,11 +2,18 @@
 #include "scan/stats.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "core/dtype.h"
 #include "util/bytes.h"
+#include "util/floats.h"
 
-enum { BLOCK = 2048 }; /* numbers widened at a time, within the first-level cache */
+enum {
+    BLOCK = 2048, /* numbers widened at a time, within the first-level cache */
+    ROW = 32,     /* separate sums, so that no addition waits for the one before */
+    LAST_BIN = CKPT_HISTOGRAM_BINS - 1,
+    NO_BIN,
+};
 
 ckpt_tally ckpt_tally_start(ckpt_stats *out, ckpt_dtype dtype)
 {
@@ -40,32 +47,145 @@ CKPT_VECTORIZED static void measure(ckpt_tally *tally, const double *numbers, si
     tally->sum += sum;
 }
 
-CKPT_VECTORIZED static void spread(ckpt_tally *tally, const double *numbers, size_t count)
+/* Floats order as these integers do, with NaN at either end. The mapping is its own inverse. */
+static inline uint32_t reorder(uint32_t bits)
 {
-    ckpt_stats *out = tally->out;
-    /* Halves, so that the range of any two doubles is finite. */
-    double low = out->min / 2, scale = CKPT_HISTOGRAM_BINS / (out->max / 2 - low), mean = out->mean,
-           squares = 0;
-    _Alignas(64) int32_t places[BLOCK];
-    _Alignas(64) uint8_t bins[BLOCK];
-#pragma omp simd reduction(+ : squares)
+    return bits ^ -(bits >> 31) >> 1;
+}
+
+static inline double total(const double sums[ROW])
+{
+    double sum = 0;
+    for (size_t i = 0; i < ROW; i++)
+        sum += sums[i];
+    return sum;
+}
+
+/* Of whole rows. Returns false, having counted nothing, if a number is not finite. */
+CKPT_VECTORIZED static bool measure_floats(ckpt_tally *tally, const float *numbers, size_t count)
+{
+    int32_t lowest = INT32_MAX, highest = INT32_MIN;
+    uint32_t zeros = 0;
     for (size_t i = 0; i < count; i++) {
-        double x = numbers[i], place = (x / 2 - low) * scale;
-        bool usable = fabs(x) < INFINITY;
-        place = place < CKPT_HISTOGRAM_BINS - 1 ? place : CKPT_HISTOGRAM_BINS - 1;
-        squares += usable ? (x - mean) * (x - mean) : 0;
-        places[i] = (int32_t)(usable ? place : CKPT_HISTOGRAM_BINS);
+        uint32_t bits;
+        memcpy(&bits, &numbers[i], sizeof bits);
+        int32_t rank = (int32_t)reorder(bits);
+        lowest = rank < lowest ? rank : lowest;
+        highest = rank > highest ? rank : highest;
+        zeros += bits << 1 == 0;
     }
-    tally->squares += squares;
+    double min = ckpt_float_from_bits(reorder((uint32_t)lowest)),
+           max = ckpt_float_from_bits(reorder((uint32_t)highest)), sums[ROW] = {0};
+    if (!isfinite(min) || !isfinite(max))
+        return false;
+    for (size_t row = 0; row < count; row += ROW)
+#pragma omp simd
+        for (size_t i = 0; i < ROW; i++)
+            sums[i] += numbers[row + i];
+    ckpt_stats *out = tally->out;
+    out->min = min < out->min ? min : out->min;
+    out->max = max > out->max ? max : out->max;
+    out->finite += count;
+    out->zeros += zeros;
+    tally->sum += total(sums);
+    return true;
+}
+
+/* Which bin a finite number is in: its place, rounded down. Halves keep any range finite. */
+typedef struct {
+    double low, scale;
+} binning;
+
+static inline binning binning_of(const ckpt_stats *stats)
+{
+    return (binning){stats->min / 2, CKPT_HISTOGRAM_BINS / (stats->max / 2 - stats->min / 2)};
+}
+
+static inline double place_of(binning bins, double x)
+{
+    return (x / 2 - bins.low) * bins.scale;
+}
+
+/* A vector comparison for each bin is quicker than a scalar increment for each number. */
+CKPT_VECTORIZED static void count_bins(ckpt_stats *out, const int32_t *places, size_t count)
+{
+    enum { WIDTH = 64 };
+    _Static_assert(BLOCK % WIDTH == 0 && BLOCK / WIDTH <= UINT8_MAX, "a byte counts a column");
+    _Alignas(64) uint8_t bins[BLOCK];
     for (size_t i = 0; i < count; i++)
         bins[i] = (uint8_t)places[i];
-    /* A vector comparison for each bin is quicker than a scalar increment for each number. */
+    memset(bins + count, NO_BIN, -count % WIDTH);
     for (uint8_t bin = 0; bin < CKPT_HISTOGRAM_BINS; bin++) {
+        uint8_t columns[WIDTH] = {0};
         uint16_t members = 0;
-        for (size_t i = 0; i < count; i++)
-            members += bins[i] == bin;
+        for (size_t row = 0; row < count; row += WIDTH)
+#pragma omp simd
+            for (size_t i = 0; i < WIDTH; i++)
+                columns[i] += bins[row + i] == bin;
+        for (size_t i = 0; i < WIDTH; i++)
+            members += columns[i];
         out->histogram[bin] += members;
     }
+}
+
+CKPT_VECTORIZED static void spread(ckpt_tally *tally, const double *numbers, size_t count)
+{
+    binning bins = binning_of(tally->out);
+    double mean = tally->out->mean, squares = 0;
+    _Alignas(64) int32_t places[BLOCK];
+#pragma omp simd reduction(+ : squares)
+    for (size_t i = 0; i < count; i++) {
+        double x = numbers[i], place = place_of(bins, x);
+        bool usable = fabs(x) < INFINITY;
+        place = place < LAST_BIN ? place : LAST_BIN;
+        squares += usable ? (x - mean) * (x - mean) : 0;
+        places[i] = (int32_t)(usable ? place : NO_BIN);
+    }
+    tally->squares += squares;
+    count_bins(tally->out, places, count);
+}
+
+/* Of whole rows of finite numbers. */
+CKPT_VECTORIZED static void spread_floats(ckpt_tally *tally, const float *numbers, size_t count)
+{
+    binning bins = binning_of(tally->out);
+    double mean = tally->out->mean, squares[ROW] = {0};
+    _Alignas(64) int32_t places[BLOCK];
+    for (size_t row = 0; row < count; row += ROW)
+#pragma omp simd
+        for (size_t i = 0; i < ROW; i++) {
+            double x = numbers[row + i], place = place_of(bins, x);
+            squares[i] += (x - mean) * (x - mean);
+            places[row + i] = (int32_t)(place < LAST_BIN ? place : LAST_BIN);
+        }
+    tally->squares += total(squares);
+    count_bins(tally->out, places, count);
+}
+
+CKPT_VECTORIZED static void widen_to_floats(float *out, ckpt_dtype dtype, const uint16_t *bits,
+                                            size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = dtype == CKPT_FLOAT16 ? ckpt_half_value(bits[i]) : ckpt_bfloat_value(bits[i]);
+}
+
+/* Most weights are finite and fit a float32, which saves half the work. Returns whether it took
+ * the block. */
+static bool add_as_floats(ckpt_tally *tally, const void *elements, size_t count)
+{
+    _Alignas(64) float widened[BLOCK];
+    if (count % ROW != 0 || tally->out->nan + tally->out->inf > 0)
+        return false;
+    if (tally->dtype == CKPT_BFLOAT16 || tally->dtype == CKPT_FLOAT16) {
+        widen_to_floats(widened, tally->dtype, elements, count);
+        elements = widened;
+    } else if (tally->dtype != CKPT_FLOAT32) {
+        return false;
+    }
+    if (!tally->second_pass)
+        return measure_floats(tally, elements, count);
+    spread_floats(tally, elements, count);
+    return true;
 }
 
 void ckpt_tally_add(ckpt_tally *tally, const void *elements, size_t size)
@@ -73,8 +193,11 @@ void ckpt_tally_add(ckpt_tally *tally, const void *elements, size_t size)
     _Alignas(64) double numbers[BLOCK];
     size_t unit = ckpt_dtype_size(tally->dtype);
     for (size_t done = 0, count; done < size; done += count * unit) {
+        const uint8_t *block = (const uint8_t *)elements + done;
         count = ckpt_min(BLOCK, (size - done) / unit);
-        ckpt_dtype_decode(numbers, tally->dtype, (const uint8_t *)elements + done, count);
+        if (add_as_floats(tally, block, count))
+            continue;
+        ckpt_dtype_decode(numbers, tally->dtype, block, count);
         if (tally->second_pass)
             spread(tally, numbers, count);
         else

@@ -1,11 +1,14 @@
 """`ckpt inspect` reports what the real runtimes find in the fixtures."""
 
 import json
+import math
 import re
+import statistics
 
 import pytest
 
 from fixtures import catalog
+from handmade import Tensor, save
 from support import FAULTY, assert_refused, comparable, copy_fixture, flip_bit, inspect_json
 
 ADAMW = catalog.FILES / "adamw-2.13.pt"
@@ -154,6 +157,29 @@ def test_stats_equal_pytorchs(ckpt):
     for key, wanted in catalog.listing(name)["stats"].items():
         for field, value in wanted.items():
             assert found[key][field] == pytest.approx(value, rel=1e-6), (key, field)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "float64"])
+@pytest.mark.parametrize("odd", [-0.0, math.nan, -math.nan, math.inf, -math.inf])
+def test_stats_of_a_long_tensor_are_exact(ckpt, tmp_path, dtype, odd):
+    values = [float(i * i % 257 - 100) for i in range(3 * 2048 + 45)]
+    values[3000] = odd
+    save(tmp_path / "a.pt", {"w": Tensor(values)})
+    ckpt.succeed("convert", "a.pt", "b.pt", "--dtype", dtype, cwd=tmp_path)
+    stats = inspect_json(ckpt, tmp_path / "b.pt", "--stats")["tensors"][0]["stats"]
+    finite = list(filter(math.isfinite, values))
+    low, high = min(finite), max(finite)
+    bins = [min(15, (x - low) * 16 // (high - low)) for x in finite]
+    assert stats == {
+        "min": low,
+        "max": high,
+        "mean": pytest.approx(statistics.fmean(finite), rel=1e-12),
+        "std": pytest.approx(statistics.pstdev(finite), rel=1e-12),
+        "zeros": values.count(0),
+        "nan": math.isnan(odd),
+        "inf": math.isinf(odd),
+        "histogram": [bins.count(i) for i in range(16)],
+    }
 
 
 @pytest.mark.parametrize("flag", ["--hash", "--stats"])
