@@ -68,7 +68,7 @@ ckpt_status add_save(void *context, const char *path, ckpt_error *err)
 static int newest_first(const void *left, const void *right, void *by_epoch)
 {
     const found_save *a = left, *b = right;
-    DESCENDING(b->opened, a->opened);
+    DESCENDING(b->opened || b->step_from_name, a->opened || a->step_from_name);
     if (*(const bool *)by_epoch)
         DESCENDING(a->epoch, b->epoch);
     DESCENDING(a->step, b->step);

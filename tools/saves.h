@@ -13,6 +13,7 @@ typedef struct {
     size_t weight_count;
     struct timespec modified;
     bool opened, is_link;
+    bool step_from_name; /* it tells no step, so that of its name is taken */
     const char *problem; /* why it is passed over, or NULL; at first, that it cannot be read */
 } found_save;
 
@@ -31,7 +32,8 @@ static inline bool could_not_look(ckpt_status status)
 void read_counters(found_save *save, ckpt_doc *doc, ckpt_error *err);
 /* A visitor for ckpt_find_checkpoints, whose context is a save_list. Reads only the structure. */
 ckpt_status add_save(void *context, const char *path, ckpt_error *err);
-/* By the counters stored in them. What cannot be opened comes before all others. */
+/* By the counters stored in them. What cannot be opened comes before all others, unless
+ * its name gave its step. */
 void sort_newest_first(save_list *all);
 
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/dtype.h"
+#include "core/walk.h"
 #include "formats/formats.h"
 #include "jobs/diff.h"
 #include "scan/compare.h"
@@ -38,13 +39,16 @@ static size_t count_roles(size_t *tensors, const ckpt_roles *roles, ckpt_role_ki
     return count;
 }
 
-/* Writes a weight's name to CKPT_NAME_SIZE bytes, and returns how many of them name its layer. */
+/* Writes a weight's name to CKPT_NAME_SIZE bytes, and returns how many of them name its layer.
+ * It is masked before its slashes become dots, which would disguise a home folder or a URL. */
 static size_t name_weight(char *out, const survey *s, const ckpt_role *role, const ckpt_value *key)
 {
-    char own[CKPT_NAME_SIZE];
+    char plain[CKPT_NAME_SIZE], own[CKPT_NAME_SIZE];
+    ckpt_path_format(plain, sizeof plain, &(ckpt_path){.key = key});
+    ckpt_text_mask(own, sizeof own, plain);
     const char *model = s->model_count < 2 ? "" : *role->path ? role->path : role->name;
     int start = snprintf(out, CKPT_NAME_SIZE, "%.200s%s", model, *model ? "/" : "");
-    snprintf(out + start, CKPT_NAME_SIZE - (size_t)start, "%.1800s", ckpt_dotted_key(own, key));
+    snprintf(out + start, CKPT_NAME_SIZE - (size_t)start, "%.1800s", ckpt_path_use_dots(own));
     return (size_t)start + ckpt_layer_name_size(out + start);
 }
 

@@ -70,6 +70,8 @@ static const char *take_field(char **rest)
 
 static ckpt_status read_csv_header(log_reader *log, const char *line)
 {
+    static const char mark[] = "\xEF\xBB\xBF"; /* a spreadsheet puts it first */
+    line += ckpt_name_starts(line, mark) ? strlen(mark) : 0;
     for (char *rest = ckpt_arena_copy(&log->arena, line, strlen(line)); rest;) {
         log->columns = (const char **)ckpt_arena_grow(&log->arena, (void *)log->columns,
                                                       log->column_count, sizeof *log->columns);

@@ -152,11 +152,68 @@ def test_damaged_saves_keep_their_place_and_show_no_numbers(report, tmp_path):
     (folder / "step_30.pt").write_bytes((folder / "step_30.pt").read_bytes()[:-40])
     (folder / "step_50.pt").write_bytes(b"")
     saves = report(folder, status=1)["saves"]
-    assert [save["step"] for save in saves] == [10, 20, 30, 40, None]
+    assert [save["step"] for save in saves] == [10, 20, 30, 40, 50]
+    assert [save["step_from_name"] for save in saves] == [False] * 4 + [True]
     for index in 1, 2, 4:
         assert saves[index]["fails"] and saves[index]["problem"]
         assert not saves[index]["moved"] and not saves[index]["weights"]
     assert (saves[3]["since"], saves[3]["moved"]) == (0, {"fc": 3})
+
+
+def test_a_trainers_folder_that_does_not_open_is_placed_by_its_name(report, tmp_path):
+    for step in 5, 20, 100:
+        folder = shutil.copytree(FOLDERS / "trainer", tmp_path / f"out/checkpoint-{step}")
+        (folder / "trainer_state.json").write_text(json.dumps({"global_step": step}))
+    (tmp_path / "out/checkpoint-20/trainer_state.json").unlink()
+    saves = report(tmp_path / "out", status=1)["saves"]
+    assert [(s["step"], s["step_from_name"]) for s in saves] == [(5, 0), (20, 1), (100, 0)]
+
+
+def test_a_number_that_the_other_names_do_not_bear_out_is_no_step(report, tmp_path):
+    for epoch in 1, 3:
+        write_save(tmp_path / f"run/epoch_{epoch}.pt", 100 * epoch, {"fc": [1.0]})
+    (tmp_path / "run/epoch_2.pt").write_bytes(b"")
+    saves = report(tmp_path / "run", status=1)["saves"]
+    assert [save["step"] for save in saves] == [100, 300, None]
+
+
+@pytest.mark.parametrize("counted", [True, False])
+def test_series_saved_side_by_side_are_not_compared(ckpt, tmp_path, counted):
+    for step, scale in enumerate([100.0, 101.0, 102.0, 204.0], 1):
+        counter = {"step": step} if counted else {}
+        model = {"fc.weight": Tensor([scale] * 99)}
+        save(tmp_path / f"model_{step}.pt", {"model": model, "notes": "x" * 999, **counter})
+        save(tmp_path / f"ema_{step}.pt", {"model": {"fc.weight": Tensor([1.0] * 99)}, **counter})
+    assert "./ema_*.pt: 4 saves checked" in ckpt.succeed("report", ".", cwd=tmp_path)
+    models, averages = (read_run(tmp_path / "report.html", number) for number in (0, 1))
+    assert models["onset"]["path"].endswith("model_4.pt") and models["onset"]["moved"] == 1
+    assert [save["moved"]["fc"] for save in averages["saves"]] == ["uncompared", 0, 0, 0]
+
+
+def test_the_order_of_unlike_names_makes_no_jump(report, tmp_path):
+    weights = {"epoch_1": 100.0, "epoch_2": 101.0, "epoch_3": 102.0, "epoch_4": 103.0, "init": 1.0}
+    for name, weight in weights.items():
+        save(tmp_path / f"{name}.pt", {"fc.weight": Tensor([weight])})
+    assert report(tmp_path)["onset"] is None
+
+
+def test_a_log_is_followed_through_any_number_of_restarts(report, tmp_path):
+    folder = write_run(tmp_path / "run", {"fc": [1]})
+    # Each attempt dies two steps past the save that the next starts from.
+    lines = [{"step": 3 * n + i, "loss": n} for n in range(100) for i in range(1, 6)]
+    lines.append({"step": 303, "loss": math.nan})
+    (folder / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    (curve,) = report(folder)["curves"]
+    assert curve["points"][:300] == [[step, (step - 1) // 3] for step in range(1, 301)]
+    assert (curve["restarts"], curve["first_non_finite"]) == (99, 303)
+    assert curve["abandoned"][-1]["points"] == [[298, 98], [299, 98]]
+
+
+@pytest.mark.parametrize("header", ["step,loss", "loss,step", '"step","loss"'])
+def test_a_table_may_start_with_a_byte_order_mark(report, tmp_path, header):
+    folder = write_run(tmp_path / "run", {"fc": [1]})
+    (folder / "metrics.csv").write_text(f"{header}\n1,1\n2,2\n", "utf-8-sig")
+    assert curve_points(report(folder), "loss") == {1: 1, 2: 2}
 
 
 def test_what_cannot_be_read_is_marked_and_gives_status_2(ckpt, tmp_path):
@@ -225,10 +282,12 @@ def test_a_log_is_read_as_far_as_it_makes_sense(report, tmp_path):
     (folder / "log.jsonl").write_text("\n".join(lines))
     run = report(folder)
     assert [(curve["kind"], curve["name"], curve["points"]) for curve in run["curves"]] == [
-        ("loss", "loss", [[1, 3], [2, "nan"], [5, 2]]),
+        ("loss", "loss", [[1, 3], [2, 1]]),
         ("gradient", "grad_norm", [[1, 7]]),
         ("loss", "validation/loss", [[3, 0.5]]),
-        ("loss", "loss", [[2, 1]]),
+    ]
+    assert run["curves"][0]["abandoned"] == [
+        {"first_non_finite": 2, "points": [[2, "nan"], [5, 2]]}
     ]
     assert run["logs"][0]["skipped_lines"] == 4
 
@@ -272,8 +331,11 @@ def test_a_long_log_is_merged_and_keeps_its_spike(report, tmp_path):
     assert sum((p[1] - 1) * (p[2] - p[0] + 1) for p in points) == pytest.approx(499, rel=1e-4)
 
 
-def test_credentials_in_names_are_masked(ckpt, tmp_path):
-    token = "hf_" + "a1B2" * 9
-    write_run(tmp_path / "run", {token: [100, 101, 102, 400]})
+@pytest.mark.parametrize(
+    "name, token",
+    [("{}", "hf_" + "a1B2" * 9), ("/home/{}/cache", "someone"), ("s3://me:{}@store/w", "sesame")],
+)
+def test_credentials_and_users_in_names_are_masked(ckpt, tmp_path, name, token):
+    write_run(tmp_path / "run", {name.format(token): [100, 101, 102, 400]})
     printed = ckpt.succeed("report", "run", cwd=tmp_path)
     assert "jump" in printed and token not in printed + (tmp_path / "report.html").read_text()

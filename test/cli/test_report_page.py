@@ -8,7 +8,7 @@ import pytest
 from selenium.webdriver import ActionChains
 
 from handmade import Tensor, save
-from made_runs import write_diverging_run, write_run, write_save
+from made_runs import write_diverging_run, write_log, write_run, write_save
 from reports import browser, chromium, read_run  # noqa: F401
 from support import FAULTY, copy_fixture
 
@@ -56,7 +56,7 @@ def test_a_diverged_run_says_where_it_began(show, tmp_path):
     assert page.text("#summary h2") == "✕ 2 of 8 saves fail the check, and the run seems to diverge"
     began, log, weights, failing, resume = page.texts("#summary li")
     assert "between step 40 and step 50, late moved by 100%, 64 times as far" in began
-    assert "The loss went from 2 to 50." in began
+    assert "loss went from 2 to 50." in began
     assert log.endswith("loss at step 65.") and weights.endswith("step 70, in late.")
     assert failing.endswith("non-finite: step_70.pt, step_80.pt.")
     assert resume.endswith("step_60.pt. The last before the jump is step_40.pt.")
@@ -88,13 +88,27 @@ def test_a_jump_while_the_loss_falls_raises_no_alarm(show, tmp_path):
     assert "Largest jump" in page.text("#summary") and "before the jump" not in page.text("main")
 
 
+@pytest.mark.parametrize("redone_to", [33, 40])
+def test_a_restart_is_judged_by_the_attempt_that_stands(show, tmp_path, redone_to):
+    folder = write_run(tmp_path / "run", {"fc": [100, 101, 102, 130]})
+    write_log(folder, [2.0] * 30 + [900.0] * 4 + [None] * 6)
+    with (folder / "log.jsonl").open("a") as log:
+        log.writelines(f'{{"step": {n}, "loss": 1}}\n' for n in range(31, redone_to + 1))
+    page = show("run")
+    assert "faint: before the log went back (1 time)" in page.text("[data-kind=loss] .legend")
+    assert ("not always finite" in page.text("#summary h2")) == (redone_to < 35)
+    assert ("loss went from 2 to 1." in page.text("#summary")) == (redone_to == 40)
+    assert "loss at step 35." in page.text("#summary")
+
+
 def test_what_is_missing_is_said(show, tmp_path):
     folder = write_run(tmp_path / "run", {"fc": [1, 2, 3], "old": [1, 1, None]})
     (folder / "step_20.pt").write_bytes((folder / "step_20.pt").read_bytes()[:-40])
     (folder / "step_40.pt").write_text("not a checkpoint")
     page = show("run")
     assert page.text("[data-kind=loss]").startswith("No loss is recorded")
-    assert [row[0] for row in page.rows("#saves")] == ["30", "20", "10", "?"]
+    assert [row[0] for row in page.rows("#saves")] == ["by its name, 40", "30", "20", "10"]
+    page.choose(2)
     assert page.text("#moves h2") == "What moved most since step 10"
     assert page.rows("#moves") == [["fc", "200%"], ["old", "not in this save"]]
     assert "save not readable" in page.text("#heat-map .legend")
@@ -108,8 +122,15 @@ def test_runs_are_shown_apart_and_a_failing_one_first(show, tmp_path):
     write_diverging_run(tmp_path / "all/b")
     page = show("all")
     assert page.text("h1") == "all/b"
+    assert "A save does not pass in 1 of them. A layer jumps in 1 of them." in page.text("header")
     page.choose(0, "header select")
     assert (page.text("h1"), len(page.rows("#saves"))) == ("all/a", 2)
+
+
+def test_a_run_of_weights_alone_says_that_it_cannot_resume(show, tmp_path):
+    for step in 1, 2:
+        save(tmp_path / f"{step}.pt", {"ema": {"fc.weight": Tensor([1.0, 2.0])}, "step": step})
+    assert show(".").texts("#summary li") == ["No save both passes and can resume."]
 
 
 def test_text_from_files_stays_text(show, tmp_path):
@@ -123,7 +144,7 @@ def test_text_from_files_stays_text(show, tmp_path):
         "é漢😀",
     ]
     ending = "</script><b id=out>"
-    folder = tmp_path / "<i id=out>\u202erun"
+    folder = tmp_path / "<i id=out>\u202e\u061c\U000e0041run"
     for step in 1, 2:
         weights = {f"{name}.w": Tensor([1.0, step + 1.0]) for name in names}
         content = {"model": weights, "step": step, f"loss{ending}": 1.0}
@@ -132,7 +153,7 @@ def test_text_from_files_stays_text(show, tmp_path):
         save(folder / f"<u id=out>'{step}.pt", content)
     (folder / "log.jsonl").write_text(json.dumps({"step": 1, f"{ending} loss": 2}))
     page = show(folder.name)
-    assert page.text("h1") == "<i id=out>\\u202erun"
+    assert page.text("h1") == "<i id=out>\\u202e\\u061c\\U000e0041run"
     assert page.texts(".card .name")[:-1] == [f"{name}.w" for name in names]
     assert ending in page.text("#findings") and page.text("#curves").count(ending) == 2
     assert page.texts("#out, img, main script") == []

@@ -27,6 +27,7 @@ static void json_run(const training_run *run)
 {
     json_open(NULL, '{');
     json_string("folder", run->folder);
+    json_string("series", run->series);
     json_open("saves", '[');
     for (size_t i = 0; i < run->saves.count; i++) {
         const struct save_outcome *outcome = &run->outcomes[i];
@@ -34,6 +35,7 @@ static void json_run(const training_run *run)
         json_string("path", run->saves.items[i].path);
         json_count("step", run->saves.items[i].step);
         json_count("epoch", run->saves.items[i].epoch);
+        json_bool("step_from_name", run->saves.items[i].step_from_name);
         json_string("verdict", outcome->checked ? ckpt_verdict_name(outcome->verdict) : NULL);
         json_bool("passes", outcome->checked && !outcome->fails);
         json_close('}');
@@ -56,10 +58,8 @@ static void print_json(const run_list *found, const char *output)
 
 static void print_jump(const char *what, const event *jump)
 {
-    char layer[200];
-    ckpt_text_mask(layer, sizeof layer, jump->layer);
     printf("  %s in %s: layer %s moved %.3g times as far as before\n", what,
-           escaped(jump->save->path).text, layer, jump->factor);
+           escaped(jump->save->path).text, escaped(jump->layer).text, jump->factor);
 }
 
 static void print_run(const training_run *run)
@@ -69,8 +69,9 @@ static void print_run(const training_run *run)
                verdict_words(run->outcomes[0].verdict));
         return;
     }
-    printf("%s: %s checked, %s failed\n", escaped(run->folder).text,
-           counted(run->checked_count, "save").text, grouped(run->failed_count).text);
+    printf("%s%s%s: %s checked, %s failed\n", escaped(run->folder).text, run->series ? "/" : "",
+           escaped(run->series ? run->series : "").text, counted(run->checked_count, "save").text,
+           grouped(run->failed_count).text);
     if (run->worst.first.save)
         print_jump("jump", &run->worst.first);
     if (run->worst.largest.save != run->worst.first.save)

@@ -5,9 +5,16 @@
 
 #include "../json.h"
 #include "../progress.h"
+#include "../selection.h"
 #include "report.h"
 
-enum { MOST_CURVES = 48, MOST_BUCKETS = 2048, MOST_OWN_READINGS = 16, NAME_SIZE = 256 };
+enum {
+    MOST_CURVES = 48,
+    MOST_ABANDONED = 8,
+    MOST_BUCKETS = 2048,
+    MOST_OWN_READINGS = 16,
+    NAME_SIZE = 256
+};
 
 typedef struct {
     int64_t first, last; /* steps */
@@ -16,19 +23,30 @@ typedef struct {
 } bucket;
 
 typedef struct {
+    int64_t first_non_finite;
+    size_t count;
+    bucket buckets[MOST_BUCKETS];
+} trace;
+
+typedef struct {
     ckpt_reading_kind kind;
     char name[NAME_SIZE];
     const char *source;
-    int64_t last_step, first_non_finite;
-    double last_value;
+    int64_t last_step;
     uint64_t bucket_size; /* in readings */
-    size_t count;
-    bucket buckets[MOST_BUCKETS];
+    size_t restarts;
+    trace kept, *abandoned[MOST_ABANDONED]; /* a ring of what the last restarts went back over */
 } curve;
 
 static curve *curves[MOST_CURVES]; /* their memory serves each run in turn */
 static size_t curve_count;
 static bool has_more_curves;
+
+void json_masked(const char *key, const char *text)
+{
+    char safe[2 * PATH_TEXT_SIZE];
+    json_text(key, safe, ckpt_text_mask(safe, sizeof safe, text));
+}
 
 void json_rounded(const char *key, double value)
 {
@@ -55,26 +73,45 @@ static void merge(bucket *into, const bucket *later)
 
 static void add_reading(curve *c, int64_t step, double value)
 {
+    trace *t = &c->kept;
     bucket one = isfinite(value) ? (bucket){step, step, 1, 0, value, value, value}
                                  : (bucket){step, step, 0, 1, 0, INFINITY, -INFINITY};
     c->last_step = step;
-    c->last_value = value;
-    if (!isfinite(value) && c->first_non_finite < 0)
-        c->first_non_finite = step;
-    bucket *last = c->count > 0 ? &c->buckets[c->count - 1] : NULL;
+    if (!isfinite(value) && t->first_non_finite < 0)
+        t->first_non_finite = step;
+    bucket *last = t->count > 0 ? &t->buckets[t->count - 1] : NULL;
     if (last && last->finite + last->non_finite < c->bucket_size) {
         merge(last, &one);
         return;
     }
-    if (c->count == MOST_BUCKETS) {
-        c->count /= 2;
+    if (t->count == MOST_BUCKETS) {
+        t->count /= 2;
         c->bucket_size *= 2;
-        for (size_t i = 0; i < c->count; i++) {
-            c->buckets[i] = c->buckets[2 * i];
-            merge(&c->buckets[i], &c->buckets[2 * i + 1]);
+        for (size_t i = 0; i < t->count; i++) {
+            t->buckets[i] = t->buckets[2 * i];
+            merge(&t->buckets[i], &t->buckets[2 * i + 1]);
         }
     }
-    c->buckets[c->count++] = one;
+    t->buckets[t->count++] = one;
+}
+
+/* A log that goes back was restarted from a save. The saves descend from the later attempt, so the
+ * curve follows that, however often it happens. */
+static void abandon_from(curve *c, int64_t step)
+{
+    trace **slot = &c->abandoned[c->restarts++ % MOST_ABANDONED];
+    if (!*slot)
+        *slot = allocate(1, sizeof(trace));
+    trace *kept = &c->kept, *lost = *slot;
+    for (lost->count = 0; kept->count > 0 && kept->buckets[kept->count - 1].last >= step;
+         kept->count--)
+        lost->count++;
+    memcpy(lost->buckets, kept->buckets + kept->count, lost->count * sizeof *lost->buckets);
+    lost->first_non_finite = -1;
+    if (kept->first_non_finite >= step) {
+        lost->first_non_finite = kept->first_non_finite;
+        kept->first_non_finite = -1;
+    }
 }
 
 static curve *find_curve(const ckpt_reading *reading)
@@ -95,21 +132,26 @@ static void start_curve(const ckpt_reading *reading)
     if (!curves[curve_count])
         curves[curve_count] = allocate(1, sizeof(curve));
     curve *c = curves[curve_count++];
-    *c = (curve){reading->kind, .source = duplicate(reading->source), .first_non_finite = -1,
-                 .bucket_size = 1};
+    c->kind = reading->kind;
+    c->source = duplicate(reading->source);
+    c->bucket_size = 1;
+    c->restarts = c->kept.count = 0;
+    c->kept.first_non_finite = -1;
     snprintf(c->name, sizeof c->name, "%s", reading->name);
     add_reading(c, reading->step, reading->value);
 }
 
-/* A log that goes back was restarted from a save. Both attempts happened, so both are drawn. */
 static void take_from_log(void *context, const ckpt_reading *reading)
 {
     (void)context;
     curve *c = find_curve(reading);
-    if (c && reading->step >= c->last_step)
-        add_reading(c, reading->step, reading->value);
-    else
+    if (!c) {
         start_curve(reading);
+        return;
+    }
+    if (reading->step < c->last_step)
+        abandon_from(c, reading->step);
+    add_reading(c, reading->step, reading->value);
 }
 
 static const char *kind_name(ckpt_reading_kind kind)
@@ -157,19 +199,32 @@ static void json_bucket(const bucket *b)
     json_close(']');
 }
 
+static void json_trace(const trace *t)
+{
+    json_count("first_non_finite", t->first_non_finite);
+    json_open("points", '[');
+    for (size_t i = 0; i < t->count; i++)
+        json_bucket(&t->buckets[i]);
+    json_close(']');
+}
+
 static void json_curve(const curve *c)
 {
     json_open(NULL, '{');
     json_string("kind", kind_name(c->kind));
     json_masked("name", c->name);
     json_string("source", c->source);
-    json_count("first_non_finite", c->first_non_finite);
     json_integer("last_step", c->last_step);
-    json_rounded("last_value", c->last_value);
     json_integer("readings_per_point", (int64_t)c->bucket_size);
-    json_open("points", '[');
-    for (size_t i = 0; i < c->count; i++)
-        json_bucket(&c->buckets[i]);
+    json_trace(&c->kept);
+    json_integer("restarts", (int64_t)c->restarts);
+    json_open("abandoned", '[');
+    for (size_t i = c->restarts > MOST_ABANDONED ? c->restarts - MOST_ABANDONED : 0;
+         i < c->restarts; i++) {
+        json_open(NULL, '{');
+        json_trace(c->abandoned[i % MOST_ABANDONED]);
+        json_close('}');
+    }
     json_close(']');
     json_close('}');
 }

@@ -1,5 +1,5 @@
 report_sources = [
-  files('command.c', 'curves.c', 'movement.c', 'page.c', 'runs.c'),
+  files('command.c', 'curves.c', 'movement.c', 'page.c', 'runs.c', 'series.c'),
   custom_target(
     'report-page',
     # The scripts share one scope, and the last starts the page.

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "../json.h"
-#include "../selection.h"
 #include "report.h"
 
 enum {
@@ -109,14 +108,15 @@ static double remember_move(known_layer *layer, double moved, double steps)
     return layer->move_count > 2 && usual > 0 ? moved / usual : 0;
 }
 
-/* In steps, else in epochs, else 1. It is 0 between two saves of one moment. */
+/* In steps, else in epochs, else 1. It is 0 between two saves of one moment, and where only the
+ * order of unlike names, such as best.pt and epoch_1.pt, puts one after the other. */
 static double distance_between(const found_save *since, const found_save *save)
 {
     if (since->step >= 0 && save->step > since->step)
         return (double)(save->step - since->step);
     if (since->epoch >= 0 && save->epoch > since->epoch)
         return (double)(save->epoch - since->epoch);
-    return save->step < 0 && save->epoch < 0;
+    return !is_dated(save) && is_same_series(since, save);
 }
 
 static void count_in(event *e, const known_layer *layer, double moved, double factor)
@@ -208,12 +208,6 @@ void json_movement(movement *m, const ckpt_layer_state *layers, size_t count,
     note_events(m, &jump, &broken);
 }
 
-void json_masked(const char *key, const char *text)
-{
-    char safe[2 * PATH_TEXT_SIZE];
-    json_text(key, safe, ckpt_text_mask(safe, sizeof safe, text));
-}
-
 static void json_weight(const ckpt_weight *weight)
 {
     ckpt_tensor_info info;
@@ -221,7 +215,7 @@ static void json_weight(const ckpt_weight *weight)
     if (!ckpt_tensor_describe(&info, weight->scan->tensor))
         return;
     json_open(NULL, '[');
-    json_masked(NULL, weight->name);
+    json_string(NULL, weight->name);
     json_string(NULL, ckpt_dtype_name(info.dtype));
     json_integers(NULL, info.shape, info.rank);
     double bytes = (double)info.count * (double)ckpt_dtype_size(info.dtype);
@@ -256,7 +250,7 @@ void json_layer_names(movement *m)
     json_integer("layers_per_row", (int64_t)m->per_row);
     json_open("layers", '[');
     for (size_t i = 0; i < m->count; i++)
-        json_masked(NULL, m->layers[i]->name);
+        json_string(NULL, m->layers[i]->name);
     json_close(']');
     tdestroy(m->tree, leave_layer);
 }
@@ -270,7 +264,7 @@ static void json_event(const char *key, const event *e)
     json_open(key, '{');
     json_string("path", e->save->path);
     json_string("since", e->since ? e->since->path : NULL);
-    json_masked("layer", e->layer);
+    json_string("layer", e->layer);
     json_integer("layers", (int64_t)e->count);
     if (e->factor > 0) {
         json_number("moved", e->moved);

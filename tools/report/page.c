@@ -133,6 +133,7 @@ static ckpt_status json_save(const writer *w, open_save *now, ckpt_error *err)
 {
     json_count("step", now->save->step);
     json_count("epoch", now->save->epoch);
+    json_bool("step_from_name", now->save->step_from_name);
     ckpt_status status = json_verdict(w, now->save, err);
     if (status == CKPT_OK)
         status = ckpt_doc_open(&now->doc, now->save->path, err);
@@ -180,6 +181,7 @@ static void print_run(writer *w, training_run *run)
     close_earlier(w, true);
     open_block(w, "run", NULL, '{');
     json_string("folder", run->folder);
+    json_string("series", run->series);
     json_integer("dated_count", (int64_t)run->dated_count);
     json_events(run);
     json_layer_names(w->movement);
@@ -202,7 +204,9 @@ static void print_about(const writer *w)
          run++) {
         json_open(NULL, '{');
         json_string("folder", run->folder);
+        json_string("series", run->series);
         json_integer("passing", (int64_t)(run->checked_count - run->failed_count));
+        json_bool("jumps", run->worst.first.save != NULL);
         json_integer("saves", (int64_t)run->saves.count);
         json_close('}');
     }

@@ -6,6 +6,25 @@
 #include "../checking.h"
 #include "../saves.h"
 
+/* For the comparisons that qsort calls. */
+#define ASCENDING(a, b)                                                                            \
+    if ((a) != (b))                                                                                \
+    return (a) < (b) ? -1 : 1
+
+static inline bool is_dated(const found_save *save)
+{
+    return save->step >= 0 || save->epoch >= 0;
+}
+
+/* ---- series.c: saves whose names differ only in their numbers -------------------------------- */
+
+bool is_same_series(const found_save *a, const found_save *b);
+/* Gives a save without a counter the step in its name, if the rest of its series bear that out. */
+void date_by_names(save_list saves);
+/* Sets apart each series that is saved at the same moments as a larger one, twice or more. Returns
+ * their patterns, such as "ema_*.pt", after a NULL for the rest; `numbers` gets each save's. */
+word_list part_series(size_t *numbers, save_list saves);
+
 /* ---- runs.c: which saves belong together ----------------------------------------------------- */
 
 /* A save in which layers jumped, or stopped being finite. */
@@ -24,6 +43,7 @@ typedef struct {
 
 typedef struct {
     const char *folder;
+    const char *series; /* the pattern of its names if it was set apart, or NULL */
     save_list saves;    /* the oldest first; then by name, those that hold no counter */
     size_t dated_count; /* of those that hold one */
     word_list logs;

@@ -7,10 +7,6 @@
 
 #include "report.h"
 
-#define ASCENDING(a, b)                                                                            \
-    if ((a) != (b))                                                                                \
-    return (a) < (b) ? -1 : 1
-
 typedef struct {
     found_save save;
     const char *folder;
@@ -32,11 +28,6 @@ static struct stat identify(const char *path)
         exit(complain("%s: cannot look at it: %s; check the disk and its permissions", path,
                       strerror(errno)));
     return (struct stat){0};
-}
-
-static bool is_dated(const found_save *save)
-{
-    return save->step >= 0 || save->epoch >= 0;
 }
 
 static const char *folder_of(const char *path)
@@ -193,7 +184,7 @@ static int by_name(const void *left, const void *right)
 
 static training_run make_run(const located *saves, size_t count)
 {
-    training_run run = {saves[0].folder, {allocate(count, sizeof(found_save)), count}};
+    training_run run = {saves[0].folder, .saves = {allocate(count, sizeof(found_save)), count}};
     run.outcomes = allocate(count, sizeof *run.outcomes);
     found_save *items = run.saves.items, *undated = items + count;
     for (size_t i = 0; i < count; i++) {
@@ -216,6 +207,27 @@ static training_run make_run(const located *saves, size_t count)
     return run;
 }
 
+/* One run for each series that is saved beside another, and one for the rest. */
+static void add_runs(run_list *found, const located *saves, size_t count)
+{
+    save_list all = {allocate(count, sizeof *all.items), count};
+    size_t *numbers = allocate(count, sizeof *numbers);
+    located *chosen = allocate(count, sizeof *chosen);
+    for (size_t i = 0; i < count; i++)
+        all.items[i] = saves[i].save;
+    date_by_names(all);
+    word_list patterns = part_series(numbers, all);
+    for (size_t number = 0; number < patterns.count; number++) {
+        size_t size = 0;
+        for (size_t i = 0; i < count; i++)
+            if (numbers[i] == number)
+                chosen[size++] = (located){all.items[i], saves[i].folder};
+        found->runs = grow(found->runs, found->count, sizeof *found->runs);
+        found->runs[found->count] = make_run(chosen, size);
+        found->runs[found->count++].series = patterns.items[number];
+    }
+}
+
 run_list find_runs(word_list paths)
 {
     run_list found = {0};
@@ -225,8 +237,7 @@ run_list find_runs(word_list paths)
     bool apart = folders_overlap(saves, count);
     for (size_t at = 0, size; at < count; at += size) {
         size = apart ? folder_size(saves + at, count - at) : count;
-        found.runs = grow(found.runs, found.count, sizeof *found.runs);
-        found.runs[found.count++] = make_run(saves + at, size);
+        add_runs(&found, saves + at, size);
     }
     return found;
 }

@@ -8,7 +8,7 @@
 CKPT_BEGIN_API
 
 typedef struct ckpt_weight {
-    const char *name; /* safe text */
+    const char *name; /* as from ckpt_text_mask, with dots for slashes */
     const ckpt_scan *scan;
     bool tied;                      /* an earlier weight is the same memory */
     const struct ckpt_weight *next; /* in its layer */
@@ -24,7 +24,7 @@ typedef enum {
 /* The weights whose names differ only in their last segment. Where a checkpoint holds several
  * models, names start with the model's. */
 typedef struct {
-    const char *name; /* safe text */
+    const char *name; /* likewise */
     const ckpt_weight *weights;
     uint64_t non_finite; /* its elements that are NaN or infinite */
     ckpt_layer_change change;

@@ -12,35 +12,32 @@ const seriesStyle = (i) => ({
 });
 const isFinitePoint = (point) => typeof point.value === "number";
 
+const pointsOf = (trace) =>
+  trace.points.map(([first, value, last = first, min = value, max = value, broken]) => ({
+    x: (first + last) / 2,
+    first,
+    last,
+    value,
+    min,
+    max,
+    broken: broken > 0 || typeof value !== "number",
+  }));
+
 function loggedSeries(run, kind) {
-  const seen = new Set();
   return run.curves
     .filter((curve) => curve.kind === kind)
-    .map((curve) => {
-      const key = `${curve.source}\n${curve.name}`,
-        again = seen.has(key);
-      seen.add(key);
-      const points = curve.points.map(
-        ([first, value, last = first, min = value, max = value, broken]) => ({
-          x: (first + last) / 2,
-          first,
-          last,
-          value,
-          min,
-          max,
-          broken: broken > 0 || typeof value !== "number",
-        }),
-      );
-      const label = curve.name + (again ? `, again from step ${whole(points[0].first)}` : "");
-      return {
-        name: curve.name,
-        label,
-        source: run.shorten(curve.source),
-        points,
-        merged: curve.readings_per_point,
-      };
-    });
+    .map((curve) => ({
+      name: curve.name,
+      source: run.shorten(curve.source),
+      points: pointsOf(curve),
+      abandoned: curve.abandoned.map(pointsOf),
+      restarts: curve.restarts,
+      merged: curve.readings_per_point,
+    }));
 }
+
+/** Every line of the series: what restarts went back over, and then what stands. */
+const linesOf = (series) => series.flatMap((s) => [...s.abandoned, s.points]);
 
 /** What each save holds itself, placed by step or else by its number in the run. */
 function savedSeries(run, kind) {
@@ -48,7 +45,7 @@ function savedSeries(run, kind) {
   for (const save of run.bySteps ? run.dated : run.saves)
     for (const { name, value } of save.readings.filter((reading) => reading.kind === kind)) {
       if (!series.has(name))
-        series.set(name, { name, label: name, source: "the saves", points: [] });
+        series.set(name, { name, source: "the saves", points: [], abandoned: [], restarts: 0 });
       const x = run.bySteps ? save.step : save.index + 1;
       series.get(name).points.push({
         x,
@@ -75,11 +72,14 @@ function linearTicks(low, high, count, least = 0) {
 
 /** A run that blows up would flatten all that came before, so the axis may stop short of its peak. */
 function valueRange(series) {
-  const finite = series.map((s) => s.points.filter(isFinitePoint)),
+  const finite = linesOf(series).map((line) => line.filter(isFinitePoint)),
     points = finite.flat();
   const [low, peak] = extent(points.flatMap((point) => [point.min, point.max]));
   const start = extent(
-    finite.flatMap((list) => list.slice(0, Math.ceil(list.length / 10))).map((p) => p.max),
+    series
+      .map((s) => s.points.filter(isFinitePoint))
+      .flatMap((list) => list.slice(0, Math.ceil(list.length / 10)))
+      .map((p) => p.max),
   )[1];
   const median = Float64Array.from(points, (point) => point.value).sort()[points.length >> 1];
   return { low, median, peak, ceiling: start > 0 && peak > 1000 * start ? 100 * start : peak };
@@ -103,13 +103,13 @@ function valueAxis(low, high, logarithmic, top, bottom) {
   return { ticks: ticks.length > 1 ? ticks : [low, high], place };
 }
 
-function seriesMarks(series, index, x, y, top, bottom) {
+function lineMarks(points, index, x, y, top, bottom) {
   const at = (point, value = point.value) => `${x(point.x).toFixed(1)} ${y(value).toFixed(1)}`;
   let line = "",
     dots = "",
     spread = "",
     gaps = "";
-  series.points.forEach((point, i, points) => {
+  points.forEach((point, i) => {
     const before = points[i - 1],
       joined = before && isFinitePoint(before);
     if (point.broken) {
@@ -146,7 +146,7 @@ function pointText(series, position) {
     point.min < point.max && isFinitePoint(point)
       ? `, ${figure(point.min)} to ${figure(point.max)}`
       : "";
-  return `${series.label} ${isFinitePoint(point) ? figure(point.value, 4) : "NaN or Inf"} (at ${where}${range})`;
+  return `${series.name} ${isFinitePoint(point) ? figure(point.value, 4) : "NaN or Inf"} (at ${where}${range})`;
 }
 
 function drawCurves(run, chart, readout) {
@@ -187,7 +187,12 @@ function drawCurves(run, chart, readout) {
         whole(tick),
       ),
     ),
-    series.map((s, i) => seriesMarks(s, i, x, y.place, top, bottom)),
+    svg(
+      "g",
+      { class: "abandoned" },
+      series.map((s, i) => s.abandoned.map((line) => lineMarks(line, i, x, y.place, top, bottom))),
+    ),
+    series.map((s, i) => lineMarks(s.points, i, x, y.place, top, bottom)),
     jump != null && upright("onset", jump),
     cursor,
   );
@@ -216,6 +221,8 @@ function drawCurves(run, chart, readout) {
 
 function curvesLegend(run, chart) {
   const swatch = (...marks) => svg("svg", { width: 24, height: 10 }, marks);
+  const restarts = Math.max(...chart.series.map((s) => s.restarts)),
+    drawn = Math.max(...chart.series.map((s) => s.abandoned.length));
   return html(
     "div",
     { class: "legend" },
@@ -224,11 +231,19 @@ function curvesLegend(run, chart) {
         "span",
         {},
         swatch(svg("path", { class: "curve", d: "M0 5H24", ...seriesStyle(i) })),
-        `${s.label}, from ${s.source}`,
+        `${s.name}, from ${s.source}`,
         s.merged > 1 && ` (mean and range of every ${whole(s.merged)})`,
       ),
     ),
-    chart.series.some((s) => s.points.some((point) => point.broken)) &&
+    restarts > 0 &&
+      html(
+        "span",
+        {},
+        swatch(svg("path", { class: "curve abandoned", d: "M0 5H24", ...seriesStyle(0) })),
+        `faint: before the log went back (${counted(restarts, "time")}`,
+        drawn < restarts ? `; the last ${drawn} are drawn)` : ")",
+      ),
+    linesOf(chart.series).some((line) => line.some((point) => point.broken)) &&
       html("span", {}, swatch(svg("rect", { class: "gap", width: 24, height: 10 })), "NaN or Inf"),
     run.surge?.grave &&
       chart.kind === "loss" &&
@@ -254,7 +269,11 @@ function curvesFigure(run, settings, series, axis) {
   const plot = html("div"),
     readout = html("p", { class: "readout" });
   const draw = () => fill(plot, drawCurves(run, chart, readout), curvesLegend(run, chart));
-  const setting = (label, key) => checkbox(label, chart[key], (on) => draw((chart[key] = on)));
+  const setting = (label, key) =>
+    checkbox(label, chart[key], (on) => {
+      chart[key] = on;
+      draw();
+    });
   run.charts.push(draw);
   run.listeners.push((save) => chart.mark(save));
   return html(
@@ -277,7 +296,7 @@ function stepAxis(run, series) {
   const [low, high] = extent([
     ...lead,
     ...steps,
-    ...series.flatMap((s) => [s.points[0].first, s.points.at(-1).last]),
+    ...linesOf(series).flatMap((line) => [line[0].first, line.at(-1).last]),
   ]);
   const place = (save) => (run.bySteps ? save.step : null);
   return { name: "step", low, high: Math.max(high, low + 1), place };

@@ -13,7 +13,8 @@ function loadRun(number) {
   const run = { ...parse(blockOf("run", number)), number, saves: [], listeners: [] };
   const prefix = run.folder.replace(/\/?$/, "/");
   run.shorten = (path) => (path.startsWith(prefix) ? path.slice(prefix.length) : path);
-  for (let index = 0, block; (block = blockOf("save", number, index)); index++) {
+  for (let index = 0; blockOf("save", number, index); index++) {
+    const block = blockOf("save", number, index);
     const save = { findings: [], readings: [], cells: [], ...parse(block), index };
     save.name = run.shorten(save.path);
     save.hasHistograms = Boolean(blockOf("weights", number, index));
@@ -74,7 +75,8 @@ function rowName(run, row) {
 }
 
 function moment(run, save) {
-  const step = save.step !== null && `step ${whole(save.step)}`;
+  const step =
+    save.step !== null && `step ${whole(save.step)}${save.step_from_name ? " by its name" : ""}`;
   const epoch = save.epoch !== null && !run.bySteps && `epoch ${whole(save.epoch)}`;
   return [epoch, step].filter(Boolean).join(", ") || save.name;
 }

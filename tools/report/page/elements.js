@@ -2,10 +2,10 @@
 
 /** Spells out the characters that would hide or reorder text. */
 const visible = (text) =>
-  String(text).replace(
-    /[\x00-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069]/g,
-    (c) => "\\u" + c.charCodeAt(0).toString(16).padStart(4, "0"),
-  );
+  String(text).replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (character) => {
+    const digits = character.codePointAt(0).toString(16);
+    return digits.length > 4 ? `\\U${digits.padStart(8, "0")}` : `\\u${digits.padStart(4, "0")}`;
+  });
 
 /** Replaces a node's children. Lists are flattened; null, undefined and false are left out. */
 function fill(node, ...children) {
@@ -109,7 +109,7 @@ function figure(value, digits = 3) {
     : rounded.toExponential().replace("+", "");
 }
 
-const percent = (share) => figure(100 * share) + "%";
+const percent = (share) => `${figure(100 * share)}%`;
 
 const distance = (share) => (share < 10 ? percent(share) : `${figure(share)}\u00d7 its size`);
 

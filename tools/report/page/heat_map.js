@@ -38,13 +38,13 @@ function split(items, most) {
 function gatherCells(run, columns, bands, asFactor) {
   const bandOf = new Int32Array(run.layers.length).fill(-1),
     before = new Float64Array(run.layers.length);
-  bands.forEach((rows, band) => rows.forEach((row) => (bandOf[row] = band)));
+  for (const [band, rows] of bands.entries()) for (const row of rows) bandOf[row] = band;
   return columns.map((saves) => {
     const cells = bands.map((rows) => ({ value: "absent", save: saves.at(-1), row: rows[0] }));
     for (const save of saves) {
       const offer = (cell, value, row) =>
         isWorse(value, cell.value) && Object.assign(cell, { value, save, row });
-      if (save.problem) cells.forEach((cell) => offer(cell, "unread", cell.row));
+      if (save.problem) for (const cell of cells) offer(cell, "unread", cell.row);
       eachCell(save, (row, value) => {
         if (bandOf[row] < 0) return;
         const isNumber = typeof value === "number",
@@ -85,16 +85,15 @@ function heatScale(cells, asFactor) {
 function cellPaths(cells, scale, left, top, width, height) {
   const paths = new Map(),
     inset = height >= 10 && width >= 10 ? 1 : 0;
-  cells.forEach((column, i) =>
-    column.forEach(({ value }, j) => {
+  for (const [i, column] of cells.entries())
+    for (const [j, { value }] of column.entries()) {
       const key = value === 0 ? "still" : typeof value === "number" ? scale.level(value) : value;
       const x = (left + i * width).toFixed(1),
         end = (left + (i + 1) * width - inset).toFixed(1);
       const [y, tall] =
         value === 0 ? [top + (j + 0.5) * height - 1, 1] : [top + j * height, height - inset];
-      paths.set(key, (paths.get(key) ?? "") + `M${x} ${y}H${end}v${tall}H${x}Z`);
-    }),
-  );
+      paths.set(key, `${paths.get(key) ?? ""}M${x} ${y}H${end}v${tall}H${x}Z`);
+    }
   return paths;
 }
 
@@ -140,7 +139,7 @@ function bandLabel(run, rows, room, attributes, zoom) {
   const more = count > 1 ? ` +${whole(count - 1)}` : "";
   const [name] = layersIn(run, rows[0]);
   const fits = Math.floor(room / LETTER_WIDTH) - more.length;
-  const text = (name.length > fits ? "\u2026" + name.slice(1 - fits) : name) + more;
+  const text = (name.length > fits ? `\u2026${name.slice(1 - fits)}` : name) + more;
   const action = rows.length > 1 ? { class: "zoom", click: () => zoom(rows) } : { class: "layer" };
   return svg(
     "text",
@@ -282,14 +281,15 @@ function heatMapSection(run) {
   const search = searchBox("Filter layers", "", (text) =>
     view.zoom(everyRow.filter((row) => layersIn(run, row).some((name) => name.includes(text)))),
   );
-  const reset = html(
-    "button",
-    { class: "control", hidden: true, click: () => view.zoom(everyRow, (search.value = "")) },
-    "All layers",
-  );
-  const measure = menu("Measure", ["Distance", "Against its last move"], (choice) =>
-    draw((view.asFactor = choice === 1)),
-  );
+  function showAll() {
+    search.value = "";
+    view.zoom(everyRow);
+  }
+  const reset = html("button", { class: "control", hidden: true, click: showAll }, "All layers");
+  const measure = menu("Measure", ["Distance", "Against its last move"], (choice) => {
+    view.asFactor = choice === 1;
+    draw();
+  });
   run.charts.push(draw);
   run.listeners.push((save) => view.mark(save));
   return html(
@@ -314,6 +314,7 @@ function movesSection(run, save) {
   const kept = new Set(moves.map((move) => move.row)),
     gone = [];
   eachCell(since, (row) => kept.has(row) || gone.push({ row, value: "absent" }));
+  const start = moment(run, since) === moment(run, save) ? since.name : moment(run, since);
   const columns = [
     ["Layer", "name", (move) => rowName(run, move.row)],
     ["Moved", "number", (move) => cellText(move.value)],
@@ -321,7 +322,7 @@ function movesSection(run, save) {
   return html(
     "section",
     { id: "moves" },
-    html("h2", {}, `What moved most since ${moment(run, since)}`),
+    html("h2", {}, `What moved most since ${start}`),
     gone.length > 0 &&
       aside(
         `${counted(gone.length, "layer")} of that save, such as `,

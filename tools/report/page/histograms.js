@@ -109,7 +109,10 @@ function histogramsSection(run, save, weights) {
       shown.length > 0 ? paged(cards, shown, 24, weightCard) : aside("No weight has that name."),
     );
   }
-  const set = (key) => (value) => draw((weightView[key] = value));
+  const set = (key) => (value) => {
+    weightView[key] = value;
+    draw();
+  };
   const order = menu(
     "Order",
     WEIGHT_ORDERS.map(([text]) => text),

@@ -3,8 +3,10 @@
 const main = document.querySelector("main");
 
 const hasFailure = ({ passing, saves }) => passing < saves;
+const runName = ({ folder, series }) => (series ? `${folder}/${series}` : folder);
 const runLabel = (run) =>
-  `${SIGNS[hasFailure(run) ? "error" : "good"]} ${run.folder}: ${run.passing} of ${run.saves} pass`;
+  `${SIGNS[hasFailure(run) ? "error" : "good"]} ${runName(run)}: ${run.passing} of ${run.saves} pass` +
+  (run.jumps ? ", and a layer jumps" : "");
 
 function pageHeader(run, newest, title) {
   const single = run.saves.length === 1,
@@ -24,6 +26,8 @@ function pageHeader(run, newest, title) {
           `${kind === "rate" ? `rate of ${name}` : name} ${figure(value, 4)}`,
       ),
   ];
+  const tally = (test, what) =>
+    about.runs.some(test) && `${what} in ${whole(about.runs.filter(test).length)} of them. `;
   const runs = about.runs.length > 1 && menu("Run", about.runs.map(runLabel), showRun);
   if (runs) runs.selectedIndex = run.number;
   return html(
@@ -36,8 +40,10 @@ function pageHeader(run, newest, title) {
       bar(
         runs,
         aside(
-          `Run ${run.number + 1} of ${about.runs.length}, of which ${about.runs.filter(hasFailure).length} with a save that does not pass. `,
-          `Folders whose steps overlap are shown apart.`,
+          `Run ${run.number + 1} of ${about.runs.length}. `,
+          tally(hasFailure, "A save does not pass"),
+          tally((other) => other.jumps, "A layer jumps"),
+          "Folders whose steps overlap, and series of files saved side by side, are shown apart.",
         ),
       ),
   );
@@ -85,7 +91,7 @@ function showRun(number) {
   const run = loadRun(number),
     single = run.saves.length === 1,
     newest = run.dated.at(-1) ?? run.saves.at(-1);
-  const title = single ? newest.path : run.folder === "." ? "This folder's run" : run.folder;
+  const title = single ? newest.path : runName(run) === "." ? "This folder's run" : runName(run);
   const verdict = html("div"),
     details = html("div");
   let drawnWidth;

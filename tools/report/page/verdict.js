@@ -9,26 +9,51 @@ function toneOf(save) {
   return save.findings.some((finding) => finding.severity === "warning") ? "warning" : "good";
 }
 
-/** The first logged loss at a save's step, or else the save's own. */
-function lossAt(run, save) {
-  const curve = run.curves.find(
-    (c) => c.kind === "loss" && c.points[0][0] <= save.step && save.step <= c.last_step + 1,
-  );
-  if (curve && run.bySteps && save.step !== null)
-    return curve.points.findLast(([step]) => step <= save.step)[1];
-  return save.readings.find((reading) => reading.kind === "loss")?.value;
+/** One loss, with its value at each of the saves: from the first log that spans them, or their own. */
+function lossAt(run, saves) {
+  const spans = (curve, { step }) =>
+    step !== null && curve.points[0][0] <= step && step <= curve.last_step + 1;
+  const curve =
+    run.bySteps &&
+    run.curves.find((c) => c.kind === "loss" && saves.every((save) => spans(c, save)));
+  const logged = (save) => curve.points.findLast(([step]) => step <= save.step)[1];
+  if (curve) return { name: curve.name, values: saves.map(logged) };
+  const name = saves[0].readings.find((reading) => reading.kind === "loss")?.name;
+  const own = (save) => save.readings.find((reading) => reading.name === name)?.value;
+  return { name, values: saves.map(own) };
 }
 
 /** A jump alone is no harm: a run that leaves a plateau has one too. */
 function describeSurge(run) {
   if (!run.onset) return null;
   const calm = run.saveAt(run.onset.since),
-    peak = run.saveAt(run.largest_jump.path);
-  const [before, after] = [lossAt(run, calm), lossAt(run, peak)];
+    loss = lossAt(run, [calm, run.saveAt(run.largest_jump.path)]);
+  const [before, after] = loss.values;
   const hasLoss = typeof before === "number" && after !== undefined;
   const doubled = hasLoss && !(after <= before + Math.abs(before));
   const grave = run.onset_ends_in_nan || doubled || run.largest_jump.moved >= (hasLoss ? 10 : 1);
-  return { calm, grave, losses: hasLoss && (doubled || !grave) && [before, after] };
+  return { calm, grave, loss: hasLoss && (doubled || !grave) && loss };
+}
+
+/** The first loss that is not finite: among those that stand, or that a restart went over again. */
+function firstBadLoss(run, redone) {
+  const bad = [];
+  for (const curve of run.curves.filter((c) => c.kind === "loss"))
+    for (const trace of [curve, ...curve.abandoned]) {
+      const step = trace.first_non_finite;
+      if (step !== null && redone === (trace !== curve && step <= curve.last_step))
+        bad.push({ name: curve.name, step });
+    }
+  return bad.sort((a, b) => a.step - b.step)[0];
+}
+
+function lossItems(run) {
+  const item = (title, bad) =>
+    bad && [html("b", {}, title), code(bad.name), ` at step ${whole(bad.step)}.`];
+  return [
+    item("First NaN or Inf in the log: ", firstBadLoss(run, false)),
+    item("NaN or Inf before the log went back: ", firstBadLoss(run, true)),
+  ];
 }
 
 function eventItems(run) {
@@ -42,7 +67,7 @@ function eventItems(run) {
   ];
   if (onset)
     items.push([
-      html("b", {}, surge.grave ? "Where the trouble began: " : "Largest jump: "),
+      html("b", {}, surge.grave ? "Where it seems to begin: " : "Largest jump: "),
       "between ",
       at(onset.since),
       " and ",
@@ -52,18 +77,12 @@ function eventItems(run) {
       others(onset) && `, and ${others(onset)} jumped too`,
       ". ",
       largest.path !== onset.path && ["By ", at(largest.path), ", ", move(largest), ". "],
-      surge.losses &&
-        `The loss went from ${figure(surge.losses[0])} to ${figure(surge.losses[1])}.`,
+      surge.loss && [
+        code(surge.loss.name),
+        ` went from ${surge.loss.values.map((value) => figure(value)).join(" to ")}.`,
+      ],
     ]);
-  const [curve] = run.curves
-    .filter((c) => c.kind === "loss" && c.first_non_finite !== null)
-    .sort((a, b) => a.first_non_finite - b.first_non_finite);
-  if (curve)
-    items.push([
-      html("b", {}, "First NaN or Inf in the log: "),
-      code(curve.name),
-      ` at step ${whole(curve.first_non_finite)}.`,
-    ]);
+  items.push(...lossItems(run));
   if (broken)
     items.push([
       html("b", {}, "First NaN or Inf in the weights: "),
@@ -78,7 +97,9 @@ function eventItems(run) {
 
 /** A save can pass `check` with huge but finite weights, so the last before a jump is named too. */
 function resumeItem(run) {
-  const resumable = run.dated.filter((save) => passes(save) && save.verdict.startsWith("resumes"));
+  const resumes = (save) => passes(save) && save.verdict.startsWith("resumes");
+  if (!run.saves.some(resumes)) return html("b", {}, "No save both passes and can resume.");
+  const resumable = run.dated.filter(resumes);
   const newest = resumable.at(-1);
   if (!newest) return null;
   const limit = run.surge?.grave ? run.surge.calm.index : Infinity;
@@ -115,8 +136,7 @@ function runBanner(run) {
   const undated = total - run.dated.length;
   const alarm = run.surge?.grave
     ? "the run seems to diverge"
-    : run.curves.some((c) => c.kind === "loss" && c.first_non_finite !== null) &&
-      "the loss was not always finite";
+    : firstBadLoss(run, false) && "the loss was not always finite";
   const checked =
     [
       failed > 0 &&
@@ -155,7 +175,7 @@ function savesSection(run) {
   const counter = (key) => (save) => (save[key] === null ? "?" : whole(save[key]));
   const columns = [
     !run.bySteps && ["Epoch", "number", counter("epoch")],
-    ["Step", "number", counter("step")],
+    ["Step", "number", (save) => [save.step_from_name && "by its name, ", counter("step")(save)]],
     ["Save", "name", (save) => saveLink(run, save)],
     ["Verdict", null, (save) => badge(toneOf(save), wordsOf(save).split(":")[0])],
     ["Errors and warnings", "wide name", rules],
@@ -252,7 +272,7 @@ function saveVerdict(run, save) {
       run.saves.length > 1 && html("p", {}, code(save.path)),
       about.runtime && html("p", {}, "Checked for ", code(about.runtime), "."),
       aliases.length > 0 && html("p", {}, "The same file as ", code(aliases.join(", "))),
-      save.reasons?.map((reason) => html("p", {}, capitalised(reason) + ".")),
+      save.reasons?.map((reason) => html("p", {}, `${capitalised(reason)}.`)),
       save.fails &&
         save.findings[0].severity === "warning" &&
         html("p", {}, "It fails under --strict."),
