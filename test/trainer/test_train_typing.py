@@ -67,3 +67,12 @@ def test_init_takes_a_folder_from_save_pretrained(train, tmp_path):
 )
 def test_an_unknown_option_gets_what_was_meant(train, option, meant):
     assert f"did you mean '{meant}'?" in train.refuse(option, 5)
+
+
+def test_another_algorithm_is_refused_before_any_setting_is_said_to_go_on(train, tmp_path):
+    train("--stop-at", 2, "--set", 'optimizer={"type": "Adam"}')
+    theirs = tmp_path / "theirs.ckpt"
+    train.ckpt.succeed("migrate", train.out / "step_2.pth", "--to", "lightning", "-o", theirs)
+    shutil.rmtree(train.out)
+    refusal = train.refuse("--resume", theirs, "--set", 'optimizer={"type": "AdamW"}')
+    assert "unlike the config's AdamW" in refusal and "goes on" not in refusal

@@ -37,13 +37,37 @@ static ckpt_status save_optimizers(ckpt_state *state, ckpt_doc *doc, trainer *ru
     return CKPT_OK;
 }
 
-/* A flag chooses the algorithm, so another trainer's must be the config's. `told` has a bit for
- * each setting whose difference is known. */
+/* A flag chooses the algorithm, so another trainer's must be the config's. */
+static ckpt_status check_flags(const trainer *run, const loading *from, const weight *member,
+                               const ckpt_value *group, ckpt_error *err)
+{
+    const optimizer *owner = member->owner;
+    settings now = optimizer_settings(owner, member->group, run->step);
+    for (size_t i = 0; owner->type->settings[i].key; i++) {
+        const setting *entry = &owner->type->settings[i];
+        const ckpt_value *theirs = ckpt_value_get(group, entry->key);
+        if (!theirs || ckpt_value_kind(theirs) != CKPT_BOOL || entry->kind == SETTING_HINT)
+            continue;
+        const ckpt_value *ours = setting_to_value(from->doc, entry, now.at[i]);
+        if (!ours)
+            return fail_memory(err);
+        if (!nearly_match(theirs, ours))
+            return ckpt_fail(
+                err, CKPT_MISMATCH, "its optimizer has %s=%s, unlike the config's %s; check %s.%s",
+                entry->key, value_phrase(theirs).text, owner->type->name, owner->config.path.text,
+                entry->kind == SETTING_FIXED ? "type" : entry->key);
+    }
+    return CKPT_OK;
+}
+
+/* `told` has a bit for each setting whose difference is known. */
 static ckpt_status compare_group(unsigned *told, const trainer *run, const loading *from,
                                  const weight *member, const ckpt_value *group, ckpt_error *err)
 {
     const optimizer *owner = member->owner;
     settings now = optimizer_settings(owner, member->group, run->step);
+    if (from->foreign)
+        TRY(check_flags(run, from, member, group, err));
     for (size_t i = 0; owner->type->settings[i].key; i++) {
         const setting *entry = &owner->type->settings[i];
         const ckpt_value *theirs = ckpt_value_get(group, entry->key),
@@ -52,11 +76,6 @@ static ckpt_status compare_group(unsigned *told, const trainer *run, const loadi
             return fail_memory(err);
         if (!theirs || !ours || *told & (1U << i) || nearly_match(theirs, ours))
             continue;
-        if (from->foreign && ckpt_value_kind(theirs) == CKPT_BOOL)
-            return ckpt_fail(
-                err, CKPT_MISMATCH, "its optimizer has %s=%s, unlike the config's %s; check %s.%s",
-                entry->key, value_phrase(theirs).text, owner->type->name, owner->config.path.text,
-                entry->kind == SETTING_FIXED ? "type" : entry->key);
         *told |= 1U << i;
         const ckpt_value *first = ckpt_value_get(group, "initial_lr");
         if (i == OPTIMIZER_LR && first && owner->schedule.type)
