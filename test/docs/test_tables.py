@@ -86,7 +86,7 @@ def test_the_json_fields_are_printed(ckpt, tmp_path):
         "rescued.pt",
     ]
     runs = [("inspect", path, "--hash") for path in inspected]
-    runs += [("check", "timm.pth.tar"), ("diff", "before.pt", "after.pt")]
+    runs += [("check", "timm.pth.tar"), ("latest", "run"), ("diff", "before.pt", "after.pt")]
     printed = {name: set() for name, *_ in runs}
     for words in runs:
         printed[words[0]] |= keys_of(json.loads(ckpt(*words, "--json", cwd=folder).stdout))
