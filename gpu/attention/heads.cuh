@@ -2,9 +2,8 @@
 #ifndef GPU_ATTENTION_HEADS_CUH
 #define GPU_ATTENTION_HEADS_CUH
 
+#include "backend/attention.h"
 #include "kernels/packs.cuh"
-
-enum { QUERIES, KEYS, VALUES, MASK, RANDOM_KEY, MIXED, LOG_SUMS, UPSTREAM };
 
 /* A tensor of shape [batch, heads, length, width], whose rows have no gaps. */
 struct by_head {

@@ -2,12 +2,12 @@
  * optional mask that is added to the scores. With `num_heads`, the inputs and the result are
  * [batch, length, heads * width] instead, and q, k and v may lie side by side in one input.
  * Where groups of queries share a head of k or v, the kernel is given it repeated. */
+#include "backend/attention.h"
 #include "ops/matmul.h"
 
 #include <float.h>
 
 enum { HEADS, CAUSAL, DROPOUT, SCALE, KEY_HEADS, GROUPED };
-enum { QUERIES, KEYS, VALUES, MASK, RANDOM_KEY, MIXED, LOG_SUMS, UPSTREAM };
 
 static const setting table[] = {
     [HEADS] = {"num_heads", SETTING_INT, {SETTING_ABSENT}, 1, INT32_MAX},

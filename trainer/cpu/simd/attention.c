@@ -3,12 +3,12 @@
  * after the last that any of its queries may see. oneDNN has no primitive for this.
  *
  * Where the result is bf16 and the processor multiplies that, so do the products, as PyTorch's. */
+#include "backend/attention.h"
 #include "cpu/simd/vector.h"
 
 #include <float.h>
 
 enum { STRIP = 32, BLOCK = 2 * STRIP /* queries that are added to the keys' gradients at once */ };
-enum { QUERIES, KEYS, VALUES, MASK, RANDOM_KEY, MIXED, LOG_SUMS, UPSTREAM };
 
 /* Queries and keys share one width, and the result's gradient and the values another. */
 typedef struct {
