@@ -1,6 +1,7 @@
 /* Looking a format up in the table: by its id, by content, or by an output's name. */
 #include "formats/formats.h"
 
+#include "io/zip.h"
 #include "util/bytes.h"
 #include "util/text.h"
 
@@ -34,6 +35,17 @@ ckpt_status ckpt_head_read(ckpt_head *out, const ckpt_source *source, ckpt_error
 {
     *out = (ckpt_head){.size = ckpt_min(sizeof out->bytes, source->size)};
     return ckpt_source_read(out->bytes, source, 0, out->size, err);
+}
+
+ckpt_first_record ckpt_head_first_record(const ckpt_head *head)
+{
+    enum { NAME_SIZE_AT = 26, ROOM = sizeof head->bytes - CKPT_ZIP_LOCAL_SIZE };
+    bool is_zip = ckpt_load_le(head->bytes, 4) == CKPT_ZIP_LOCAL;
+    size_t size = is_zip ? ckpt_load_le(head->bytes + NAME_SIZE_AT, 2) : 0;
+    ckpt_first_record name = {0};
+    memcpy(name.text, head->bytes + CKPT_ZIP_LOCAL_SIZE, ckpt_min(size, ROOM));
+    name.cut = size > ROOM && strlen(name.text) == ROOM;
+    return name;
 }
 
 const ckpt_format_type *ckpt_recognise_file(const ckpt_head *head)

@@ -49,6 +49,7 @@ typedef struct {
     bool (*holds)(const ckpt_value *value);
     const char *holds_only; /* the same in words, unless the root is a tree */
     ckpt_root_shape root;
+    bool keeps_sharing;  /* and strides, so it writes each storage once, whatever views it has */
     bool records_losses; /* otherwise a salvaged document is refused */
     bool shards;         /* its loaders follow an index */
 } ckpt_format_type;
@@ -63,6 +64,12 @@ extern const ckpt_format_type *const ckpt_formats[];
 const ckpt_format_type *ckpt_format_of(ckpt_format id);
 
 ckpt_status ckpt_head_read(ckpt_head *out, const ckpt_source *source, ckpt_error *err);
+/* The name of a ZIP's first record, cut where the head ends; empty if it is no ZIP. */
+typedef struct {
+    char text[sizeof(ckpt_head)];
+    bool cut;
+} ckpt_first_record;
+ckpt_first_record ckpt_head_first_record(const ckpt_head *head);
 /* NULL if no format claims it. */
 const ckpt_format_type *ckpt_recognise_file(const ckpt_head *head);
 /* Its id is CKPT_FORMAT_FILES for a folder that is not one checkpoint. */

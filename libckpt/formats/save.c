@@ -72,7 +72,7 @@ ckpt_status ckpt_doc_write(const char **backup, ckpt_doc *doc, ckpt_format forma
     if (!doc->root)
         return CKPT_FAIL(err, CKPT_INVALID, to->path,
                          "the document is empty; give it a root before saving");
-    CKPT_TRY(ckpt_workload_check_writing(doc, format, err));
+    CKPT_TRY(ckpt_workload_check_writing(doc, ckpt_format_of(format)->keeps_sharing, err));
     ckpt_draft draft;
     ckpt_status status = ckpt_draft_open(&draft, to, err);
     if (status == CKPT_OK && !to->dry_run) {

@@ -86,11 +86,10 @@ static ckpt_walk_step add_value(void *context, ckpt_value *value, const ckpt_pat
     return CKPT_WALK_INTO;
 }
 
-ckpt_status ckpt_workload_check_writing(ckpt_doc *doc, ckpt_format format, ckpt_error *err)
+ckpt_status ckpt_workload_check_writing(ckpt_doc *doc, bool keeps_sharing, ckpt_error *err)
 {
     writing w = {.doc = doc};
-    /* PyTorch's archives keep sharing and strides, so only new storages can be large. */
-    if (format == CKPT_FORMAT_TORCH_ZIP || format == CKPT_FORMAT_TORCHSCRIPT) {
+    if (keeps_sharing) {
         for (uint32_t i = 0; i < doc->storage_count; i++)
             if (!doc->storages[i]->lost)
                 add_bytes(&w.load, doc, doc->storages[i]->size);

@@ -19,7 +19,7 @@ void ckpt_workload_add(ckpt_workload *load, const ckpt_tensor *tensor, uint64_t 
 ckpt_status ckpt_workload_check(const ckpt_workload *load, ckpt_error *err);
 /* The same for a pass over each of a document's tensors that can be streamed. */
 ckpt_status ckpt_workload_check_reading(ckpt_doc *doc, ckpt_error *err);
-/* The same for writing a document in a format. */
-ckpt_status ckpt_workload_check_writing(ckpt_doc *doc, ckpt_format format, ckpt_error *err);
+/* The same for writing a document. A format that keeps sharing writes only the storages. */
+ckpt_status ckpt_workload_check_writing(ckpt_doc *doc, bool keeps_sharing, ckpt_error *err);
 
 #endif

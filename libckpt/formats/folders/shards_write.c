@@ -324,7 +324,7 @@ ckpt_status ckpt_shards_write(const char **written, ckpt_doc *doc, ckpt_format f
     set s = {.doc = doc, .err = err, .format = format, .to = *to, .kept = {&doc->arena}};
     s.to.path = sharding->path;
     s.to.back_up = false;
-    CKPT_TRY(ckpt_workload_check_writing(doc, format, err));
+    CKPT_TRY(ckpt_workload_check_writing(doc, ckpt_format_of(format)->keeps_sharing, err));
     CKPT_TRY(fill_shards(&s, sharding->max_size));
     CKPT_TRY(name_files(&s, strcmp(to->path, sharding->path) != 0));
     *written = s.index_path ? s.index_path : s.to.path;

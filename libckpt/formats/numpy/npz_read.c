@@ -10,15 +10,9 @@
 /* By the name of the first record. Only an array can have one too long to be seen here. */
 static bool npz_matches(const ckpt_head *head)
 {
-    char name[sizeof head->bytes] = {0};
-    size_t size = ckpt_load_le(head->bytes + 26, 2);
-    if (ckpt_load_le(head->bytes, 4) != CKPT_ZIP_LOCAL)
-        return false;
-    if (size > sizeof head->bytes - CKPT_ZIP_LOCAL_SIZE)
-        return !memchr(head->bytes + CKPT_ZIP_LOCAL_SIZE, 0,
-                       sizeof head->bytes - CKPT_ZIP_LOCAL_SIZE);
-    memcpy(name, head->bytes + CKPT_ZIP_LOCAL_SIZE, size);
-    return ckpt_name_ends(name, CKPT_NPY_SUFFIX) || strcmp(name, CKPT_LOSSES_KEY) == 0;
+    ckpt_first_record name = ckpt_head_first_record(head);
+    return name.cut || ckpt_name_ends(name.text, CKPT_NPY_SUFFIX) ||
+           strcmp(name.text, CKPT_LOSSES_KEY) == 0;
 }
 
 /* numpy.load gives any other record as bytes. */

@@ -430,14 +430,11 @@ ckpt_status ckpt_pt2_read(ckpt_doc *doc, const ckpt_zip *zip, ckpt_error *err)
 /* By the name of the first record, so that an archive without its directory is known too. */
 static bool pt2_head_matches(const ckpt_head *head)
 {
-    char name[sizeof head->bytes] = {0};
-    size_t size = ckpt_load_le(head->bytes + 26, 2);
-    memcpy(name, head->bytes + CKPT_ZIP_LOCAL_SIZE,
-           ckpt_min(size, sizeof head->bytes - CKPT_ZIP_LOCAL_SIZE));
+    ckpt_first_record first = ckpt_head_first_record(head);
+    const char *name = first.text;
     /* The usual name is ruled out first, since the pattern costs as much as opening a small file.
      */
-    return ckpt_load_le(head->bytes, 4) == CKPT_ZIP_LOCAL &&
-           strcmp(strchrnul(name, '/'), "/data.pkl") != 0 &&
+    return *name && strcmp(strchrnul(name, '/'), "/data.pkl") != 0 &&
            ckpt_name_matches(name, "@(" FLAT_PROGRAM "|+([!/])/@(archive_format|models/*.json|"
                                    "data/@(weights|aotinductor)/*))");
 }

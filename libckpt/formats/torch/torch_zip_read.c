@@ -314,6 +314,7 @@ const ckpt_format_type ckpt_format_torch_zip = {
     .write = ckpt_torch_zip_write,
     .output_endings = CKPT_NAMES(".pt", ".pth", ".ckpt", ".bin", ".tar", ".th"),
     .root = CKPT_ROOT_TREE,
+    .keeps_sharing = true,
     .records_losses = true,
     .shards = true,
 };
@@ -325,5 +326,6 @@ const ckpt_format_type ckpt_format_torchscript = {
     .title = "TorchScript archive",
     .write = ckpt_torchscript_write,
     .root = CKPT_ROOT_TREE,
+    .keeps_sharing = true,
     .records_losses = true,
 };
