@@ -2,6 +2,7 @@
 #include "options.h"
 
 #include <assert.h>
+#include <ckpt/private/typo.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>

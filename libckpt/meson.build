@@ -32,7 +32,13 @@ libckpt = both_libraries(
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   version: meson.project_version(),
 )
-install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
+# The private headers declare what only the project's own programs call, and may change at any time.
+install_subdir(
+  'include',
+  exclude_directories: 'ckpt/private',
+  install_dir: get_option('includedir'),
+  strip_directory: true,
+)
 import('pkgconfig').generate(
   libckpt,
   description: 'Read, edit and write training checkpoints without running their code',

@@ -1,4 +1,5 @@
 /* ckpt check: is it whole, is it safe to load, and will it resume. */
+#include <ckpt/private/command.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -46,7 +47,7 @@ static void print_unless_repeated(session *s, const char *path, const ckpt_repor
                paint(STYLE_PLAIN));
         print_verdict(found);
     } else {
-        print_report(path, found, s->settings.runtime, CKPT_NOTE);
+        print_report(path, found, CKPT_NOTE);
     }
     s->last_found = signature;
 }
@@ -71,7 +72,7 @@ static void tell(void *context, const char *path, const ckpt_report *found,
     }
     if (s->json) {
         json_open(NULL, '{');
-        json_report(path, found, s->settings.runtime, LISTED_PATHS);
+        json_report(path, found, NULL, LISTED_PATHS);
         json_close('}');
     } else {
         print_unless_repeated(s, path, found);

@@ -24,8 +24,7 @@ bool report_fails(const ckpt_report *report, bool strict);
 /* The text of a key path, with credentials and user names masked. */
 const char *finding_path(const ckpt_path *path);
 /* Findings from `least` up, then the verdict. */
-void print_report(const char *path, const ckpt_report *report, const char *runtime,
-                  ckpt_severity least);
+void print_report(const char *path, const ckpt_report *report, ckpt_severity least);
 void print_verdict(const ckpt_report *report);
 const char *verdict_words(ckpt_verdict verdict);
 enum { LISTED_PATHS = 1000 };

@@ -2,6 +2,9 @@
 #ifndef TOOLS_COMMAND_H
 #define TOOLS_COMMAND_H
 
+#include <ckpt/private/command.h>
+#include <ckpt/private/history.h>
+
 #include "options.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
@@ -29,6 +32,7 @@ void *allocate(size_t count, size_t size);
 void *grow(void *array, size_t count, size_t size);
 void add_word(word_list *list, const char *word);
 char *duplicate(const char *text);
+char *concatenated(const char *first, const char *separator, const char *second);
 void release_all(void);
 
 #endif

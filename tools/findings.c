@@ -1,7 +1,6 @@
 /* Reports, as text and as JSON. */
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "checking.h"
 #include "json.h"
@@ -54,59 +53,19 @@ static const char *quoted(const char *word)
     return text;
 }
 
-/* `rules` ends with NULL. */
-static bool is_of(const ckpt_finding *finding, const char *const *rules)
-{
-    while (*rules && strcmp(finding->rule->id, *rules) != 0)
-        rules++;
-    return *rules != NULL;
-}
-
-/* A folder is not changed in place, and no framework resumes from a file made of one. So where a
- * finding lies in one of its files, and that alone can be mended, this gives that file. */
-static const char *member_to_mend(const ckpt_finding *finding, const char *folder)
-{
-    static const char *const rules[] = {"device-tag", "step-device", "rng-state", NULL};
-    const ckpt_path *top = is_of(finding, rules) ? finding->paths[0] : NULL;
-    while (top && top->parent)
-        top = top->parent;
-    const char *name = top ? ckpt_value_text(top->key, NULL) : NULL;
-    if (!name || strchr(name, '/') || finding->fix != CKPT_FIX_EXACT)
-        return NULL;
-    char *member = allocate(strlen(folder) + strlen(name) + 2, 1);
-    sprintf(member, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/", name);
-    struct stat found;
-    return stat(member, &found) == 0 && S_ISREG(found.st_mode) ? member : NULL;
-}
-
 /* The command that mends the finding, or NULL. */
-static const char *fix_command(const ckpt_finding *finding, const char *path, const char *runtime)
+static const char *fix_command(const ckpt_finding *finding, const char *path)
 {
-    const char *id = finding->rule->id, *output = finding->fix_needs_output ? " -o OUT" : "";
-    bool unasked = finding->severity == CKPT_ERROR && !runtime;
-    const char *member = *output ? member_to_mend(finding, path) : NULL;
-    if (member) {
-        path = member;
-        output = "";
-        runtime = NULL;
-        unasked = false;
-    }
-    char text[4 * PATH_TEXT_SIZE];
-    if (strcmp(id, "salvaged") == 0)
-        snprintf(text, sizeof text, "ckpt edit --accept-losses %s", quoted(path));
-    else if (finding->fix == CKPT_FIX_NONE)
+    if (!finding->fix_words)
         return NULL;
-    else if (strcmp(id, "step-device") == 0)
-        snprintf(text, sizeof text, "ckpt migrate --steps-to-cpu %s%s", quoted(path), output);
-    else if (finding->fix_is_migration && runtime)
-        snprintf(text, sizeof text, "ckpt migrate --to %s %s%s", quoted(runtime), quoted(path),
-                 output);
-    else if (strcmp(id, "device-tag") == 0)
-        snprintf(text, sizeof text, "ckpt redevice --to cpu %s%s", quoted(path), output);
-    else
-        snprintf(text, sizeof text, "ckpt repair %s%s%s%s%s", unasked ? "" : "--fix ",
-                 unasked ? "" : id, unasked ? "" : " ", quoted(path), output);
-    return duplicate(text);
+    const char *text = "ckpt";
+    for (const char *const *word = finding->fix_words; *word; word++)
+        text = concatenated(text, " ", **word == '-' ? *word : quoted(*word));
+    if (finding->fix_member)
+        path = concatenated(path, path[strlen(path) - 1] == '/' ? "" : "/", finding->fix_member);
+    text = concatenated(text, " ", quoted(path));
+    bool has_output = finding->fix_needs_output && !finding->fix_member;
+    return has_output && finding->fix != CKPT_FIX_NONE ? concatenated(text, " ", "-o OUT") : text;
 }
 
 /* `fix` may be NULL. */
@@ -151,22 +110,11 @@ const char *verdict_words(ckpt_verdict verdict)
     return verdicts[verdict];
 }
 
-/* Only `ckpt repair` takes such a file. */
-static bool is_broken(const ckpt_report *report)
-{
-    static const char *const rules[] = {"truncated", "damaged", "checksum", NULL};
-    return report->count > 0 && is_of(report->findings, rules);
-}
-
-void print_report(const char *path, const ckpt_report *report, const char *runtime,
-                  ckpt_severity least)
+void print_report(const char *path, const ckpt_report *report, ckpt_severity least)
 {
     printf("%s%s%s\n", paint(STYLE_BOLD), escaped(path).text, paint(STYLE_PLAIN));
-    for (size_t i = 0; i < report->count && report->findings[i].severity >= least; i++) {
-        const ckpt_finding *finding = &report->findings[i];
-        print_finding(finding,
-                      i > 0 && is_broken(report) ? NULL : fix_command(finding, path, runtime));
-    }
+    for (size_t i = 0; i < report->count && report->findings[i].severity >= least; i++)
+        print_finding(&report->findings[i], fix_command(&report->findings[i], path));
     print_verdict(report);
 }
 
@@ -206,6 +154,7 @@ static void json_path(const char *key, const ckpt_path *path)
 void json_report(const char *path, const ckpt_report *report, const char *runtime,
                  size_t most_paths)
 {
+    (void)runtime;
     json_string("path", path);
     json_string("verdict", ckpt_verdict_name(report->verdict));
     json_strings("reasons", report->reasons, report->reason_count);
@@ -225,8 +174,8 @@ void json_report(const char *path, const ckpt_report *report, const char *runtim
         json_close(']');
         if (finding->name_count > 0)
             json_strings("globals", finding->names, finding->name_count);
-        json_string("fix", fix_command(finding, path, runtime));
-        json_bool("fix_is_lossy", finding->fix == CKPT_FIX_LOSSY);
+        json_string("fix", fix_command(finding, path));
+        json_bool("fix_is_lossy", finding->fix_words && finding->fix == CKPT_FIX_LOSSY);
         json_string("advice", finding->rule->advice);
         json_close('}');
     }

@@ -1,4 +1,5 @@
 /* inspect --value: one value in full, or the corners of one tensor. */
+#include <ckpt/private/typo.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
 /* The ckpt command: picks a subcommand, and makes sure that its output arrived. */
+#include <ckpt/private/typo.h>
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>

@@ -1,6 +1,7 @@
 /* Numbers and roles on the command line. */
 #include "operands.h"
 
+#include <ckpt/private/typo.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

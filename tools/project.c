@@ -2,6 +2,7 @@
  * the working folder up, and never beside a checkpoint, whose author could vouch for anything
  * there. */
 #include <cjson/cJSON.h>
+#include <ckpt/private/typo.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>

@@ -1,4 +1,5 @@
 /* ckpt rules: list the rules, or find the one behind an error message. */
+#include <ckpt/private/typo.h>
 #include <ctype.h>
 #include <stdint.h>
 #include <stdio.h>

@@ -1,6 +1,7 @@
 /* Matching key paths. */
 #include "selection.h"
 
+#include <ckpt/private/typo.h>
 #include <fnmatch.h>
 #include <string.h>
 

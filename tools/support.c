@@ -86,6 +86,13 @@ char *duplicate(const char *text)
     return memcpy(allocate(size, 1), text, size);
 }
 
+char *concatenated(const char *first, const char *separator, const char *second)
+{
+    char *text = allocate(strlen(first) + strlen(separator) + strlen(second) + 1, 1);
+    stpcpy(stpcpy(stpcpy(text, first), separator), second);
+    return text;
+}
+
 void release_all(void)
 {
     if (memory_started)

@@ -63,10 +63,10 @@ static int check_result(const char *path, const writing *w)
         return report(&err);
     if (w->json) {
         json_open("check", '{');
-        json_report(path, after, w->check->runtime, LISTED_PATHS);
+        json_report(path, after, NULL, LISTED_PATHS);
         json_close('}');
     } else {
-        print_report(path, after, w->check->runtime, CKPT_WARNING);
+        print_report(path, after, CKPT_WARNING);
     }
     bool fails = report_fails(after, false);
     ckpt_report_close(after);

@@ -15,12 +15,11 @@
 #include <ckpt/doc.h>
 #include <ckpt/edit.h>
 #include <ckpt/exported.h>
-#include <ckpt/history.h>
 #include <ckpt/jobs.h>
 #include <ckpt/roles.h>
+#include <ckpt/saves.h>
 #include <ckpt/state.h>
 #include <ckpt/tensor.h>
-#include <ckpt/typo.h>
 #include <ckpt/value.h>
 
 #endif

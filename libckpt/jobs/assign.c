@@ -1,7 +1,7 @@
 /* Setting a value by its key. */
 #include <string.h>
 
-#include "ckpt/typo.h"
+#include "ckpt/private/typo.h"
 #include "core/walk.h"
 #include "jobs/keys.h"
 #include "jobs/literal.h"

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "ckpt/typo.h"
+#include "ckpt/private/typo.h"
 #include "core/dtype.h"
 #include "core/walk.h"
 #include "formats/torch/torch.h"

@@ -1,6 +1,7 @@
 /* Atomic output for files that are not checkpoints. */
 #include <string.h>
 
+#include "ckpt/private/command.h"
 #include "io/draft.h"
 #include "io/output.h"
 #include "util/error.h"

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ckpt/typo.h"
+#include "ckpt/private/typo.h"
 #include "core/walk.h"
 #include "util/error.h"
 

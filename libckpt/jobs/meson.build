@@ -23,4 +23,5 @@ libckpt_sources += files(
   'readings.c',
   'rename_key.c',
   'rename_patterns.c',
+  'saves.c',
 )

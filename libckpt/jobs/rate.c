@@ -9,6 +9,7 @@
 #include "core/walk.h"
 #include "jobs/keys.h"
 #include "jobs/literal.h"
+#include "state/pairing.h"
 #include "state/roles.h"
 #include "util/error.h"
 #include "util/text.h"
@@ -18,8 +19,6 @@
 
 /* OneCycleLR and SWALR keep their targets in the groups. */
 static const char *const group_rates[] = {"lr", "initial_lr", "max_lr", "min_lr", "swa_lr"};
-/* MMEngine's extra group, which stands for the rate in the config. */
-static const char base_group[] = "base_param_settings";
 
 /* The slot of a map's entry or of an object's attribute, or NULL. */
 static ckpt_value **slot_of(const ckpt_value *owner, const char *key)
@@ -71,13 +70,12 @@ static double base_rate(const ckpt_value *group)
 static bool list_groups(ckpt_rescaling *out, ckpt_doc *doc, const ckpt_role *role)
 {
     size_t count = ckpt_value_count(role->optimizer->groups);
-    ckpt_value *extra = ckpt_value_get(role->value, base_group);
     *out = (ckpt_rescaling){
         role, (ckpt_value **)ckpt_arena_alloc(&doc->arena, count + 1, sizeof(ckpt_value *)),
         ckpt_arena_alloc(&doc->arena, count + 1, sizeof(ckpt_scale)),
-        count + ckpt_value_is(extra, CKPT_MAP), false};
+        count + (ckpt_scheduled_group(role, count) != NULL), false};
     for (size_t i = 0; i < out->count && out->groups && out->scales; i++) {
-        out->groups[i] = i < count ? ckpt_value_item(role->optimizer->groups, i) : extra;
+        out->groups[i] = ckpt_scheduled_group(role, i);
         out->scales[i] = (ckpt_scale){1, 1};
     }
     return out->groups && out->scales;
@@ -188,7 +186,7 @@ static void scale_groups(ckpt_plan *plan, const ckpt_rescaling *r)
             ckpt_rate_scale(plan, slot_of(r->groups[i], key), r->scales[i],
                             i < own_groups(r)
                                 ? ckpt_path_below(plan->doc, top, "param_groups/%zu/%s", i, key)
-                                : ckpt_path_below(plan->doc, top, "%s/%s", base_group, key));
+                                : ckpt_path_below(plan->doc, top, "%s/%s", CKPT_BASE_GROUP, key));
         }
     scale_step_sizes(plan, r);
 }
@@ -260,7 +258,7 @@ static ckpt_status rescale_optimizers(ckpt_plan *plan, const ckpt_roles *roles,
         ckpt_rescaling *owner;
         if (role->kind != CKPT_ROLE_SCHEDULER || !ckpt_scheduler_sets_rate(role->value))
             continue;
-        CKPT_TRY(ckpt_scheduler_find_owner(&owner, plan, role, all, count, err));
+        CKPT_TRY(ckpt_scheduler_find_owner(&owner, plan, roles, role, all, count, err));
         CKPT_TRY(ckpt_scheduler_scale(plan, role, owner, err));
     }
     for (size_t i = 0; i < count; i++)

@@ -28,8 +28,8 @@ bool ckpt_rescaling_is_uniform(const ckpt_rescaling *r);
 bool ckpt_scheduler_sets_rate(const ckpt_value *scheduler);
 /* Finds which of the optimizers the scheduler drives. */
 ckpt_status ckpt_scheduler_find_owner(ckpt_rescaling **out, const ckpt_plan *plan,
-                                      const ckpt_role *scheduler, ckpt_rescaling *optimizers,
-                                      size_t count, ckpt_error *err);
+                                      const ckpt_roles *roles, const ckpt_role *scheduler,
+                                      ckpt_rescaling *optimizers, size_t count, ckpt_error *err);
 /* Scales the scheduler and those inside it. */
 ckpt_status ckpt_scheduler_scale(ckpt_plan *plan, const ckpt_role *scheduler,
                                  const ckpt_rescaling *r, ckpt_error *err);

@@ -1,10 +1,9 @@
 /* The rates that schedulers hold: PyTorch's, MMEngine's and timm's. */
-#include <math.h>
 #include <string.h>
 
 #include "core/walk.h"
 #include "jobs/rate.h"
-#include "state/roles.h"
+#include "state/pairing.h"
 #include "util/error.h"
 #include "util/text.h"
 
@@ -35,74 +34,23 @@ bool ckpt_scheduler_sets_rate(const ckpt_value *scheduler)
     return is_state && (!name || ckpt_value_equals(name, "lr"));
 }
 
-/* Whether the scheduler's list, if it has one, holds what the groups hold under `group_key`. */
-static bool agrees(const ckpt_value *list, const ckpt_rescaling *r, const char *group_key)
-{
-    if (!ckpt_value_is_sequence(list))
-        return true;
-    bool same = ckpt_value_count(list) == r->count;
-    for (size_t i = 0; same && i < r->count; i++) {
-        double own, group;
-        same = ckpt_value_float(&own, ckpt_value_item(list, i)) &&
-               ckpt_value_float(&group, ckpt_value_get(r->groups[i], group_key)) &&
-               fabs(own - group) <= 1e-6 * fabs(group);
-    }
-    return same;
-}
-
-static bool has_step(const char *path, const char *name)
-{
-    size_t size = strlen(name);
-    for (const char *at = path; size > 0 && (at = strstr(at, name)); at++)
-        if ((at == path || at[-1] == '/') && (!at[size] || at[size] == '/'))
-            return true;
-    return false;
-}
-
-/* Whether the names agree in all but the words for "optimizer" and "scheduler", as optimizer_g and
- * lr_scheduler_g do. */
-static bool have_same_label(const char *optimizer, const char *scheduler)
-{
-    const char *ends[] = {strrchr(optimizer, '_'), strrchr(scheduler, '_')};
-    size_t start = strcspn(optimizer, "_");
-    return ends[0] && ends[1] &&
-           (strcmp(ends[0], ends[1]) == 0 || strncmp(optimizer, scheduler, start + 1) == 0);
-}
-
-/* The numbers are the better evidence; names decide between optimizers with equal numbers. */
-static int kinship(const ckpt_role *scheduler, const ckpt_rescaling *r)
-{
-    const ckpt_value *s = scheduler->value;
-    bool same_base = agrees(ckpt_value_get(s, "base_lrs"), r, "initial_lr") &&
-                     agrees(ckpt_value_get(s, "base_values"), r, "initial_lr");
-    bool same_rate = agrees(ckpt_value_get(s, "_last_lr"), r, "lr") &&
-                     agrees(ckpt_value_get(s, "_last_value"), r, "lr");
-    bool same_name =
-        has_step(scheduler->path, r->role->name) || have_same_label(r->role->name, scheduler->name);
-    /* A folder, or a map of whole training states, keeps each scheduler beside its optimizer. */
-    size_t top = strcspn(scheduler->path, "/");
-    bool same_holder =
-        scheduler->path[top] && strncmp(scheduler->path, r->role->path, top + 1) == 0;
-    return 8 * same_holder + 4 * same_base + 2 * same_rate + same_name;
-}
-
 static bool scale_alike(const ckpt_rescaling *a, const ckpt_rescaling *b)
 {
     return a->count == b->count && memcmp(a->scales, b->scales, a->count * sizeof *a->scales) == 0;
 }
 
 ckpt_status ckpt_scheduler_find_owner(ckpt_rescaling **out, const ckpt_plan *plan,
-                                      const ckpt_role *scheduler, ckpt_rescaling *optimizers,
-                                      size_t count, ckpt_error *err)
+                                      const ckpt_roles *roles, const ckpt_role *scheduler,
+                                      ckpt_rescaling *optimizers, size_t count, ckpt_error *err)
 {
     int best = 0;
     for (size_t i = 0; i < count; i++) {
-        int score = kinship(scheduler, &optimizers[i]);
+        int score = ckpt_scheduler_kinship(roles, scheduler, optimizers[i].role, true);
         best = score > best ? score : best;
     }
     *out = NULL;
     for (ckpt_rescaling *r = optimizers; r < optimizers + count; r++) {
-        if (kinship(scheduler, r) < best)
+        if (ckpt_scheduler_kinship(roles, scheduler, r->role, true) < best)
             continue;
         if (*out && !scale_alike(*out, r))
             return CKPT_FAIL(err, CKPT_UNSUPPORTED, plan->doc->info.path,

@@ -3,6 +3,7 @@
 #include "jobs/readings.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "state/roles.h"

@@ -2,6 +2,7 @@
 #ifndef CKPT_READINGS_H
 #define CKPT_READINGS_H
 
+#include "ckpt/private/history.h"
 #include "core/doc.h"
 
 typedef struct {

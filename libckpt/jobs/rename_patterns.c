@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ckpt/typo.h"
+#include "ckpt/private/typo.h"
 #include "jobs/outline.h"
 #include "plan/plan.h"
 #include "state/roles.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ckpt/typo.h"
+#include "ckpt/private/typo.h"
 #include "core/walk.h"
 #include "plan/plan.h"
 #include "state/roles.h"

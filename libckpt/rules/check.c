@@ -1,7 +1,7 @@
 /* The public calls that run the rules: checking, repairing and migrating. */
 #include <string.h>
 
-#include "ckpt/typo.h"
+#include "ckpt/private/typo.h"
 #include "formats/formats.h"
 #include "rules/checker.h"
 #include "util/mishap.h"
@@ -168,6 +168,7 @@ static ckpt_status finish(ckpt_report *report, ckpt_checker *c)
     CKPT_TRY(ckpt_doc_check_whole(doc, c->err));
     bool keeps_container =
         ckpt_format_of(doc->info.format)->write && doc->leftover_count == 0 && !doc->unwrapped;
+    const ckpt_rule *gravest = NULL;
     /* One migration makes all its edits, so one lossy edit decides for each of them. */
     bool migration_loses = false;
     for (const ckpt_record *record = c->records; record != c->records + c->record_count; record++)
@@ -180,6 +181,8 @@ static ckpt_status finish(ckpt_report *report, ckpt_checker *c)
             record->finding.fix_needs_output =
                 record->finding.fix == CKPT_FIX_LOSSY || !keeps_container ||
                 (record->finding.fix_is_migration && migration_loses);
+            gravest = gravest ? gravest : record->rule;
+            ckpt_offer_fix(c, record, gravest);
             findings[report->count++] = record->finding;
             if (severity == CKPT_ERROR && record->rule->on_error > report->verdict)
                 report->verdict = record->rule->on_error;
@@ -189,7 +192,7 @@ static ckpt_status finish(ckpt_report *report, ckpt_checker *c)
     report->reason_count = report->verdict == CKPT_RESUMES_APPROXIMATELY ? c->reason_count : 0;
     report->verified = ckpt_doc_is_verifiable(doc);
     report->has_checksums = doc->info.has_checksums;
-    return CKPT_OK;
+    return ckpt_doc_check_whole(doc, c->err);
 }
 
 static ckpt_status check(owned_report *owned, const char *path, const ckpt_error *failure,

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
+#include "ckpt/private/command.h"
 #include "io/pool.h"
 #include "util/text.h"
 

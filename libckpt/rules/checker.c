@@ -190,14 +190,6 @@ ckpt_status ckpt_run_rules(ckpt_checker *c)
     return CKPT_OK;
 }
 
-size_t ckpt_count_roles(const ckpt_checker *c, ckpt_role_kind kind)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < c->roles->count; i++)
-        count += c->roles->roles[i].kind == kind;
-    return count;
-}
-
 const char *ckpt_show(ckpt_checker *c, const ckpt_value *value)
 {
     char text[160];

@@ -24,6 +24,10 @@ typedef struct {
     bool portability;                       /* those are a migration's, not a repair's */
     bool salvages;                          /* repair makes them even though they are lossy */
     bool repeats;                           /* they can uncover more, so run it until they stop */
+    /* The arguments of `ckpt` for it, where there is a plainer command than `repair --fix`. */
+    const char *const *command;
+    bool command_serves_all; /* it is offered even where `migrate --to` would do */
+    bool mends_members;      /* its edits hold for one file of a folder, taken by itself */
 } ckpt_rule;
 
 #define CKPT_SYMPTOMS(...) ((const char *const[]){__VA_ARGS__, NULL})
@@ -85,6 +89,9 @@ void ckpt_found_name(ckpt_checker *c, const char *name);
 /* Why the run will not repeat exactly. `reason` is static. */
 void ckpt_approximate(ckpt_checker *c, const char *reason);
 ckpt_status ckpt_run_rules(ckpt_checker *c);
+/* Sets `fix_words` and `fix_member`, once the finding is otherwise complete. `gravest` is the rule
+ * of the report's first finding. */
+void ckpt_offer_fix(ckpt_checker *c, ckpt_record *record, const ckpt_rule *gravest);
 bool ckpt_is_ignored(const ckpt_checker *c, const ckpt_rule *rule);
 
 /* For a fault that depends on where the file is loaded: a warning unless that is `known`. */
@@ -122,7 +129,6 @@ static inline bool ckpt_layout_is(const ckpt_checker *c, const ckpt_layout *layo
     return ckpt_roles_follow(c->roles, layout);
 }
 
-size_t ckpt_count_roles(const ckpt_checker *c, ckpt_role_kind kind);
 /* ckpt_value_format, in the document's arena. */
 const char *ckpt_show(ckpt_checker *c, const ckpt_value *value);
 

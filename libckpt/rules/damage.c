@@ -6,6 +6,7 @@
 #include "io/pool.h"
 #include "rules/checker.h"
 #include "rules/donor.h"
+#include "util/text.h"
 
 static const char fetch_again[] =
     "Fetch it again, or use an earlier save. `ckpt repair` salvages the tensors that are whole, "
@@ -276,4 +277,5 @@ const ckpt_rule ckpt_rule_salvaged = {
      CKPT_NO_SYMPTOMS},
     detect_recorded_losses,
     .on_error = CKPT_WILL_NOT_RESUME,
+    .command = CKPT_NAMES("edit", "--accept-losses"),
 };

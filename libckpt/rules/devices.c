@@ -244,6 +244,8 @@ const ckpt_rule ckpt_rule_device_tag = {
     CKPT_WILL_NOT_LOAD,
     .mends = true,
     .portability = true,
+    .command = CKPT_NAMES("redevice", "--to", "cpu"),
+    .mends_members = true,
 };
 
 const ckpt_rule ckpt_rule_mixed_devices = {
@@ -267,4 +269,5 @@ const ckpt_rule ckpt_rule_rng_state = {
     .approximation = "the RNG state cannot be restored as it is",
     .mends = true,
     .portability = true,
+    .mends_members = true,
 };

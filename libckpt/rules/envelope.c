@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "rules/pairing.h"
 #include "rules/plain.h"
+#include "state/pairing.h"
 #include "state/wrappers.h"
 #include "util/text.h"
 
@@ -38,9 +38,9 @@ ckpt_value *ckpt_run_rates(ckpt_doc *doc, const ckpt_run_optimizer *optimizer, c
 
 static void take_scheduler(ckpt_run_optimizer *out, ckpt_checker *c, const ckpt_role *optimizer)
 {
-    size_t count = ckpt_count_schedulers_of(c, optimizer);
+    size_t count = ckpt_count_schedulers_of(c->roles, optimizer);
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_SCHEDULER) {
-        if (ckpt_scheduler_owner(c, role) == optimizer)
+        if (ckpt_scheduler_owner(c->roles, role) == optimizer)
             out->scheduler = role;
     }
     count = out->scheduler ? count : 0;
@@ -143,7 +143,7 @@ static ckpt_status take_run(ckpt_run *run, ckpt_checker *c)
     const ckpt_role *weights = ckpt_nth_role(c, CKPT_ROLE_WEIGHTS, 0),
                     *scaler = ckpt_nth_role(c, CKPT_ROLE_SCALER, 0);
     *run = (ckpt_run){.weights = state_dict_of(c->doc, weights),
-                      .optimizer_count = ckpt_count_roles(c, CKPT_ROLE_OPTIMIZER)};
+                      .optimizer_count = ckpt_roles_count(c->roles, CKPT_ROLE_OPTIMIZER)};
     run->scaler = scaler && ckpt_value_get(scaler->value, "scale") ? scaler->value : NULL;
     if (!(run->optimizers =
               ckpt_arena_alloc(&c->doc->arena, run->optimizer_count, sizeof *run->optimizers)))
@@ -158,7 +158,7 @@ static ckpt_status take_run(ckpt_run *run, ckpt_checker *c)
         take_scheduler(&run->optimizers[i], c, role);
     }
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_SCHEDULER) {
-        if (!ckpt_scheduler_owner(c, role))
+        if (!ckpt_scheduler_owner(c->roles, role))
             ckpt_plan_remark(c->plan, true,
                              "nothing says which optimizer the scheduler at %s belongs to, so it "
                              "is not moved, and its schedule will start over",
@@ -175,7 +175,7 @@ static bool was_moved(const ckpt_checker *c, const ckpt_run *run, const char *ke
          role++) {
         bool moved = role->kind <= CKPT_ROLE_SCALER &&
                      (role->kind != CKPT_ROLE_EMA || run->average) &&
-                     (role->kind != CKPT_ROLE_SCHEDULER || ckpt_scheduler_owner(c, role));
+                     (role->kind != CKPT_ROLE_SCHEDULER || ckpt_scheduler_owner(c->roles, role));
         if (moved && (!*role->path ||
                       (ckpt_name_starts(role->path, key) && strchr("/", role->path[strlen(key)]))))
             return true;
@@ -237,11 +237,11 @@ static ckpt_status detect(ckpt_checker *c)
                    framework);
     if (!missing || !has_optimizer)
         return CKPT_OK;
-    if (ckpt_count_roles(c, CKPT_ROLE_WEIGHTS) != 1) {
+    if (ckpt_roles_count(c->roles, CKPT_ROLE_WEIGHTS) != 1) {
         ckpt_found(c, CKPT_ISSUE(CKPT_ERROR), CKPT_IN_FILE,
                    "%s needs %s and one state dict, and only the model's code can say how these "
                    "%zu would make one",
-                   framework, missing, ckpt_count_roles(c, CKPT_ROLE_WEIGHTS));
+                   framework, missing, ckpt_roles_count(c->roles, CKPT_ROLE_WEIGHTS));
         return CKPT_OK;
     }
     if (!ckpt_found(c, CKPT_ISSUE(CKPT_ERROR, CKPT_FIX_LOSSY), CKPT_IN_FILE,

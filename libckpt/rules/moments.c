@@ -265,7 +265,7 @@ static ckpt_status detect_order(ckpt_checker *c)
         !keeps_order(c, weights->tensors))
         return CKPT_OK;
     CKPT_TRY(gather(&p, c, false));
-    size_t models = ckpt_count_roles(c, CKPT_ROLE_WEIGHTS);
+    size_t models = ckpt_roles_count(c->roles, CKPT_ROLE_WEIGHTS);
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_OPTIMIZER) {
         const ckpt_value *moment = find_disorder(&p, role->optimizer, models);
         if (moment)

@@ -157,7 +157,7 @@ static bool explains_ratio(int64_t global, int64_t own)
 static ckpt_status detect_reset(ckpt_checker *c)
 {
     /* A second optimizer, such as a discriminator's, may start late. */
-    int severity = ckpt_count_roles(c, CKPT_ROLE_OPTIMIZER) > 1 ? CKPT_NOTE : CKPT_WARNING;
+    int severity = ckpt_roles_count(c->roles, CKPT_ROLE_OPTIMIZER) > 1 ? CKPT_NOTE : CKPT_WARNING;
     int64_t global = c->roles->step;
     CKPT_EACH_ROLE (role, c, CKPT_ROLE_OPTIMIZER) {
         const ckpt_optimizer *optimizer = role->optimizer;

@@ -242,6 +242,9 @@ const ckpt_rule ckpt_rule_step_device = {
     CKPT_WILL_NOT_RESUME,
     .mends = true,
     .portability = true,
+    .command = CKPT_NAMES("migrate", "--steps-to-cpu"),
+    .command_serves_all = true,
+    .mends_members = true,
 };
 
 const ckpt_rule ckpt_rule_step_type = {

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ckpt/typo.h"
+#include "ckpt/private/typo.h"
 #include "util/error.h"
 
 enum { OLDEST = CKPT_TORCH(1, 8), LAST_MINOR = 13, NEVER = CKPT_TORCH(99, 0) };

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "rules/checker.h"
-#include "rules/pairing.h"
+#include "state/pairing.h"
 #include "util/text.h"
 
 /* A scaler skips optimizer steps. Accelerate steps once for each process, and some loops once for
@@ -69,12 +69,12 @@ static void check_scheduler(ckpt_checker *c, const ckpt_role *scheduler,
 
 static ckpt_status detect_scheduler(ckpt_checker *c)
 {
-    size_t schedulers = ckpt_count_roles(c, CKPT_ROLE_SCHEDULER);
+    size_t schedulers = ckpt_roles_count(c->roles, CKPT_ROLE_SCHEDULER);
     CKPT_EACH_ROLE (scheduler, c, CKPT_ROLE_SCHEDULER) {
-        const ckpt_role *optimizer = ckpt_scheduler_owner(c, scheduler);
+        const ckpt_role *optimizer = ckpt_scheduler_owner(c->roles, scheduler);
         if (optimizer)
             check_scheduler(c, scheduler, optimizer->optimizer,
-                            ckpt_count_schedulers_of(c, optimizer) == 1);
+                            ckpt_count_schedulers_of(c->roles, optimizer) == 1);
     }
     /* MMCV and timm compute the rate from the epoch. MMEngine adds `initial_lr` with or without
      * one. */
@@ -98,7 +98,7 @@ static ckpt_status detect_scheduler(ckpt_checker *c)
 static ckpt_status detect_initial_lr(ckpt_checker *c)
 {
     CKPT_EACH_ROLE (scheduler, c, CKPT_ROLE_SCHEDULER) {
-        const ckpt_role *role = ckpt_scheduler_owner(c, scheduler);
+        const ckpt_role *role = ckpt_scheduler_owner(c->roles, scheduler);
         const ckpt_value *rates = ckpt_value_get(scheduler->value, "base_lrs");
         for (size_t i = 0; role && i < ckpt_value_count(rates) &&
                            ckpt_value_count(rates) == ckpt_value_count(role->optimizer->groups);
@@ -152,7 +152,7 @@ static ckpt_status detect_counters(ckpt_checker *c)
     bool counts_updates = ckpt_layout_is(c, &ckpt_layout_lightning) ||
                           ckpt_layout_is(c, &ckpt_layout_mmengine) ||
                           ckpt_layout_is(c, &ckpt_layout_own);
-    const ckpt_role *only = ckpt_count_roles(c, CKPT_ROLE_OPTIMIZER) == 1
+    const ckpt_role *only = ckpt_roles_count(c->roles, CKPT_ROLE_OPTIMIZER) == 1
                                 ? ckpt_nth_role(c, CKPT_ROLE_OPTIMIZER, 0)
                                 : NULL;
     if (only && counts_updates && c->roles->step >= 0 &&

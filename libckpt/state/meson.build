@@ -2,6 +2,7 @@ libckpt_sources += files(
   'build.c',
   'finder.c',
   'optimizers.c',
+  'pairing.c',
   'restore.c',
   'restore_optimizer.c',
   'restore_weights.c',

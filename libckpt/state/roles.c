@@ -40,6 +40,14 @@ const ckpt_role *ckpt_roles_nth(const ckpt_roles *roles, ckpt_role_kind kind, si
                : NULL;
 }
 
+size_t ckpt_roles_count(const ckpt_roles *roles, ckpt_role_kind kind)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < roles->count; i++)
+        count += roles->roles[i].kind == kind;
+    return count;
+}
+
 int64_t ckpt_roles_steps(const ckpt_roles *roles)
 {
     int64_t steps = roles->step;

@@ -23,6 +23,7 @@ static inline bool ckpt_roles_follow(const ckpt_roles *roles, const ckpt_layout 
 
 /* The role of a kind at `index` among them, or NULL. */
 const ckpt_role *ckpt_roles_nth(const ckpt_roles *roles, ckpt_role_kind kind, size_t index);
+size_t ckpt_roles_count(const ckpt_roles *roles, ckpt_role_kind kind);
 /* The global step, or else the furthest optimizer's; -1 if neither is known. */
 int64_t ckpt_roles_steps(const ckpt_roles *roles);
 

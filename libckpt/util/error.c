@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "ckpt/typo.h"
+#include "ckpt/private/typo.h"
 #include "util/mishap.h"
 
 ckpt_status ckpt_fail(ckpt_error *err, ckpt_status status, const char *format, ...)

@@ -1,5 +1,5 @@
 /* Finds the valid name that a mistyped one was meant to be. */
-#include "ckpt/typo.h"
+#include "ckpt/private/typo.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -28,6 +28,7 @@ def test_it_holds_these_files_and_the_public_headers(prefix):
         str(path.relative_to(REPOSITORY / part))
         for part in ("libckpt", "trainer")
         for path in (REPOSITORY / part / "include").rglob("*.h")
+        if path.parent.name != "private"
     }
     assert {name for name in files if ".so." not in name} == headers | {
         "bin/ckpt",

@@ -1,4 +1,5 @@
 /* The public API: it collects a config and hooks, and hands them to a run. */
+#include "base/hint.h"
 #include "base/json.h"
 #include "hooks/table.h"
 #include "team/launcher.h"

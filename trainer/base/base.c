@@ -1,12 +1,11 @@
-/* Small helpers for errors, arrays, text and files, used throughout the trainer. */
-#include "base/base.h"
+/* Small helpers for errors, text and files, used throughout the trainer. */
+#include "base/files.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 ckpt_status fail_system(ckpt_error *err, const char *path, const char *action)
@@ -28,12 +27,6 @@ ckpt_status fail_advise(ckpt_error *err, const char *format, ...)
     char advice[sizeof cause.message];
     FORMAT_INTO(advice, format);
     return ckpt_fail(err, cause.status, "%s; %s", cause.message, advice);
-}
-
-void *array_grow(void *items, size_t count, size_t item_size)
-{
-    bool full = (count & (count - 1)) == 0; /* the capacity is the next power of two */
-    return full ? reallocarray(items, count ? 2 * count : 1, item_size) : items;
 }
 
 int word_position(const char *text, const char *const *words)
@@ -125,11 +118,4 @@ ckpt_status file_read(char **out, size_t *size, const char *path, ckpt_error *er
     ckpt_status status = read_descriptor(out, size, fd, path, err);
     close(fd);
     return status;
-}
-
-double clock_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }

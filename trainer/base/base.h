@@ -1,4 +1,4 @@
-/* Small helpers for errors, arrays, text and files, used throughout the trainer. */
+/* What every part of the trainer uses: errors, pieces of their messages, and growing arrays. */
 #ifndef TRAINER_BASE_BASE_H
 #define TRAINER_BASE_BASE_H
 
@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
@@ -42,7 +43,11 @@ ckpt_status fail_advise(ckpt_error *err, const char *format, ...) PRINTF_LIKE(2)
 
 /* Makes room for one more item in an array that has only ever grown through this call. Returns the
  * array, or NULL when out of memory, which leaves the old one valid. */
-void *array_grow(void *items, size_t count, size_t item_size);
+static inline void *array_grow(void *items, size_t count, size_t item_size)
+{
+    bool full = (count & (count - 1)) == 0; /* the capacity is the next power of two */
+    return full ? reallocarray(items, count ? 2 * count : 1, item_size) : items;
+}
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -67,30 +72,5 @@ phrase phrase_of(const char *format, ...) PRINTF_LIKE(1);
 void phrase_list(phrase *list, const char *item);
 /* Joins the parts of a name, as in "model.layers". Either may be empty. */
 phrase phrase_dotted(const char *outer, const char *inner);
-
-/* What to say about a name that is not valid: set `given`, offer each valid name, then advise. */
-typedef struct {
-    const char *given;
-    ckpt_typo typo;
-    char valid[640], advice[960];
-} name_hint;
-
-void name_hint_offer(name_hint *hint, const char *valid);
-/* Names the nearest valid name, if one is near, and lists them all. */
-const char *name_hint_advice(name_hint *hint);
-
-typedef struct {
-    char text[PATH_MAX];
-} file_path;
-
-/* With escapes for all that a terminal would act on. */
-file_path printable_path(const char *path);
-/* Like mkdir -p. A failure sets errno. */
-bool make_folders(const char *path);
-/* Reads a whole regular file, with a NUL after it. The caller frees `*out`. */
-ckpt_status file_read(char **out, size_t *size, const char *path, ckpt_error *err);
-
-/* Seconds on a clock that never steps. */
-double clock_seconds(void);
 
 #endif

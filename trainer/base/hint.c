@@ -1,6 +1,7 @@
 /* Lists the valid names, and says which of them a mistyped one was meant to be. */
-#include "base/base.h"
+#include "base/hint.h"
 
+#include <stdio.h>
 #include <string.h>
 
 void name_hint_offer(name_hint *hint, const char *valid)

@@ -2,6 +2,7 @@
 #include "base/json.h"
 
 #include "base/base.h"
+#include "base/files.h"
 
 bool json_add(cJSON *to, const char *key, cJSON *item)
 {

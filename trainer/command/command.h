@@ -2,6 +2,7 @@
 #ifndef TRAINER_COMMAND_COMMAND_H
 #define TRAINER_COMMAND_COMMAND_H
 
+#include "base/files.h"
 #include "run/trainer.h"
 #include "training.h"
 

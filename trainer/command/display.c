@@ -1,4 +1,5 @@
 /* Progress and messages on standard error. */
+#include "base/clock.h"
 #include "command/command.h"
 
 #include <inttypes.h>

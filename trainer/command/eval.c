@@ -1,4 +1,5 @@
 /* `ckpt eval`: scores a checkpoint on its config's validation data, and can write predictions. */
+#include "base/files.h"
 #include "base/json.h"
 #include "command/command.h"
 #include "hooks/table.h"

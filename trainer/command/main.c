@@ -1,5 +1,6 @@
 /* ckpt-train, the program behind `ckpt train`, and behind `ckpt eval` when its first argument is
  * --eval. */
+#include "base/files.h"
 #include "command/command.h"
 #include "team/launcher.h"
 

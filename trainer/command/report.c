@@ -1,4 +1,5 @@
 /* What a run came to, as text or JSON on standard output. */
+#include "base/files.h"
 #include "base/json.h"
 #include "command/command.h"
 

@@ -1,4 +1,5 @@
 /* Parses a config file and applies the overrides of `--set`. */
+#include "base/files.h"
 #include "base/json.h"
 #include "config/config.h"
 

@@ -1,7 +1,9 @@
 /* Typed, checked access to the parts of a config. */
+#include "base/hint.h"
 #include "base/json.h"
 #include "config/config.h"
 
+#include <ckpt/private/typo.h>
 #include <string.h>
 
 /* cJSON keeps its own flags in the bits of `type` below this one, and masks off the rest. */

@@ -1,4 +1,5 @@
 /* The tensors of any file that libckpt opens. Nested ones are named by their path, as "train/x". */
+#include "base/hint.h"
 #include "data/source.h"
 
 #include <inttypes.h>

@@ -24,4 +24,4 @@ static ckpt_status load(dataset *set, ckpt_error *err)
     return CKPT_OK;
 }
 
-const data_source source_cifar = {"cifar10", list, load};
+const data_source source_cifar10 = {"cifar10", list, load};

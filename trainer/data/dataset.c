@@ -1,17 +1,14 @@
 /* Describes a data set from the config, loads it, and chooses the samples of each batch. */
 #include "data/source.h"
+#include "data/table.h"
 #include "maths/random.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-extern const data_source source_file, source_idx, source_folder, source_pairs, source_cifar,
-    source_text, source_synthetic;
-
-static const data_source *const sources[] = {&source_file,     &source_idx,   &source_folder,
-                                             &source_pairs,    &source_cifar, &source_text,
-                                             &source_synthetic};
+#define LIST(key) &source_##key,
+static const data_source *const sources[] = {EVERY_SOURCE(LIST)};
 
 enum { BATCH_SIZE, SHUFFLE };
 static const setting data_table[] = {
@@ -43,8 +40,7 @@ ckpt_status dataset_configure(dataset *out, const section *data, uint64_t seed, 
     const char *package;
     TRY(section_read(
         &values, data, data_table,
-        KEYS(DATA_SOURCE_KEYS, "drop_last", "decode", "shape", "augment", "normalize", "package"),
-        err));
+        SOURCE_KEYS_AND("drop_last", "decode", "shape", "augment", "normalize", "package"), err));
     TRY(section_text(&package, data, "package", "", err));
     /* Outside the table, whose defaults are recorded: saves without the key must still match. */
     const cJSON *drop_last = section_get(data, "drop_last");

@@ -75,9 +75,6 @@ typedef struct dataset {
     size_t part_count;
 } dataset;
 
-/* The keys that name a source. */
-#define DATA_SOURCE_KEYS "file", "files", "folder", "pairs", "cifar10", "text", "synthetic"
-
 /* Finds the names of the arrays. `out` starts zeroed, and must be freed even after a failure. */
 ckpt_status dataset_configure(dataset *out, const section *data, uint64_t seed, ckpt_error *err);
 /* A held-out set from the source in another section: treated like the original, but read in order,

@@ -1,5 +1,6 @@
 /* Reads IDX, the format of MNIST: two zero bytes, an element type, a rank, big-endian sizes, and
  * the elements. ISA-L inflates gzipped files straight into the array. */
+#include "base/files.h"
 #include "data/source.h"
 
 #include <endian.h>
@@ -158,4 +159,4 @@ static ckpt_status load(dataset *set, ckpt_error *err)
     return CKPT_OK;
 }
 
-const data_source source_idx = {"files", list, load};
+const data_source source_files = {"files", list, load};

@@ -1,6 +1,7 @@
 /* Turns an image file into planes of the wanted channels and size, and keeps them if it can. */
 #include "data/picture.h"
 
+#include "base/files.h"
 #include "cpu/cpu.h"
 #include "data/codec.h"
 

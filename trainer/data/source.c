@@ -1,5 +1,6 @@
 /* What the readers of all sources share: naming arrays, finding files and making room. */
 #include "data/source.h"
+#include "base/files.h"
 
 #include <stdlib.h>
 #include <string.h>

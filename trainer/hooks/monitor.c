@@ -1,5 +1,6 @@
 /* Follows one validation score, for the hooks that act on its best value. */
 #include "hooks/monitor.h"
+#include "base/hint.h"
 #include "run/checkpoint.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
 /* Matches a data set's arrays with an exported model's inputs: their names, shapes and types. */
+#include "base/hint.h"
 #include "import/importer.h"
 
 #include <inttypes.h>

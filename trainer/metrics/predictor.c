@@ -1,6 +1,7 @@
 /* The files that predictions go to, and the way from a batch of values back to pictures. */
 #include "metrics/predictor.h"
 
+#include "base/files.h"
 #include "base/json.h"
 
 #include <dirent.h>

@@ -3,6 +3,7 @@
 #ifndef TRAINER_METRICS_PREDICTOR_H
 #define TRAINER_METRICS_PREDICTOR_H
 
+#include "base/files.h"
 #include "data/codec.h"
 #include "metrics/scorer.h"
 

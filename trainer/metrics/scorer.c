@@ -1,4 +1,6 @@
 /* Builds the programs that validate a model, and totals what they give. */
+#include "base/hint.h"
+#include "data/table.h"
 #include "import/import.h"
 #include "metrics/predictor.h"
 #include "model/model.h"
@@ -88,8 +90,7 @@ static ckpt_status read_section(scorer *self, trainer *run, const section *confi
 {
     settings values;
     size_t choice = 0;
-    TRY(section_read(&values, config, table, KEYS(DATA_SOURCE_KEYS, "metrics", "weights", "images"),
-                     err));
+    TRY(section_read(&values, config, table, SOURCE_KEYS_AND("metrics", "weights", "images"), err));
     self->every = (int64_t)values.at[0].value;
     if (section_get(config, "weights"))
         TRY(section_choose(&choice, config, "weights", weights_name, err));

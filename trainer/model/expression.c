@@ -1,6 +1,7 @@
 /* Evaluates expressions of numbers, variables, parentheses and Python's + - * / // % == != < <= >
  * >=. A comparison gives 1 or 0. */
 #include "model/expression.h"
+#include "base/hint.h"
 
 #include <ctype.h>
 #include <stdlib.h>

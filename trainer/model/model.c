@@ -2,6 +2,7 @@
  * and the names by which layers find their inputs. */
 #include "model/model.h"
 
+#include "base/hint.h"
 #include "base/json.h"
 #include "model/layer.h"
 #include "ops/table.h"

@@ -1,4 +1,5 @@
 /* Chooses parameters by patterns for their names. */
+#include "base/hint.h"
 #include "optim/optimizer.h"
 
 #include <fnmatch.h>

@@ -1,4 +1,5 @@
 /* Decides where a run starts, so that no earlier work is overwritten or silently passed over. */
+#include "base/files.h"
 #include "run/checkpoint.h"
 #include "run/hook.h"
 

@@ -1,5 +1,6 @@
 /* Creates, locks and lists a run's folder. */
 #include "run/folder.h"
+#include "base/files.h"
 
 #include <errno.h>
 #include <fnmatch.h>

@@ -3,6 +3,7 @@
 #define TRAINER_RUN_FOLDER_H
 
 #include "base/base.h"
+#include "base/files.h"
 
 #include <cJSON.h>
 #include <dirent.h>

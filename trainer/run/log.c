@@ -1,4 +1,5 @@
 /* log.jsonl: a JSON object on each line, each beginning with its step, in order. */
+#include "base/files.h"
 #include "run/folder.h"
 
 #include <fnmatch.h>

@@ -1,6 +1,7 @@
 /* Makes sure that all ranks start from the same run. */
 #include "run/ranks.h"
 
+#include "data/table.h"
 #include "run/checkpoint.h"
 #include "run/hook.h"
 #include "team/exchange.h"
@@ -33,7 +34,7 @@ static bool describe_options(cJSON *to, const trainer *run)
 /* The samples take the place of the keys that say where they are. */
 static bool describe_data(cJSON *to, const char *key, const dataset *set)
 {
-    static const char *const places[] = {DATA_SOURCE_KEYS};
+    static const char *const places[] = {EVERY_SOURCE(SOURCE_KEY)};
     cJSON *described = cJSON_GetObjectItemCaseSensitive(to, key);
     for (size_t i = 0; i < COUNT_OF(places); i++)
         cJSON_DeleteItemFromObjectCaseSensitive(described, places[i]);

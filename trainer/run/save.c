@@ -1,4 +1,5 @@
 /* Writes a run's state to a file, from a snapshot, while training goes on. */
+#include "base/files.h"
 #include "run/checkpoint.h"
 #include "run/ranks.h"
 

@@ -1,4 +1,5 @@
 /* Takes a training step. All that it does follows from the step's number and the saved state. */
+#include "base/clock.h"
 #include "run/trainer.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
 /* Builds the programs of a training step. */
+#include "base/hint.h"
 #include "run/hook.h"
 
 #include <stdlib.h>

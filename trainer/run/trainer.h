@@ -2,6 +2,7 @@
 #ifndef TRAINER_RUN_TRAINER_H
 #define TRAINER_RUN_TRAINER_H
 
+#include "base/files.h"
 #include "machine/snapshot.h"
 #include "run/folder.h"
 #include "run/step.h"

@@ -2,6 +2,7 @@
 #include "team/launcher.h"
 
 #include "base/base.h"
+#include "base/files.h"
 
 #include <fcntl.h>
 #include <limits.h>

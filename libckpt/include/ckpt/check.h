@@ -52,6 +52,9 @@ typedef struct {
     ckpt_fix_grade fix;
     bool fix_needs_output; /* it is lossy, or changes the container */
     bool fix_is_migration; /* by ckpt_plan_migrate, rather than by ckpt_plan_repair */
+    /* The arguments of `ckpt` that go before the path to mend it, ending with NULL; or NULL. */
+    const char *const *fix_words;
+    const char *fix_member; /* the file in a folder that they mend, in place; or NULL */
 } ckpt_finding;
 
 typedef struct {
@@ -81,15 +84,6 @@ ckpt_status ckpt_check_options_validate(const ckpt_check_options *options, ckpt_
 ckpt_status ckpt_check(ckpt_report **out, const char *path, const ckpt_check_options *options,
                        ckpt_error *err);
 void ckpt_report_close(ckpt_report *report);
-
-/* Gets either a report, which lasts only for the call, or why there is none. */
-typedef void (*ckpt_report_visitor)(void *context, const char *path, const ckpt_report *report,
-                                    const ckpt_error *failure);
-/* ckpt_check for each path, with small files on all cores at once. `visit` is called in the order
- * of the paths, one call at a time, from any thread. */
-void ckpt_check_all(const char *const *paths, size_t count, const ckpt_check_options *options,
-                    ckpt_report_visitor visit, void *context);
-
 /* Stable identifiers, such as "warning" and "weights-only". */
 const char *ckpt_severity_name(ckpt_severity severity);
 const char *ckpt_verdict_name(ckpt_verdict verdict);

@@ -1,7 +1,7 @@
-/* Suggesting the name that a mistyped one was meant to be. For programs built on the library, so
- * that all their errors suggest alike. */
-#ifndef CKPT_PUBLIC_TYPO_H
-#define CKPT_PUBLIC_TYPO_H
+/* Suggesting the name that a mistyped one was meant to be, so that the library, the command and
+ * the trainer suggest alike. */
+#ifndef CKPT_PRIVATE_TYPO_H
+#define CKPT_PRIVATE_TYPO_H
 
 #include <ckpt/base.h>
 

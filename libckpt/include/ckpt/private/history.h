@@ -1,9 +1,8 @@
 /* The history of a run: how its layers moved from save to save, and what it recorded on the way. */
-#ifndef CKPT_PUBLIC_HISTORY_H
-#define CKPT_PUBLIC_HISTORY_H
+#ifndef CKPT_PRIVATE_HISTORY_H
+#define CKPT_PRIVATE_HISTORY_H
 
 #include <ckpt/jobs.h>
-#include <stdio.h>
 
 CKPT_BEGIN_API
 
@@ -57,12 +56,6 @@ ckpt_status ckpt_doc_readings(ckpt_doc *doc, ckpt_reading_visitor visit, void *c
  * that cannot be parsed, or that have readings but no `step`, are counted in `skipped`. */
 ckpt_status ckpt_log_readings(uint64_t *skipped, const char *path, ckpt_reading_visitor visit,
                               void *context, ckpt_error *err);
-
-/* Writes any file as atomically and durably as ckpt_doc_save does. `print` is called once the path
- * is known to be writable, and need not check its writes. If it fails, nothing is written. */
-ckpt_status ckpt_file_print(const char *path, ckpt_save_mode mode,
-                            ckpt_status (*print)(void *context, FILE *file, ckpt_error *err),
-                            void *context, ckpt_error *err);
 
 CKPT_END_API
 #endif

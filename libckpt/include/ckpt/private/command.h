@@ -1,0 +1,26 @@
+/* What the command borrows of the library's threads and atomic output. */
+#ifndef CKPT_PRIVATE_COMMAND_H
+#define CKPT_PRIVATE_COMMAND_H
+
+#include <ckpt/check.h>
+#include <ckpt/doc.h>
+#include <stdio.h>
+
+CKPT_BEGIN_API
+
+/* Gets either a report, which lasts only for the call, or why there is none. */
+typedef void (*ckpt_report_visitor)(void *context, const char *path, const ckpt_report *report,
+                                    const ckpt_error *failure);
+/* ckpt_check for each path, with small files on all cores at once. `visit` is called in the order
+ * of the paths, one call at a time, from any thread. */
+void ckpt_check_all(const char *const *paths, size_t count, const ckpt_check_options *options,
+                    ckpt_report_visitor visit, void *context);
+
+/* Writes any file as atomically and durably as ckpt_doc_save does. `print` is called once the path
+ * is known to be writable, and need not check its writes. If it fails, nothing is written. */
+ckpt_status ckpt_file_print(const char *path, ckpt_save_mode mode,
+                            ckpt_status (*print)(void *context, FILE *file, ckpt_error *err),
+                            void *context, ckpt_error *err);
+
+CKPT_END_API
+#endif
