@@ -78,7 +78,7 @@ CKPT_VECTORIZED static bool measure_floats(ckpt_tally *tally, const float *numbe
            max = ckpt_float_from_bits(reorder((uint32_t)highest)), sums[ROW] = {0};
     if (!isfinite(min) || !isfinite(max))
         return false;
-    for (size_t row = 0; row < count; row += ROW)
+    for (size_t row = 0; row + ROW <= count; row += ROW)
 #pragma omp simd
         for (size_t i = 0; i < ROW; i++)
             sums[i] += numbers[row + i];
@@ -151,7 +151,8 @@ CKPT_VECTORIZED static void spread_floats(ckpt_tally *tally, const float *number
     binning bins = binning_of(tally->out);
     double mean = tally->out->mean, squares[ROW] = {0};
     _Alignas(64) int32_t places[BLOCK];
-    for (size_t row = 0; row < count; row += ROW)
+    size_t row = 0;
+    for (; row + ROW <= count; row += ROW)
 #pragma omp simd
         for (size_t i = 0; i < ROW; i++) {
             double x = numbers[row + i], place = place_of(bins, x);
@@ -159,7 +160,7 @@ CKPT_VECTORIZED static void spread_floats(ckpt_tally *tally, const float *number
             places[row + i] = (int32_t)(place < LAST_BIN ? place : LAST_BIN);
         }
     tally->squares += total(squares);
-    count_bins(tally->out, places, count);
+    count_bins(tally->out, places, row);
 }
 
 CKPT_VECTORIZED static void widen_to_floats(float *out, ckpt_dtype dtype, const uint16_t *bits,
