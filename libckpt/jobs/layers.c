@@ -7,6 +7,8 @@
 #include "formats/formats.h"
 #include "jobs/diff.h"
 #include "scan/compare.h"
+#include "state/wrappers.h"
+#include "util/bytes.h"
 #include "util/error.h"
 
 typedef struct {
@@ -39,17 +41,23 @@ static size_t count_roles(size_t *tensors, const ckpt_roles *roles, ckpt_role_ki
     return count;
 }
 
-/* Writes a weight's name to CKPT_NAME_SIZE bytes, and returns how many of them name its layer.
- * It is masked before its slashes become dots, which would disguise a home folder or a URL. */
-static size_t name_weight(char *out, const survey *s, const ckpt_role *role, const ckpt_value *key)
+typedef struct {
+    char weight[CKPT_NAME_SIZE], layer[CKPT_NAME_SIZE];
+} names;
+
+/* A name is masked before its slashes become dots, which would disguise a home folder or a URL. A
+ * layer stays the same when a resumed run gains or loses a wrapper. */
+static void name_weight(names *out, const survey *s, const ckpt_role *role, const ckpt_value *key)
 {
-    char plain[CKPT_NAME_SIZE], own[CKPT_NAME_SIZE];
+    char plain[CKPT_NAME_SIZE], own[CKPT_NAME_SIZE], model[200];
+    const char *place = *role->path ? role->path : role->name;
+    ckpt_text_mask(model, sizeof model, s->model_count < 2 ? "" : place);
     ckpt_path_format(plain, sizeof plain, &(ckpt_path){.key = key});
     ckpt_text_mask(own, sizeof own, plain);
-    const char *model = s->model_count < 2 ? "" : *role->path ? role->path : role->name;
-    int start = snprintf(out, CKPT_NAME_SIZE, "%.200s%s", model, *model ? "/" : "");
-    snprintf(out + start, CKPT_NAME_SIZE - (size_t)start, "%.1800s", ckpt_path_use_dots(own));
-    return (size_t)start + ckpt_layer_name_size(out + start);
+    const char *inner = ckpt_past_wrappers(ckpt_path_use_dots(own)), *slash = *model ? "/" : "";
+    snprintf(out->weight, sizeof out->weight, "%s%s%.1800s", model, slash, own);
+    snprintf(out->layer, sizeof out->layer, "%s%s%.*s", model, slash,
+             (int)ckpt_min(ckpt_layer_name_size(inner), 1800), inner);
 }
 
 static bool is_tied(survey *s, const ckpt_tensor *tensor)
@@ -65,10 +73,12 @@ static bool is_tied(survey *s, const ckpt_tensor *tensor)
 
 static bool add_weight(survey *s, const ckpt_role *role, size_t index)
 {
-    char text[CKPT_NAME_SIZE];
-    size_t layer_size = name_weight(text, s, role, ckpt_value_key(role->tensors, index));
-    const char *name = ckpt_arena_copy(&s->doc->arena, text, strlen(text));
-    void **slot = name ? ckpt_table_at(&s->by_name, name, layer_size) : NULL;
+    names text;
+    name_weight(&text, s, role, ckpt_value_key(role->tensors, index));
+    size_t layer_size = strlen(text.layer);
+    const char *name = ckpt_arena_copy(&s->doc->arena, text.weight, strlen(text.weight)),
+               *layer = ckpt_arena_copy(&s->doc->arena, text.layer, layer_size);
+    void **slot = name && layer ? ckpt_table_at(&s->by_name, layer, layer_size) : NULL;
     if (!slot)
         return false;
     size_t at = s->weight_count++;
@@ -81,7 +91,7 @@ static bool add_weight(survey *s, const ckpt_role *role, size_t index)
     } else {
         t = *slot = &s->tallies[s->layer_count];
         t->layer = &s->layers[s->layer_count++];
-        t->layer->name = ckpt_arena_copy(&s->doc->arena, name, layer_size);
+        t->layer->name = layer;
         t->layer->weights = &s->weights[at];
     }
     t->last = &s->weights[at];
@@ -153,9 +163,9 @@ static void count_weight(tally *t, const ckpt_value *weight, const ckpt_diff_ent
 
 static void note_removal(const survey *s, const ckpt_leaf *leaf)
 {
-    char name[CKPT_NAME_SIZE];
-    size_t size = name_weight(name, s, leaf->role, ckpt_leaf_node(leaf)->name);
-    tally *t = ckpt_table_find(&s->by_name, name, size);
+    names text;
+    name_weight(&text, s, leaf->role, ckpt_leaf_node(leaf)->name);
+    tally *t = ckpt_table_find(&s->by_name, text.layer, strlen(text.layer));
     if (t && holds_floats(leaf->value))
         t->reshaped = true;
 }

@@ -190,6 +190,14 @@ def test_series_saved_side_by_side_are_not_compared(ckpt, tmp_path, counted):
     assert [save["moved"]["fc"] for save in averages["saves"]] == ["uncompared", 0, 0, 0]
 
 
+def test_a_layer_keeps_its_row_when_the_model_is_wrapped(report, tmp_path):
+    saves = {"fc": 100.0, "module.fc": 101.0, "_orig_mod.module.fc": 102.0, "_orig_mod.fc": 204.0}
+    for step, (name, weight) in enumerate(saves.items(), 1):
+        write_save(tmp_path / f"{step}.pt", step, {name: [weight]})
+    run = report(tmp_path)
+    assert run["layers"] == ["fc"] and run["onset"]["moved"] == 1
+
+
 def test_the_order_of_unlike_names_makes_no_jump(report, tmp_path):
     weights = {"epoch_1": 100.0, "epoch_2": 101.0, "epoch_3": 102.0, "epoch_4": 103.0, "init": 1.0}
     for name, weight in weights.items():
@@ -339,3 +347,11 @@ def test_credentials_and_users_in_names_are_masked(ckpt, tmp_path, name, token):
     write_run(tmp_path / "run", {name.format(token): [100, 101, 102, 400]})
     printed = ckpt.succeed("report", "run", cwd=tmp_path)
     assert "jump" in printed and token not in printed + (tmp_path / "report.html").read_text()
+
+
+def test_the_names_of_models_are_masked(report, tmp_path):
+    token = "hf_" + "a1B2" * 9
+    models = {f"{token}-model": {"fc.weight": Tensor([1.0])}, "net": {"fc.weight": Tensor([2.0])}}
+    save(tmp_path / "a.pt", models)
+    assert report(tmp_path / "a.pt")["layers"] == ["hf_***-model/fc", "net/fc"]
+    assert token not in (tmp_path / "page.html").read_text()

@@ -23,7 +23,7 @@ typedef enum {
 /* The weights whose names differ only in their last segment. Where a checkpoint holds several
  * models, names start with the model's. */
 typedef struct {
-    const char *name; /* likewise */
+    const char *name; /* likewise, and without prefixes such as "module." */
     const ckpt_weight *weights;
     uint64_t non_finite; /* its elements that are NaN or infinite */
     ckpt_layer_change change;
