@@ -9,7 +9,7 @@ from collections import namedtuple
 import pytest
 
 from checking import check, check_all, rules
-from fixtures import catalog, damage, disguises, repacking
+from fixtures import catalog, damage, repacking, spelling
 
 # `source` names a fixture, or makes a file in a folder. `place` is where the finding's path starts.
 Case = namedtuple("Case", "rule severity source place runtime", defaults=(None, None))
@@ -213,8 +213,8 @@ def test_no_healthy_fixture_has_an_error(ckpt):
 
 
 def test_a_nan_is_found_in_a_lazily_negated_broadcast(ckpt, tmp_path):
-    negated = b"\x89}}" + disguises.text("neg") + b"\x88s"
-    tensor = disguises.tensor(shape=(5, 2), strides=(0, 1), rest=negated)
-    records = disguises.records(disguises.weights(tensor), struct.pack("<2f", 1, math.nan))
-    (tmp_path / "in.pt").write_bytes(disguises.archive(records))
+    negated = b"\x89}}" + spelling.text("neg") + b"\x88s"
+    tensor = spelling.tensor(shape=(5, 2), strides=(0, 1), rest=negated)
+    records = spelling.records(spelling.weights(tensor), struct.pack("<2f", 1, math.nan))
+    (tmp_path / "in.pt").write_bytes(spelling.archive(records))
     assert rules(check(ckpt, tmp_path / "in.pt"), "error") == {"non-finite"}

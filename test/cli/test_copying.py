@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from fixtures.disguises import Record, archive, storage, tensor, text
+from fixtures.spelling import Record, archive, storage, tensor, text
 
 BUFFER = 2 << 20
 # In float32 elements: around the sizes at which a copy is put off, and a record summed in parts.

@@ -9,8 +9,9 @@ import json
 import pytest
 
 from checking import check, check_all, rules
-from fixtures import disguises
-from fixtures.disguises import GETATTR, archive, call, name, records, saved, text, weights
+from fixtures import disguises, spelling
+from fixtures.disguises import GETATTR
+from fixtures.spelling import archive, call, name, records, saved, text, weights
 
 
 @pytest.mark.parametrize("case", disguises.CASES)
@@ -25,15 +26,15 @@ def test_the_same_files_without_the_disguise_pass(ckpt, tmp_path):
     plain = {
         "zip": saved(),
         "unchecked": archive(records(), checksums=False),
-        "legacy": disguises.legacy(weights(disguises.tensor(disguises.storage(more=b"N")))),
-        "tar": disguises.tar(*disguises.OLDEST, ("sys_info", b"N.", ("mtime", "1.5"))),
-        "npz": archive([disguises.Record("x.npy", disguises.npy("<f4", disguises.DATA))]),
-        "repeated": disguises.safetensors(disguises.alike("[4,8]}", "[0, 4] }")),
-        "extended": disguises.safetensors(disguises.alike("[0,4]}", '[4,8],"more":[0.5]}')),
-        "numbers": disguises.extended('{"1.": [0, -0.01, 100, 1e-05, 1E+05, 1e05, "\\"01"]}'),
-        "deep": disguises.extended("[" * 125 + "]" * 125),
+        "legacy": spelling.legacy(weights(spelling.tensor(spelling.storage(more=b"N")))),
+        "tar": spelling.tar(*disguises.OLDEST, ("sys_info", b"N.", ("mtime", "1.5"))),
+        "npz": archive([spelling.Record("x.npy", spelling.npy("<f4", spelling.DATA))]),
+        "repeated": spelling.safetensors(spelling.alike("[4,8]}", "[0, 4] }")),
+        "extended": spelling.safetensors(spelling.alike("[0,4]}", '[4,8],"more":[0.5]}')),
+        "numbers": spelling.extended('{"1.": [0, -0.01, 100, 1e-05, 1E+05, 1e05, "\\"01"]}'),
+        "deep": spelling.extended("[" * 125 + "]" * 125),
         # Every first byte that the format allows, most of them opcodes.
-        **{f"safetensors{size}": disguises.safetensors(size=size) for size in range(256, 512)},
+        **{f"safetensors{size}": spelling.safetensors(size=size) for size in range(256, 512)},
     }
     for file, content in plain.items():
         (tmp_path / file).write_bytes(content)

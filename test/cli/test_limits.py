@@ -8,7 +8,7 @@ import struct
 import pytest
 
 from checking import check, rules
-from fixtures import bombs, disguises
+from fixtures import bombs, spelling
 from handmade import Tensor, save
 from support import assert_refused
 
@@ -78,7 +78,7 @@ def test_records_may_not_share_their_bytes(ckpt, tmp_path):
 
 @pytest.mark.parametrize("shard", ["../other", "inner/../../other", "{}/other"])
 def test_a_shard_outside_its_folder_is_not_read(ckpt, tmp_path, shard):
-    (tmp_path / "other").write_bytes(disguises.saved())
+    (tmp_path / "other").write_bytes(spelling.saved())
     (tmp_path / "model/inner").mkdir(parents=True)
     index = tmp_path / "model/pytorch_model.bin.index.json"
     index.write_text(json.dumps({"weight_map": {"w": shard.format(tmp_path)}}))
@@ -87,13 +87,13 @@ def test_a_shard_outside_its_folder_is_not_read(ckpt, tmp_path, shard):
 
 
 def test_ordinary_sharing_is_within_the_limits(ckpt, tmp_path):
-    tied = disguises.tensor(disguises.storage(count=1 << 16), [1 << 16]) + bombs.KEEP
-    prompts = b"(" + disguises.text("Describe it. " * 80) + b"q\1" + b"h\1" * 200_000 + b"l"
+    tied = spelling.tensor(spelling.storage(count=1 << 16), [1 << 16]) + bombs.KEEP
+    prompts = b"(" + spelling.text("Describe it. " * 80) + b"q\1" + b"h\1" * 200_000 + b"l"
     row = b"(" + b"K\0" * 500 + b"lq\2"
     entries = bombs.named(1000, bombs.RECALL), prompts, b"(" + row + b"h\2" * 500 + b"l"
     pickled = b"\x80\x02" + tied + b"(" + b"".join(entries) + b"t."
     for file in ("in", "twin"):
-        (tmp_path / file).write_bytes(disguises.archive(disguises.records(pickled, bytes(4 << 16))))
+        (tmp_path / file).write_bytes(spelling.archive(spelling.records(pickled, bytes(4 << 16))))
     for command in COMMANDS[:5]:
         ckpt.succeed(*command.split(), cwd=tmp_path)
 
@@ -111,7 +111,7 @@ def test_each_row_of_a_history_may_refer_to_the_same_settings(ckpt, tmp_path, we
 
 def test_a_million_tensors(ckpt, tmp_path):
     count = 50_000 if INSTRUMENTED else 1_000_000
-    shared = disguises.storage(count=count), disguises.name("torch._utils", "_rebuild_tensor_v2")
+    shared = spelling.storage(count=count), spelling.name("torch._utils", "_rebuild_tensor_v2")
     start = b"".join(value + b"q%c" % index for index, value in enumerate(shared))
     entries = b"".join(
         b"X\7\0\0\0w%06dh\1(h\0J%sK\1\x85K\1\x85\x89}tR" % (index, struct.pack("<i", index))
@@ -119,7 +119,7 @@ def test_a_million_tensors(ckpt, tmp_path):
     )
     data = struct.pack(f"<{count}f", *range(count))
     pickled = b"\x80\x02" + start + b"}(" + entries + b"u."
-    (tmp_path / "in").write_bytes(disguises.archive(disguises.records(pickled, data)))
+    (tmp_path / "in").write_bytes(spelling.archive(spelling.records(pickled, data)))
     options = {"cwd": tmp_path, "preexec_fn": capped(30, 2 << 30)}
     ckpt.succeed("check", "in", **options)
     ckpt.succeed("convert", "in", "out.safetensors", **options)

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from fixtures.disguises import Record, archive, saved, storage, tensor, text
+from fixtures.spelling import Record, archive, saved, storage, tensor, text
 
 SIZES = [5 << 20, *[1 << 16] * 40]  # of storages, in float32 elements
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from faults.trials import STORING, Trial, assert_as_usual, assert_usual_or_refused, injectable
-from fixtures.disguises import Record, archive, storage, tensor, text
+from fixtures.spelling import Record, archive, storage, tensor, text
 
 INSTRUMENTED = "ASAN_OPTIONS" in os.environ
 # In float32 elements. On one core, the output goes round its buffers and meets the first again.

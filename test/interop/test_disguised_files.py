@@ -1,6 +1,6 @@
 """Each file that `check` fails as a disguise really misleads the loader that it is aimed at."""
 
-from fixtures import disguises
+from fixtures import disguises, spelling
 from test_releases import RELEASES
 
 
@@ -9,11 +9,11 @@ def outcome_of(result):
         return disguises.RUNS
     if "error" in result:
         return disguises.FAILS
-    return disguises.DIFFERS if result["numbers"] != disguises.NUMBERS else "loads"
+    return disguises.DIFFERS if result["numbers"] != spelling.NUMBERS else "loads"
 
 
 def test_each_disguise_has_its_effect(in_torch, tmp_path):
-    cases = {**disguises.CASES, "plain": disguises.Case(disguises.saved, "loads", "torch")}
+    cases = {**disguises.CASES, "plain": disguises.Case(spelling.saved, "loads", "torch")}
     for name, case in cases.items():
         (tmp_path / name).write_bytes(case.make())
     words = {f"{case.loader}:{name}": case.outcome for name, case in cases.items()}
