@@ -2,9 +2,6 @@
 #ifndef TOOLS_COMMAND_H
 #define TOOLS_COMMAND_H
 
-#include <ckpt/private/command.h>
-#include <ckpt/private/history.h>
-
 #include "options.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))

@@ -8,7 +8,7 @@
 #include "terminal.h"
 
 /* Sets `problem` unless it passes. Returns false if it could not be read. */
-static bool examine(found_save *c, const checking *settings, const ckpt_check_options *options)
+static bool examine(ckpt_save *c, const checking *settings, const ckpt_check_options *options)
 {
     ckpt_report *found;
     ckpt_error err;
@@ -32,7 +32,7 @@ static bool examine(found_save *c, const checking *settings, const ckpt_check_op
     return true;
 }
 
-static void print_json(const save_list *all, const found_save *chosen)
+static void print_json(const save_list *all, const ckpt_save *chosen)
 {
     json_open(NULL, '{');
     json_string("path", chosen ? chosen->path : NULL);
@@ -68,14 +68,12 @@ static int run(word_list operands)
     const char *folder = operands.items[0];
     ckpt_check_options check = settle_options(&given.settings);
     save_list all = {allocate(1, sizeof *all.items), 0};
-    ckpt_error err;
-    if (ckpt_find_checkpoints(folder, add_save, &all, &err) != CKPT_OK)
-        return report(&err);
-    sort_newest_first(&all);
+    add_saves(&all, folder, false);
+    ckpt_saves_sort(all.items, all.count);
 
-    const found_save *chosen = NULL;
+    const ckpt_save *chosen = NULL;
     bool all_readable = true;
-    for (found_save *c = all.items; c < all.items + all.count && !chosen; c++) {
+    for (ckpt_save *c = all.items; c < all.items + all.count && !chosen; c++) {
         bool readable = examine(c, &given.settings, &check);
         all_readable &= readable;
         if (!c->problem)

@@ -2,9 +2,6 @@
 #ifndef CKPT_DIFF_H
 #define CKPT_DIFF_H
 
-#include <stdio.h>
-
-#include "ckpt/private/history.h"
 #include "jobs/outline.h"
 
 #define CKPT_BIT(kind) (1U << (kind))

@@ -1,7 +1,9 @@
 /* A checkpoint's weights by layer, with their statistics and their distance from an earlier save.
  */
+#include <stdio.h>
 #include <string.h>
 
+#include "ckpt/private/history.h"
 #include "core/dtype.h"
 #include "core/walk.h"
 #include "formats/formats.h"

@@ -8,6 +8,7 @@ int main(void)
     suite_add_tcase(suite, tensor_tests());
     suite_add_tcase(suite, walking_tests());
     suite_add_tcase(suite, saving_tests());
+    suite_add_tcase(suite, ordering_tests());
     suite_add_tcase(suite, state_tests());
     suite_add_tcase(suite, limit_tests());
     SRunner *runner = srunner_create(suite);

@@ -10,6 +10,7 @@ test(
     'test-libckpt',
     'limits.c',
     'main.c',
+    'ordering.c',
     'saving.c',
     'state.c',
     'support.c',

@@ -35,6 +35,7 @@ int files_in_folder(void);
 void damage(const char *path, const void *bytes, size_t size);
 
 TCase *limit_tests(void);
+TCase *ordering_tests(void);
 TCase *saving_tests(void);
 TCase *state_tests(void);
 TCase *tensor_tests(void);

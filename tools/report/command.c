@@ -35,7 +35,7 @@ static void json_run(const training_run *run)
         json_string("path", run->saves.items[i].path);
         json_count("step", run->saves.items[i].step);
         json_count("epoch", run->saves.items[i].epoch);
-        json_bool("step_from_name", run->saves.items[i].step_from_name);
+        json_bool("step_from_name", has_step_from_name(&run->saves.items[i]));
         json_string("verdict", outcome->checked ? ckpt_verdict_name(outcome->verdict) : NULL);
         json_bool("passes", outcome->checked && !outcome->fails);
         json_close('}');

@@ -110,7 +110,7 @@ static double remember_move(known_layer *layer, double moved, double steps)
 
 /* In steps, else in epochs, else 1. It is 0 between two saves of one moment, and where only the
  * order of unlike names, such as best.pt and epoch_1.pt, puts one after the other. */
-static double distance_between(const found_save *since, const found_save *save)
+static double distance_between(const ckpt_save *since, const ckpt_save *save)
 {
     if (since->step >= 0 && save->step > since->step)
         return (double)(save->step - since->step);
@@ -179,8 +179,8 @@ static void json_cells(const movement *m, size_t first, size_t end)
     json_close(']');
 }
 
-void json_movement(movement *m, const ckpt_layer_state *layers, size_t count,
-                   const found_save *save, const found_save *since)
+void json_movement(movement *m, const ckpt_layer_state *layers, size_t count, const ckpt_save *save,
+                   const ckpt_save *since)
 {
     event jump = {save, since}, broken = {save, since};
     double steps = since ? distance_between(since, save) : 0;

@@ -15,7 +15,7 @@ enum {
 
 /* A save whose layers were read, and which the next is compared with. */
 typedef struct {
-    const found_save *save;
+    const ckpt_save *save;
     ckpt_doc *doc;
     const ckpt_layer_state *layers;
     size_t layer_count;
@@ -32,7 +32,13 @@ typedef struct {
     uint64_t done_bytes, total_bytes;
 } writer;
 
-static void open_block(const writer *w, const char *part, const found_save *save, char bracket)
+/* A failure of the machine, rather than a fault of the file. */
+static bool could_not_look(ckpt_status status)
+{
+    return status == CKPT_IO || status == CKPT_NO_MEMORY;
+}
+
+static void open_block(const writer *w, const char *part, const ckpt_save *save, char bracket)
 {
     fprintf(w->file, "<script type=\"application/json\" data-part=\"%s\"", part);
     if (w->run)
@@ -60,7 +66,7 @@ static void close_earlier(writer *w, bool wanted)
     w->earlier = (open_save){0};
 }
 
-static ckpt_status json_verdict(const writer *w, const found_save *save, ckpt_error *err)
+static ckpt_status json_verdict(const writer *w, const ckpt_save *save, ckpt_error *err)
 {
     ckpt_report *found;
     ckpt_status status = save->problem ? ckpt_fail(err, CKPT_IO, "%s", save->problem)
@@ -111,7 +117,7 @@ static ckpt_status json_contents(ckpt_doc *doc, ckpt_error *err)
 
 static ckpt_status json_layers(const writer *w, open_save *now, ckpt_error *err)
 {
-    const found_save *since = w->earlier.save;
+    const ckpt_save *since = w->earlier.save;
     ckpt_status status =
         ckpt_doc_layers(&now->layers, &now->layer_count, now->doc, w->earlier.doc, err);
     if (status != CKPT_OK && since && !could_not_look(status)) {
@@ -133,7 +139,7 @@ static ckpt_status json_save(const writer *w, open_save *now, ckpt_error *err)
 {
     json_count("step", now->save->step);
     json_count("epoch", now->save->epoch);
-    json_bool("step_from_name", now->save->step_from_name);
+    json_bool("step_from_name", has_step_from_name(now->save));
     ckpt_status status = json_verdict(w, now->save, err);
     if (status == CKPT_OK)
         status = ckpt_doc_open(&now->doc, now->save->path, err);

@@ -3,6 +3,9 @@
 #ifndef TOOLS_REPORT_H
 #define TOOLS_REPORT_H
 
+#include <ckpt/private/command.h>
+#include <ckpt/private/history.h>
+
 #include "../checking.h"
 #include "../saves.h"
 
@@ -11,14 +14,19 @@
     if ((a) != (b))                                                                                \
     return (a) < (b) ? -1 : 1
 
-static inline bool is_dated(const found_save *save)
+static inline bool has_step_from_name(const ckpt_save *save)
+{
+    return save->step >= 0 && !save->has_counters;
+}
+
+static inline bool is_dated(const ckpt_save *save)
 {
     return save->step >= 0 || save->epoch >= 0;
 }
 
 /* ---- series.c: saves whose names differ only in their numbers -------------------------------- */
 
-bool is_same_series(const found_save *a, const found_save *b);
+bool is_same_series(const ckpt_save *a, const ckpt_save *b);
 /* Gives a save without a counter the step in its name, if the rest of its series bear that out. */
 void date_by_names(save_list saves);
 /* Sets apart each series that is saved at the same moments as a larger one, twice or more. Returns
@@ -29,8 +37,8 @@ word_list part_series(size_t *numbers, save_list saves);
 
 /* A save in which layers jumped, or stopped being finite. */
 typedef struct {
-    const found_save *save, *since; /* NULL if there is none; the save before, or NULL */
-    const char *layer;              /* the worst, or the first, of `count` */
+    const ckpt_save *save, *since; /* NULL if there is none; the save before, or NULL */
+    const char *layer;             /* the worst, or the first, of `count` */
     size_t count;
     double moved, factor; /* for a jump: how far that layer moved, and how many times as far */
 } event;
@@ -75,8 +83,8 @@ typedef struct movement movement;
 movement *movement_start(training_run *run);
 /* Writes the save's column of the heat map, and notes the run's events. `since` is the save that
  * the layers were compared with, or NULL. */
-void json_movement(movement *m, const ckpt_layer_state *layers, size_t count,
-                   const found_save *save, const found_save *since);
+void json_movement(movement *m, const ckpt_layer_state *layers, size_t count, const ckpt_save *save,
+                   const ckpt_save *since);
 /* The statistics of each weight, as the items of an open array. */
 void json_weights(const ckpt_layer_state *layers, size_t count);
 /* The members that name the rows. Ends the movement. */

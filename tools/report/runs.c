@@ -8,7 +8,7 @@
 #include "report.h"
 
 typedef struct {
-    found_save save;
+    ckpt_save save;
     const char *folder;
     struct stat file;
 } located;
@@ -35,29 +35,13 @@ static const char *folder_of(const char *path)
     return dirname(duplicate(path));
 }
 
-/* A cut file usually keeps its counters, and with them its place in the run. */
-static void date_if_damaged(found_save *save)
-{
-    ckpt_doc *doc;
-    ckpt_error err;
-    if (save->opened || save->problem)
-        return;
-    if (ckpt_doc_salvage(&doc, save->path, &err) == CKPT_OK)
-        read_counters(save, doc, &err);
-    if (!save->opened && could_not_look(err.status))
-        save->problem = duplicate(err.message);
-    ckpt_doc_close(doc);
-}
-
 static save_list find_saves(word_list paths)
 {
     save_list all = {0};
     for (size_t i = 0; i < paths.count; i++) {
         const char *path = paths.items[i];
         size_t before = all.count;
-        ckpt_error err;
-        if (ckpt_find_checkpoints(path, add_save, &all, &err) != CKPT_OK)
-            exit(report(&err));
+        add_saves(&all, path, true);
         if (all.count == before)
             exit(complain("%s: it holds no checkpoint; name a save, or a run's folder", path));
         if (all.items[before].problem && strcmp(all.items[before].path, path) == 0)
@@ -100,7 +84,6 @@ static size_t locate(located *out, word_list *aliases, const save_list *all)
         out[i] = (located){all->items[i], folder_of(is_home ? all->items[i + 1].path : path)};
         if (!out[i].save.problem)
             out[i].file = identify(path);
-        date_if_damaged(&out[i].save);
     }
     qsort(out, all->count, sizeof *out, by_file);
     size_t count = 0;
@@ -160,9 +143,7 @@ static bool folders_overlap(const located *saves, size_t count)
 
 static const char *joined(const char *folder, const char *name)
 {
-    char *path = allocate(strlen(folder) + strlen(name) + sizeof "/", 1);
-    stpcpy(stpcpy(stpcpy(path, folder), "/"), name);
-    return path;
+    return concatenated(folder, "/", name);
 }
 
 static void add_logs(word_list *logs, const char *folder)
@@ -179,14 +160,14 @@ static void add_logs(word_list *logs, const char *folder)
 
 static int by_name(const void *left, const void *right)
 {
-    return strverscmp(((const found_save *)left)->path, ((const found_save *)right)->path);
+    return strverscmp(((const ckpt_save *)left)->path, ((const ckpt_save *)right)->path);
 }
 
 static training_run make_run(const located *saves, size_t count)
 {
-    training_run run = {saves[0].folder, .saves = {allocate(count, sizeof(found_save)), count}};
+    training_run run = {saves[0].folder, .saves = {allocate(count, sizeof(ckpt_save)), count}};
     run.outcomes = allocate(count, sizeof *run.outcomes);
-    found_save *items = run.saves.items, *undated = items + count;
+    ckpt_save *items = run.saves.items, *undated = items + count;
     for (size_t i = 0; i < count; i++) {
         *(is_dated(&saves[i].save) ? &items[run.dated_count++] : --undated) = saves[i].save;
         if (i == 0 || strcmp(saves[i].folder, saves[i - 1].folder) != 0)
@@ -198,9 +179,9 @@ static training_run make_run(const located *saves, size_t count)
     if (run.logs.count == 0 && folder_size(saves, count) < count)
         add_logs(&run.logs, run.folder);
     qsort(undated, count - run.dated_count, sizeof *items, by_name);
-    sort_newest_first(&(save_list){items, run.dated_count});
+    ckpt_saves_sort(items, run.dated_count);
     for (size_t i = 0; i < run.dated_count / 2; i++) {
-        found_save newer = items[i];
+        ckpt_save newer = items[i];
         items[i] = items[run.dated_count - 1 - i];
         items[run.dated_count - 1 - i] = newer;
     }
@@ -265,7 +246,7 @@ bool is_input(const run_list *all, const char *path)
         for (size_t i = 0; i < run->logs.count; i++)
             if (names_any(run->logs.items[i], places, 1))
                 return true;
-        for (const found_save *s = run->saves.items; s < run->saves.items + run->saves.count; s++)
+        for (const ckpt_save *s = run->saves.items; s < run->saves.items + run->saves.count; s++)
             if (names_any(s->path, places, COUNT_OF(places)))
                 return true;
     }

@@ -14,7 +14,7 @@ typedef struct {
 } series;
 
 typedef struct {
-    found_save *save;
+    ckpt_save *save;
     const char *pattern;
     int64_t number; /* the last in its name, or -1 */
     series *series;
@@ -64,7 +64,7 @@ static member *gather(save_list saves)
     return members;
 }
 
-bool is_same_series(const found_save *a, const found_save *b)
+bool is_same_series(const ckpt_save *a, const ckpt_save *b)
 {
     return strcmp(describe(a->path).pattern, describe(b->path).pattern) == 0;
 }
@@ -79,10 +79,8 @@ void date_by_names(save_list saves)
             agreeing += next->number >= 0 && next->save->step == next->number;
         }
         for (member *m = first; m < next && dated > 0 && agreeing == dated; m++)
-            if (!is_dated(m->save) && m->number >= 0) {
+            if (!is_dated(m->save) && m->number >= 0)
                 m->save->step = m->number;
-                m->save->step_from_name = true;
-            }
     }
 }
 
