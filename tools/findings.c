@@ -1,6 +1,8 @@
 /* Reports, as text and as JSON. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "checking.h"
 #include "json.h"
@@ -53,6 +55,21 @@ static const char *quoted(const char *word)
     return text;
 }
 
+/* For the file of one rank among several, as rng_state_0.pth is, a shell pattern for them all. */
+static const char *pattern_of_ranks(const char *path)
+{
+    const char *number = strrchr(path, '_');
+    char *rest;
+    if (!number || !strspn(++number, "0123456789"))
+        return NULL;
+    char next[32], *stem = duplicate(path);
+    snprintf(next, sizeof next, "%lu", strtoul(number, &rest, 10) + 1);
+    stem[number - path] = '\0';
+    if (*rest != '.' || strchr(rest, '/') || access(concatenated(stem, next, rest), F_OK) != 0)
+        return NULL;
+    return concatenated(quoted(stem), "[0-9]*", quoted(rest));
+}
+
 /* The command that mends the finding, or NULL. */
 static const char *fix_command(const ckpt_finding *finding, const char *path)
 {
@@ -61,16 +78,25 @@ static const char *fix_command(const ckpt_finding *finding, const char *path)
     const char *text = "ckpt";
     for (const char *const *word = finding->fix_words; *word; word++)
         text = concatenated(text, " ", **word == '-' ? *word : quoted(*word));
-    if (finding->fix_member)
+    bool has_output = finding->fix_needs_output && finding->fix != CKPT_FIX_NONE;
+    if (finding->fix_member) {
         path = concatenated(path, path[strlen(path) - 1] == '/' ? "" : "/", finding->fix_member);
-    text = concatenated(text, " ", quoted(path));
-    bool has_output = finding->fix_needs_output && !finding->fix_member;
-    return has_output && finding->fix != CKPT_FIX_NONE ? concatenated(text, " ", "-o OUT") : text;
+        has_output = finding->fix == CKPT_FIX_LOSSY;
+        const char *ranks = has_output ? NULL : pattern_of_ranks(path);
+        if (ranks)
+            return concatenated(concatenated("for f in ", ranks, "; do "), text, " \"$f\"; done");
+    }
+    return concatenated(concatenated(text, " ", quoted(path)), "", has_output ? " -o OUT" : "");
 }
 
-/* `fix` may be NULL. */
-static void print_finding(const ckpt_finding *finding, const char *fix)
+static bool is_folder(const char *path)
 {
+    return access(concatenated(path, "/", "."), F_OK) == 0;
+}
+
+static void print_finding(const ckpt_finding *finding, const char *path)
+{
+    const char *fix = fix_command(finding, path);
     static const style styles[] = {
         [CKPT_NOTE] = STYLE_DIM, [CKPT_WARNING] = STYLE_WARNING, [CKPT_ERROR] = STYLE_ERROR};
     printf("  %s%-8s%s%s%s%s", paint(styles[finding->severity]),
@@ -90,6 +116,9 @@ static void print_finding(const ckpt_finding *finding, const char *fix)
     if (fix)
         printf("          %sfix%s:%s %s\n", paint(STYLE_DIM),
                finding->fix == CKPT_FIX_LOSSY ? " (lossy)" : "", paint(STYLE_PLAIN), fix);
+    if (fix && finding->paths[0] && !finding->fix_member && is_folder(path))
+        printf("          %sOUT will be one file, which no framework takes for this folder.%s\n",
+               paint(STYLE_DIM), paint(STYLE_PLAIN));
     /* The error that kept a file from opening ends with advice of its own. */
     bool advised = !finding->paths[0] && strstr(finding->message, "; ");
     if (finding->severity > CKPT_NOTE && finding->fix != CKPT_FIX_EXACT && !advised)
@@ -114,7 +143,7 @@ void print_report(const char *path, const ckpt_report *report, ckpt_severity lea
 {
     printf("%s%s%s\n", paint(STYLE_BOLD), escaped(path).text, paint(STYLE_PLAIN));
     for (size_t i = 0; i < report->count && report->findings[i].severity >= least; i++)
-        print_finding(&report->findings[i], fix_command(&report->findings[i], path));
+        print_finding(&report->findings[i], path);
     print_verdict(report);
 }
 
@@ -125,9 +154,12 @@ void print_verdict(const ckpt_report *report)
            verdict_words(report->verdict), paint(STYLE_PLAIN));
     for (size_t i = 0; i < report->reason_count; i++)
         printf("%s%s", i ? "; " : ": ", report->reasons[i]);
-    printf("%s\n", fails || report->verified
-                       ? ""
-                       : " (it has no checksums, so flipped bits would go unseen)");
+    if (!fails && !report->verified)
+        printf(
+            report->has_checksums
+                ? " (it has checksums for only some of its data, so flipped bits could go unseen)"
+                : " (it has no checksums, so flipped bits would go unseen)");
+    putchar('\n');
 }
 
 static void json_steps(const ckpt_path *path)

@@ -28,7 +28,7 @@ static void print_file(const ckpt_doc *doc)
     if (info->pickle_protocol > 0)
         printf(", pickle protocol %d", info->pickle_protocol);
     printf(", %s\n", ckpt_doc_is_verifiable(doc) ? "with checksums"
-                     : info->has_checksums       ? "checksums for only some of it"
+                     : info->has_checksums       ? "checksums for only some of its data"
                                                  : "no checksums");
     if (info->losses) {
         print_label("salvaged");

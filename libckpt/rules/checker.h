@@ -27,7 +27,7 @@ typedef struct {
     /* The arguments of `ckpt` for it, where there is a plainer command than `repair --fix`. */
     const char *const *command;
     bool command_serves_all; /* it is offered even where `migrate --to` would do */
-    bool mends_members;      /* its edits hold for one file of a folder, taken by itself */
+    bool needs_folder;       /* its edits to one file of a folder draw on the others */
 } ckpt_rule;
 
 #define CKPT_SYMPTOMS(...) ((const char *const[]){__VA_ARGS__, NULL})

@@ -245,7 +245,6 @@ const ckpt_rule ckpt_rule_device_tag = {
     .mends = true,
     .portability = true,
     .command = CKPT_NAMES("redevice", "--to", "cpu"),
-    .mends_members = true,
 };
 
 const ckpt_rule ckpt_rule_mixed_devices = {
@@ -269,5 +268,4 @@ const ckpt_rule ckpt_rule_rng_state = {
     .approximation = "the RNG state cannot be restored as it is",
     .mends = true,
     .portability = true,
-    .mends_members = true,
 };

@@ -244,7 +244,6 @@ const ckpt_rule ckpt_rule_step_device = {
     .portability = true,
     .command = CKPT_NAMES("migrate", "--steps-to-cpu"),
     .command_serves_all = true,
-    .mends_members = true,
 };
 
 const ckpt_rule ckpt_rule_step_type = {

@@ -263,6 +263,7 @@ const ckpt_rule ckpt_rule_initial_lr = {
      CKPT_SYMPTOMS("'initial_lr' is not specified")},
     detect_initial_lr,
     .mends = true,
+    .needs_folder = true,
 };
 
 const ckpt_rule ckpt_rule_counter_mismatch = {

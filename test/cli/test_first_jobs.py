@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import shutil
+import subprocess
 from argparse import Namespace
 
 import pytest
@@ -174,6 +176,52 @@ def test_a_filter_that_is_spelt_right_gets_no_other(ckpt, tmp_path):
 def test_checksums_in_only_some_of_a_folders_files_are_called_so(ckpt, tmp_path):
     """The optimizer is a ZIP, which has them, and the weights are safetensors, which has not."""
     folder = copy_folder("trainer", tmp_path)
-    assert "checksums for only some of it" in ckpt.succeed("inspect", folder)
+    assert "checksums for only some of its data" in ckpt.succeed("inspect", folder)
+    assert "checksums for only some of its data" in ckpt.succeed("check", folder)
     assert '"checksums": false' in ckpt.succeed("inspect", folder, "--json")
     assert "with checksums" in ckpt.succeed("inspect", folder / "optimizer.pt")
+
+
+def follow_fixes(ckpt, folder, *flags):
+    """Runs the first fix in a shell until none is left, and gives the rules that it mended."""
+    mended = []
+    while fixes := [f for f in check(ckpt, folder, *flags)["findings"] if f["fix"]]:
+        rule, fix = fixes[0]["rule"], fixes[0]["fix"]
+        assert rule not in mended and "OUT" not in fix, fix
+        script = f'ckpt() {{ {shlex.quote(str(ckpt.path))} "$@"; }}; {fix}'
+        subprocess.run(["bash", "-ec", script], check=True, capture_output=True)
+        mended.append(rule)
+    return mended
+
+
+@pytest.mark.parametrize(
+    ("flags", "mended"),
+    [
+        ([], ["numpy-version"]),
+        (["--for", "torch-1.8,cpu"], ["numpy-version", "capturable"]),
+        (["--for", "torch-2.1,cpu"], ["capturable", "numpy-version"]),
+    ],
+)
+@pytest.mark.parametrize("ranks", [1, 12])
+def test_fixes_leave_a_trainers_folder_to_resume_from(ckpt, tmp_path, flags, mended, ranks):
+    folder = copy_folder("trainer", tmp_path, "it's checkpoint_3")
+    if ranks > 1:
+        for rank in range(ranks):
+            shutil.copy(folder / "rng_state.pth", folder / f"rng_state_{rank}.pth")
+        (folder / "rng_state.pth").unlink()
+    names = {path.name for path in folder.iterdir()}
+    assert sorted(follow_fixes(ckpt, folder, *flags)) == sorted(mended)
+    assert {path.name for path in folder.iterdir() if path.suffix != ".bak"} == names
+    assert check(ckpt, folder, *flags)["verdict"] == "resumes-exactly"
+
+
+def test_a_lossy_fix_names_the_file_in_the_folder(ckpt, tmp_path):
+    folder = copy_folder("trainer", tmp_path)
+    save(folder / "training_args.bin", {"hub_token": f"hf_{'a' * 34}"})
+    fix = finding(check(ckpt, folder), "secret")["fix"]
+    assert fix == f"ckpt repair --fix secret {folder}/training_args.bin -o OUT"
+
+
+def test_a_fix_that_makes_one_file_of_a_folder_says_so(ckpt, tmp_path):
+    folder = copy_folder("zero3", tmp_path)
+    assert "OUT will be one file" in ckpt("check", folder, "--for", "torch-1.8").stdout

@@ -54,7 +54,7 @@ typedef struct {
     bool fix_is_migration; /* by ckpt_plan_migrate, rather than by ckpt_plan_repair */
     /* The arguments of `ckpt` that go before the path to mend it, ending with NULL; or NULL. */
     const char *const *fix_words;
-    const char *fix_member; /* the file in a folder that they mend, in place; or NULL */
+    const char *fix_member; /* the file in a folder to give them instead of it; or NULL */
 } ckpt_finding;
 
 typedef struct {
