@@ -2,6 +2,7 @@ libckpt_sources += files(
   'arena.c',
   'error.c',
   'mishap.c',
+  'names.c',
   'table.c',
   'text.c',
   'typo.c',
