@@ -1,4 +1,4 @@
-/* Small helpers for errors, text and files, used throughout the trainer. */
+/* Paths, folders and whole files. */
 #include "base/files.h"
 
 #include <errno.h>
@@ -7,58 +7,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-ckpt_status fail_system(ckpt_error *err, const char *path, const char *action)
-{
-    return ckpt_fail(err, CKPT_IO, "%s: cannot %s: %s", path, action, strerror(errno));
-}
-
-ckpt_status fail_within(ckpt_error *err, const char *format, ...)
-{
-    const ckpt_error cause = *err;
-    char place[sizeof cause.message];
-    FORMAT_INTO(place, format);
-    return ckpt_fail(err, cause.status, "%s: %s", place, cause.message);
-}
-
-ckpt_status fail_advise(ckpt_error *err, const char *format, ...)
-{
-    const ckpt_error cause = *err;
-    char advice[sizeof cause.message];
-    FORMAT_INTO(advice, format);
-    return ckpt_fail(err, cause.status, "%s; %s", cause.message, advice);
-}
-
-int word_position(const char *text, const char *const *words)
-{
-    for (int i = 0; words && words[i]; i++)
-        if (strcmp(text, words[i]) == 0)
-            return i;
-    return -1;
-}
-
-const char *name_after_dot(const char *name)
-{
-    const char *dot = strchr(name, '.');
-    return dot ? dot + 1 : NULL;
-}
-
-phrase phrase_of(const char *format, ...)
-{
-    phrase result;
-    FORMAT_INTO(result.text, format);
-    return result;
-}
-
-void phrase_list(phrase *list, const char *item)
-{
-    *list = phrase_of("%s%s%s", list->text, *list->text ? ", " : "", item);
-}
-
-phrase phrase_dotted(const char *outer, const char *inner)
-{
-    return phrase_of("%s%s%s", outer, *outer && *inner ? "." : "", inner);
-}
 
 file_path printable_path(const char *path)
 {
