@@ -72,7 +72,7 @@ static void tell(void *context, const char *path, const ckpt_report *found,
     }
     if (s->json) {
         json_open(NULL, '{');
-        json_report(path, found, NULL, LISTED_PATHS);
+        json_report(path, found, LISTED_PATHS);
         json_close('}');
     } else {
         print_unless_repeated(s, path, found);

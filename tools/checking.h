@@ -29,7 +29,6 @@ void print_verdict(const ckpt_report *report);
 const char *verdict_words(ckpt_verdict verdict);
 enum { LISTED_PATHS = 1000 };
 /* The members of an open object, with up to `most_paths` further paths for each finding. */
-void json_report(const char *path, const ckpt_report *report, const char *runtime,
-                 size_t most_paths);
+void json_report(const char *path, const ckpt_report *report, size_t most_paths);
 
 #endif

@@ -183,10 +183,8 @@ static void json_path(const char *key, const ckpt_path *path)
     json_close(']');
 }
 
-void json_report(const char *path, const ckpt_report *report, const char *runtime,
-                 size_t most_paths)
+void json_report(const char *path, const ckpt_report *report, size_t most_paths)
 {
-    (void)runtime;
     json_string("path", path);
     json_string("verdict", ckpt_verdict_name(report->verdict));
     json_strings("reasons", report->reasons, report->reason_count);

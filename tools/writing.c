@@ -63,7 +63,7 @@ static int check_result(const char *path, const writing *w)
         return report(&err);
     if (w->json) {
         json_open("check", '{');
-        json_report(path, after, NULL, LISTED_PATHS);
+        json_report(path, after, LISTED_PATHS);
         json_close('}');
     } else {
         print_report(path, after, CKPT_WARNING);

@@ -83,7 +83,7 @@ static ckpt_status json_verdict(const writer *w, const ckpt_save *save, ckpt_err
     for (size_t i = 0; i < found->count; i++)
         outcome->broken_numbers |= found->findings[i].severity == CKPT_ERROR &&
                                    strcmp(found->findings[i].rule->id, "non-finite") == 0;
-    json_report(save->path, found, w->job->check.runtime, SHOWN_PATHS);
+    json_report(save->path, found, SHOWN_PATHS);
     json_string("verdict_words", verdict_words(found->verdict));
     json_bool("fails", outcome->fails);
     ckpt_report_close(found);
