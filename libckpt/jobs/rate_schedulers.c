@@ -1,4 +1,5 @@
 /* The rates that schedulers hold: PyTorch's, MMEngine's and timm's. */
+#include <assert.h>
 #include <string.h>
 
 #include "core/walk.h"
@@ -112,6 +113,7 @@ static ckpt_status scale_entry(scaling *s, const char *key, ckpt_value **slot, c
                                int depth)
 {
     double number;
+    assert(*slot);
     if (ckpt_name_among(key, group_lists) && ckpt_value_is_sequence(*slot))
         return scale_list(s, *slot, path);
     /* timm keeps the slope of its warm-up for each group, or 1 if it has none. */

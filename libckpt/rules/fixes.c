@@ -2,8 +2,8 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "io/folder.h"
 #include "rules/checker.h"
 #include "util/text.h"
 
@@ -22,9 +22,10 @@ static const char *member_to_mend(const ckpt_checker *c, const ckpt_record *reco
     const char *name = top ? ckpt_value_string(top->key) : NULL;
     char path[PATH_MAX];
     struct stat found;
-    bool is_file = name && !strchr(name, '/') && !ckpt_name_ends(name, ".json") &&
+    bool is_file = ckpt_doc_is_folder(c->doc) && name && !strchr(name, '/') &&
+                   !ckpt_name_ends(name, ".json") &&
                    snprintf(path, sizeof path, "%s/%s", c->doc->info.path, name) < PATH_MAX &&
-                   stat(path, &found) == 0 && S_ISREG(found.st_mode);
+                   ckpt_path_stat(&found, path) && S_ISREG(found.st_mode);
     return is_file ? name : NULL;
 }
 
