@@ -101,11 +101,17 @@ static int64_t b_size(const product *p)
     return round_up(p->blocks[COLUMNS] * words_for(p, p->blocks[DEPTH]), CPU_LINE_WORDS);
 }
 
+/* For some of the depth. A pair that reached past an odd row's end would take in the next row. */
+static bool must_pack_a(const product *p, int64_t depth)
+{
+    return p->a_flipped || p->fetch_a || (p->a.half && depth % 2);
+}
+
 /* Rows of b pass through here too, before `a` needs it. */
 static int64_t a_size(const product *p)
 {
     const int64_t pitch = round_up(words_for(p, p->blocks[DEPTH]), CPU_LINE_WORDS);
-    return larger(p->packs_a ? PACKED_ROWS * pitch : 0,
+    return larger(must_pack_a(p, p->sizes[DEPTH]) ? PACKED_ROWS * pitch : 0,
                   p->fetch_b ? FETCHED_DEPTH * p->blocks[COLUMNS] : 0);
 }
 
@@ -113,8 +119,6 @@ static void choose_blocks(product *p)
 {
     const int64_t width = simd_best()->panel_width;
     const int64_t depth = larger(longest_part(p, DEPTH, p->parts[DEPTH]), 1);
-    /* A pair that reached past an odd row's end would take in the next row. */
-    p->packs_a = p->a_flipped || p->fetch_a || (p->a.half && p->sizes[DEPTH] % 2);
     p->blocks[DEPTH] =
         even_block(depth, LONGEST_DEPTH >> p->a_flipped << is_paired(p), 2 * CPU_LINE_WORDS);
     const int64_t fit = WORDS_PER_LANE * simd_best()->lanes / words_for(p, p->blocks[DEPTH]);
@@ -147,8 +151,8 @@ static void multiply_flipped(const product *p, tile_product tiles, matrix a, int
     const int64_t width = FLIPPED_PANEL * simd_best()->lanes;
     simd_best()->pack_down((panels){room, width, width, width * tiles.depth}, a, depth, tiles.rows,
                            is_paired(p));
-    tiles.a_pitch = 1;
-    tiles.a_step = width;
+    tiles.a_pitch = WORD_SIZE;
+    tiles.a_step = width * WORD_SIZE;
     for (int64_t row = 0; row < tiles.rows; row += width) {
         tile_product some = rows_of(tiles, row, width);
         some.a = room + row * tiles.depth;
@@ -158,11 +162,12 @@ static void multiply_flipped(const product *p, tile_product tiles, matrix a, int
 
 static void multiply_copied(const product *p, tile_product tiles, matrix_piece piece, word *room)
 {
+    const int64_t pitch = round_up(tiles.depth, simd_best()->lanes);
+    const matrix copy = {room, pitch << p->a.half, p->a.half};
     tiles.a = room;
-    tiles.a_pitch = round_up(tiles.depth, simd_best()->lanes);
-    const matrix copy = {room, tiles.a_pitch << p->a.half, p->a.half};
+    tiles.a_pitch = pitch * WORD_SIZE;
     for (int64_t row = 0; p->a.half && piece.columns % 2 && row < piece.rows; row++)
-        room[row * tiles.a_pitch + tiles.depth - 1] = 0;
+        room[row * pitch + tiles.depth - 1] = 0;
     if (p->fetch_a)
         p->fetch_a(p->context, copy, piece);
     else
@@ -230,16 +235,16 @@ static void multiply_block(const product *p, tile_product tiles, const region *b
     tiles.columns = block->count[COLUMNS];
     tiles.depth = words_for(p, depth);
     tiles.paired = is_paired(p);
-    tiles.a_step = 1;
+    tiles.a_step = WORD_SIZE;
     tiles.b = (panels){room, width, width, width * tiles.depth};
     tiles.ahead = ahead;
     pack_b(p, tiles.b, block, room + b_size(p));
     room += b_size(p);
     if (next && !p->fetch_b)
         ahead[0] = lookahead_for(p->b, p->b_flipped, piece_of(next, DEPTH, COLUMNS), &tiles);
-    if (!p->packs_a) {
+    if (!must_pack_a(p, depth)) {
         tiles.a = matrix_from(p->a, at[ROWS], at[DEPTH]).first;
-        tiles.a_pitch = words_for(p, p->a.pitch);
+        tiles.a_pitch = p->a.pitch * (p->a.half ? 2 : 4);
         simd_best()->multiply(&tiles);
         return;
     }

@@ -18,7 +18,7 @@ typedef struct {
     const void *context;
 
     /* What product_plan decides. */
-    bool packs_a, keeps_sums;
+    bool keeps_sums;
     int64_t parts[EXTENTS];  /* a thread takes one part of each */
     int64_t blocks[EXTENTS]; /* the most elements that it works on at once */
     int64_t share_size;      /* the words of scratch for each thread */

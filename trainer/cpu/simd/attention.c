@@ -137,8 +137,8 @@ static void multiply_strip(const head *h, matrix c, matrix a, word *room, const 
     simd_multiply(&(tile_product){c,
                                   {0},
                                   room ? room : a.first,
-                                  room ? pitch : a.pitch,
-                                  1,
+                                  (room ? pitch : a.pitch) * WORD_SIZE,
+                                  WORD_SIZE,
                                   *b,
                                   rows,
                                   columns,
@@ -175,9 +175,8 @@ static void add_to_keys(const head *h, const side *to, matrix weights, int which
         const int64_t depth = rows - both[i].row, keys = both[i].visible - key;
         const matrix sums = matrix_from(to->sums, key, 0),
                      a = matrix_from(weights, both[i].row, key);
-        tile_product product = {
-            sums,     sums, a.first, 1, h->pitch, down, keys, to->padded, words_for(h, depth),
-            h->paired};
+        tile_product product = {sums, sums, a.first,    WORD_SIZE,           h->pitch * WORD_SIZE,
+                                down, keys, to->padded, words_for(h, depth), h->paired};
         product.b.first += words_for(h, both[i].row) * down.pitch;
         if (h->paired) {
             simd_pack_down((panels){h->weights, h->pitch, h->pitch}, a, depth, keys, true);

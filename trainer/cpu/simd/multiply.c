@@ -59,11 +59,12 @@ INLINE void multiply_tile(const tile_product *p, int64_t row, int64_t panel, int
                           bool paired)
 {
     const int64_t a_step = p->a_step, b_pitch = p->b.pitch, column = panel * PANEL_WIDTH;
-    const word *a[TALL_TILE], *b = p->b.first + panel * p->b.panel_pitch;
+    const char *a[TALL_TILE];
+    const word *b = p->b.first + panel * p->b.panel_pitch;
     vector sums[TALL_TILE][WIDEST_TILE];
     FOR_EACH (i, height) {
         const int64_t own = smaller(row + i, p->rows - 1);
-        a[i] = p->a + own * p->a_pitch;
+        a[i] = (const char *)p->a + own * p->a_pitch;
         FOR_EACH (j, wide)
             sums[i][j] = broadcast(0);
         prefetch(matrix_from(p->c, own, column).first, 0, wide * sizeof(vector) >> p->c.half);
@@ -90,8 +91,9 @@ INLINE void multiply_strip(const tile_product *p, int64_t row, int height, bool 
     for (int64_t panel = 0; panel * PANEL_WIDTH < p->columns; panel++) {
         const int64_t columns = p->columns - panel * PANEL_WIDTH;
         /* The next strip of `a` may have to come from memory. */
-        for (int64_t i = 2 * panel; p->a_step == 1 && i < smaller(2 * panel + 2, height); i++)
-            prefetch(p->a, (row + height + i) * p->a_pitch * 4, smaller(p->depth, 128) * 4);
+        for (int64_t i = 2 * panel; p->a_step == WORD_SIZE && i < smaller(2 * panel + 2, height);
+             i++)
+            prefetch(p->a, (row + height + i) * p->a_pitch, smaller(p->depth, 128) * 4);
         if (widest > 3 && columns > 3 * LANES)
             multiply_tile(p, row, panel, height, WIDEST_TILE, paired);
         else if (widest > 2 && columns > 2 * LANES)

@@ -8,6 +8,7 @@
 /* Products work on 32-bit words. A word is a float or, where they are `paired`, two bf16 numbers
  * that follow each other along the depth, which is the dimension that is summed. */
 typedef uint32_t word;
+enum { WORD_SIZE = sizeof(word) };
 
 enum { TILE_HEIGHT = 6 }; /* the rows of a result that are summed at once */
 
@@ -47,11 +48,11 @@ typedef struct {
 
 enum { FETCH_STEPS = 32, LOOKAHEADS = 2 };
 
-/* c = a b + addend. `depth` and a's distances are in words. */
+/* c = a b + addend. `depth` is in words. Those of `a` need not be aligned. */
 typedef struct {
     matrix c, addend; /* the addend is optional and fp32; it may be c, or repeat one row */
-    const word *a;
-    int64_t a_pitch, a_step; /* to the next row, and to the next step of depth */
+    const void *a;
+    int64_t a_pitch, a_step; /* bytes to the next row, and to the next step of depth */
     panels b;                /* as wide as the table says */
     int64_t rows, columns, depth;
     bool paired, rectifies;

@@ -75,7 +75,7 @@ INLINE vector broadcast(float value)
     return value - (vector){0};
 }
 
-INLINE vector broadcast_word(const word *from)
+INLINE vector broadcast_word(const void *from)
 {
     float bits;
     memcpy(&bits, from, sizeof bits);
