@@ -230,13 +230,15 @@ static bool onednn_fails(const kernel *job, const patch_plan *p, int64_t outputs
     return half && (p->input.width < across.stride || (ragged && down.dilation > 1));
 }
 
-/* With few channels there is too little arithmetic to pay for gathering. */
+/* With few channels there is too little arithmetic to pay for gathering. But oneDNN shares a bf16
+ * filter's gradient poorly among threads, so there a patch need only be as long. */
 static bool beats_onednn(const kernel *job, const patch_plan *p, int64_t outputs)
 {
-    const window_axis *window = job->as.image.window;
-    return product_suits(job->inputs) && smaller(p->channels, outputs) >= MIN_CHANNELS &&
-           (job->kind == KERNEL_FILTER_GRADIENT || window[0].size * window[1].size == 1 ||
-            !cpu_convolution.supports(job));
+    const int64_t taps = (int64_t)job->as.image.window[0].size * job->as.image.window[1].size;
+    const bool of_filter = job->kind == KERNEL_FILTER_GRADIENT;
+    const int64_t inputs = p->channels * (of_filter && p->input.half ? taps : 1);
+    return product_suits(job->inputs) && smaller(inputs, outputs) >= MIN_CHANNELS &&
+           (of_filter || taps == 1 || !cpu_convolution.supports(job));
 }
 
 static bool supports(const kernel *job)

@@ -15,6 +15,7 @@ static const convolution convolutions[] = {
     {2, 6, 6, 5, 37, {3, 1, 2, 2}, 6},    {1, 22, 4, 5, 36, {3, 1, 2, 2}, 1},
     {1, 4, 4, 10, 88, {1, 2, 0, 1}, 1},   {4, 100, 64, 14, 9, {3, 1, 1, 1}, 1},
     {10, 64, 100, 7, 6, {3, 1, 1, 1}, 1}, {3, 101, 101, 4, 2, {7, 1, 3, 1}, 101},
+    {3, 3, 35, 41, 38, {7, 2, 3, 1}, 1},  {2, 10, 66, 12, 9, {3, 2, 2, 2}, 2},
 };
 
 static const kernel_kind convolution_kinds[] = {KERNEL_CONVOLUTION, KERNEL_TRANSPOSED_CONVOLUTION,
