@@ -26,7 +26,7 @@ static const char *attribute_of(const ckpt_value *global)
 static bool is_moot(const ckpt_checker *c)
 {
     return c->mode == CKPT_MIGRATING && ckpt_runtime_has(&c->runtime, CKPT_WEIGHTS_ONLY_DEFAULT) &&
-           c->options.check.allowed_count == 0;
+           c->options.check.allowed_count == 0 && !ckpt_is_ignored(c, &ckpt_rule_weights_only);
 }
 
 /* NumPy 2.3 added an order of axes to _frombuffer. Row-major bytes need none. */

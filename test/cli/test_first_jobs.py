@@ -9,6 +9,7 @@ from argparse import Namespace
 import pytest
 
 from checking import check, finding, rules
+from fixtures import catalog
 from folders import copy_folder
 from handmade import Tensor, load, save, training_state
 from support import assert_refused
@@ -213,6 +214,13 @@ def test_fixes_leave_a_trainers_folder_to_resume_from(ckpt, tmp_path, flags, men
     assert sorted(follow_fixes(ckpt, folder, *flags)) == sorted(mended)
     assert {path.name for path in folder.iterdir() if path.suffix != ".bak"} == names
     assert check(ckpt, folder, *flags)["verdict"] == "resumes-exactly"
+
+
+def test_a_fix_keeps_the_objects_that_the_trainer_allows(ckpt, tmp_path):
+    folder = copy_folder("trainer", tmp_path)
+    shutil.copy(catalog.find("windows_path"), folder / "training_args.bin")
+    assert follow_fixes(ckpt, folder, "--for", "torch-2.13") == ["path-class"]
+    assert b"pathlib" in (folder / "training_args.bin").read_bytes()
 
 
 def test_a_lossy_fix_names_the_file_in_the_folder(ckpt, tmp_path):

@@ -283,7 +283,7 @@ function saveVerdict(run, save) {
           save.findings.length === 0 && "No findings. ",
           save.verified
             ? "Every stored byte matches its checksum."
-            : "It lacks checksums, so flipped bits would go unseen.",
+            : "It lacks checksums, wholly or in part, so flipped bits could go unseen.",
         ),
       passes(save) &&
         run.surge?.grave &&
