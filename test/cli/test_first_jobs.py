@@ -63,6 +63,8 @@ def test_a_cut_file_is_offered_only_the_command_that_takes_it(ckpt, tmp_path):
     assert_refused(ckpt("inspect", path), "`ckpt check` says what can be salvaged")
     text = ckpt("check", path).stdout
     assert "device-tag" in text and re.findall("fix: (.*)", text) == [f"ckpt repair {path}"]
+    fixes = {each["rule"]: each["fix"] for each in check(ckpt, path)["findings"]}
+    assert fixes["truncated"] == f"ckpt repair {path}" and fixes["device-tag"] is None
 
 
 def test_a_finding_about_the_whole_folder_has_advice(ckpt, tmp_path):
