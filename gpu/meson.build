@@ -111,4 +111,6 @@ gpu_plugin = shared_module(
   install: true,
   install_dir: get_option('libdir') / 'ckpt',
   install_rpath: ':'.join(toolkit_folders),
+  # A shorter one would be padded with Xs, which the loader takes for a path in the working folder.
+  build_rpath: ':'.join(toolkit_folders),
 )

@@ -10,22 +10,16 @@
 #include "command.h"
 #include "training.h"
 
-/* PATH is not searched, as a trainer found there could be of another release. */
+/* Only the one beside this program will do: any other could be of another release, or anyone's. */
 static bool find_trainer(char *program, size_t size)
 {
-    static const char *const places[] = {"ckpt-train" /* installed */,
-                                         "../trainer/ckpt-train" /* built */};
     char folder[PATH_MAX];
     if (!realpath("/proc/self/exe", folder))
         exit(complain("cannot find the folder of this program: %s; run ckpt-train directly",
                       strerror(errno)));
     *strrchr(folder, '/') = '\0';
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        snprintf(program, size, "%s/%s", folder, places[i]);
-        if (access(program, F_OK) == 0)
-            return true;
-    }
-    return false;
+    snprintf(program, size, "%s/ckpt-train", folder);
+    return access(program, F_OK) == 0;
 }
 
 static int do_without(const command *self, int argc, char **argv)
@@ -37,8 +31,8 @@ static int do_without(const command *self, int argc, char **argv)
     if (!wants_help)
         return complain(
             "the trainer was left out of this installation; install oneDNN, libjpeg and libpng "
-            "(apt-get install libdnnl-dev libjpeg-dev libpng-dev), then install ckpt again with "
-            "-Dtrainer=true (for pip: --force-reinstall -Csetup-args=-Dtrainer=true)");
+            "(apt-get install libdnnl-dev libjpeg-dev libpng-dev), then install ckpt again, "
+            "by meson with -Dtrainer=true or by pip with --force-reinstall --no-cache-dir");
     options_print_help(self);
     return EXIT_FINE;
 }

@@ -14,6 +14,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import notices
+
 GLIBC = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|pthread))\.so")
 # Every distribution has these, but a conda environment's may be newer than the machine's.
 COMMON = re.compile(r"lib(gcc_s|stdc\+\+|z)\.so")
@@ -66,6 +68,7 @@ def main() -> None:
         look_in("$ORIGIN", copy(path, given.out / "libexec/ckpt" / name))
     for plugin in given.plugins:
         copy(plugin, given.out / "libexec/ckpt" / plugin.name)
+    notices.write(given.out / "share/licenses/ckpt-toolkit", libraries)
     for file, folder in given.document:
         copy(file, given.out / "share" / folder / Path(file).name)
 

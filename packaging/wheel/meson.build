@@ -1,13 +1,6 @@
 # A wheel takes only what is tagged "wheel". pip puts its bindir in PREFIX/bin, and its datadir in
 # PREFIX itself.
 
-programs = [ckpt_exe]
-plugins = []
-if with_trainer
-  programs += trainer_exe
-  plugins = [get_variable('mpi_plugin', []), get_variable('gpu_plugin', [])]
-endif
-
 outputs = ['libexec', 'share']
 folders = [get_option('datadir'), get_option('datadir')]
 foreach program : programs
@@ -26,6 +19,8 @@ gathered = custom_target(
     ['--plugins', plugins],
     wheel_documents,
   ],
+  depend_files: 'notices.py',
+  env: {'PYTHONDONTWRITEBYTECODE': '1'},
   install: true,
   install_dir: folders,
   install_tag: 'wheel',

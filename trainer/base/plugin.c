@@ -13,8 +13,7 @@
 
 /* From the folder of the program or library that holds this code, unless they are absolute. */
 static const char *const places[] = {
-    "../gpu",                      /* built: CUDA's */
-    "../trainer",                  /* built: MPI's */
+    ".",                           /* built */
     "ckpt",                        /* installed, for the library */
     ("../" BACKEND_PLUGIN_FOLDER), /* installed, for the command */
     BACKEND_PLUGIN_FOLDER,         /* with an absolute libdir */
@@ -24,8 +23,14 @@ static bool find_own_folder(char folder[PATH_MAX])
 {
     Dl_info info;
     struct link_map *own = NULL;
-    bool is_library = dladdr1(places, &info, (void **)&own, RTLD_DL_LINKMAP) && *own->l_name;
-    if (!realpath(is_library ? own->l_name : "/proc/self/exe", folder))
+    char file[2 * PATH_MAX] = "/proc/self/exe";
+    if (dladdr1(places, &info, (void **)&own, RTLD_DL_LINKMAP) && *own->l_name) {
+        /* A library's name may be relative to a folder that the program has since left. */
+        if (dlinfo(own, RTLD_DI_ORIGIN, folder) != 0)
+            return false;
+        snprintf(file, sizeof file, "%s/%s", folder, basename(own->l_name));
+    }
+    if (!realpath(file, folder))
         return false;
     *strrchr(folder, '/') = '\0';
     return true;
