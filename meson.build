@@ -9,7 +9,12 @@ if host_machine.system() != 'linux'
   error('ckpt runs on Linux only. On Windows use WSL, and on macOS a Linux container.')
 endif
 if not add_languages('c', native: false, required: false)
-  error('no C compiler was found. Install GCC or Clang, as with: sudo apt-get install build-essential')
+  error(
+    'no C compiler was found. Install GCC or Clang, and the libraries in docs/install.md.\n'
+    + '  On Debian or Ubuntu: sudo apt-get install build-essential pkg-config libcjson-dev'
+    + ' libisal-dev libmsgpack-dev nettle-dev libutf8proc-dev zlib1g-dev'
+    + (get_option('trainer') == 'false' ? '' : ' libdnnl-dev libjpeg-dev libpng-dev'),
+  )
 endif
 
 cc = meson.get_compiler('c')

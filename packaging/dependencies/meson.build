@@ -41,7 +41,8 @@ endif
 
 advice = {}
 foreach part, rows : {
-  'required': for_commands + (get_option('trainer') == 'true' ? for_trainer : []),
+  'commands': for_commands,
+  'all': for_commands + for_trainer,
   'trainer': for_trainer,
 }
   names = []
@@ -63,9 +64,9 @@ foreach part, rows : {
   endif
 endforeach
 
-if 'required' in advice
+if 'commands' in advice or ('trainer' in advice and get_option('trainer') == 'true')
   otherwise = '\n  The trainer needs some of these; -Dtrainer=false leaves it out.'
-  error(advice['required'] + ('trainer' in advice and get_option('trainer') == 'true' ? otherwise : ''))
+  error(advice['all'] + ('trainer' in advice ? otherwise : ''))
 elif 'trainer' in advice
   message('The trainer is left out, because ' + advice['trainer'])
   with_trainer = false

@@ -7,12 +7,16 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 import tiny_run
 from fixtures import catalog
 from ranks import mpirun
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 TRAINER_PACKAGES = "apt-get install libdnnl-dev libjpeg-dev libpng-dev"
+HAS_CUDA = bool(shutil.which("nvcc"))
+WITH_PLUGINS = "-Dmpi=enabled", f"-Dcuda={'enabled' if HAS_CUDA else 'disabled'}"
 
 
 def attempt(*words, env=None, **options):
@@ -96,6 +100,33 @@ def assert_trains_on_two_ranks(ckpt, folder):
     command = training_command(ckpt, folder, "ranks")
     succeed(*mpirun("-n", 2, *command), cwd=folder)
     succeed(ckpt, "check", "--strict", folder / "ranks/step_30.pth")
+
+
+def assert_loads_cuda_plugin(ckpt, folder):
+    if not HAS_CUDA:
+        pytest.skip("there is no CUDA Toolkit")
+    command = training_command(ckpt, folder, "cuda")
+    result = attempt(*command, "--device", "cuda", cwd=folder, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert result.returncode == 2
+    assert re.fullmatch(r".*cannot start: no (NVIDIA driver|GPU is visible).*\n", result.stdout)
+
+
+def assert_seeks_libraries_in_fixed_folders(prefix):
+    """The loader would take a relative or empty entry from the working folder."""
+    binaries = [
+        *prefix.glob("bin/ckpt*"),
+        *prefix.glob("lib*/*ckpt*.so"),
+        *prefix.glob("lib*/ckpt/*"),
+    ]
+    assert len(binaries) > 2
+    for binary in binaries:
+        listing = succeed("readelf", "--dynamic", binary)
+        for folders in re.findall(r"PATH\).*\[(.+)\]", listing):
+            for folder in folders.split(":"):
+                is_lasting = (
+                    folder.startswith("/") and prefix.parents[1] not in Path(folder).parents
+                )
+                assert is_lasting or folder.startswith("$ORIGIN"), (binary, folder)
 
 
 def assert_lacks_trainer(ckpt):

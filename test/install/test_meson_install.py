@@ -1,5 +1,6 @@
 """`meson install`, as `./run install` calls it, judged once the source and the build are gone."""
 
+import re
 import shlex
 import shutil
 
@@ -15,8 +16,7 @@ def prefix(tmp_path_factory):
     """It is also moved from where it was installed, with its pkg-config files left as they are."""
     folder = tmp_path_factory.mktemp("meson")
     source = installing.clone_working_tree(folder / "source")
-    options = "-Dcuda=disabled", "-Dmpi=enabled", "-Dtests=disabled"
-    succeed("meson", "setup", "build", *options, cwd=source)
+    succeed("meson", "setup", "build", *installing.WITH_PLUGINS, cwd=source)
     succeed("source/run", "install", "first", cwd=folder, env={"CKPT_BUILD": "build"})
     shutil.rmtree(source)
     return (folder / "first").rename(folder / "moved")
@@ -30,7 +30,8 @@ def test_it_holds_these_files_and_the_public_headers(prefix):
         for path in (REPOSITORY / part / "include").rglob("*.h")
         if path.parent.name != "private"
     }
-    assert {name for name in files if ".so." not in name} == headers | {
+    cuda = {"lib/ckpt/ckpt-cuda.so"} if installing.HAS_CUDA else set()
+    assert {name for name in files if ".so." not in name} == headers | cuda | {
         "bin/ckpt",
         "bin/ckpt-train",
         "lib/ckpt/ckpt-mpi.so",
@@ -52,7 +53,25 @@ def test_it_mends_and_trains_through_a_link(prefix, tmp_path):
 
 
 def test_it_finds_its_plugins(prefix, tmp_path):
+    installing.assert_seeks_libraries_in_fixed_folders(prefix)
     installing.assert_trains_on_two_ranks(prefix / "bin/ckpt", tmp_path)
+    installing.assert_loads_cuda_plugin(prefix / "bin/ckpt", tmp_path)
+
+
+def test_it_takes_no_part_from_the_working_folder_or_a_builds_layout(prefix, tmp_path):
+    """The prefix may be a home folder, where gpu/ and trainer/ mean anything."""
+    for folder in "bin", "gpu", "trainer":
+        (tmp_path / folder).mkdir()
+    for folder in tmp_path, tmp_path / "gpu", tmp_path / "trainer":
+        for part in [prefix / "bin/ckpt-train", *prefix.glob("lib/ckpt/*")]:
+            (folder / part.name).symlink_to(part)
+    ckpt = shutil.copy(prefix / "bin/ckpt", tmp_path / "bin")
+    command = installing.training_command(ckpt, tmp_path, "out")
+    assert "trainer was left out" in attempt(*command, cwd=tmp_path, env={"PATH": "."}).stdout
+    shutil.copy(prefix / "bin/ckpt-train", tmp_path / "bin")
+    assert "this build lacks" in attempt(*command, "--device", "cuda", cwd=tmp_path).stdout
+    ranks = {"PMI_SIZE": "2", "PMI_RANK": "0"}
+    assert "this build has no MPI" in attempt(*command, cwd=tmp_path, env=ranks).stdout
 
 
 def compile_example(prefix, name, package, folder, *flags):
@@ -84,6 +103,15 @@ def test_a_program_builds_against_the_trainer_and_finds_its_plugins(prefix, tmp_
     assert "step_10" in succeed(prefix / "bin/ckpt", "latest", tmp_path / "run")
 
 
+def test_the_library_finds_its_plugins_after_a_change_of_folder(prefix, tmp_path):
+    program = compile_example(prefix, "train", "ckpt-train", tmp_path)
+    move = "#include <unistd.h>\n__attribute__((constructor)) static void move(void) "
+    (tmp_path / "move.c").write_text(move + '{ chdir("/"); }')
+    succeed("cc", "-shared", "-fPIC", "move.c", "-o", "move.so", cwd=tmp_path)
+    settings = "LD_LIBRARY_PATH=lib", f"LD_PRELOAD={tmp_path}/move.so"
+    succeed(*installing.mpirun("-n", 2, "env", *settings, program, tmp_path / "run", 5), cwd=prefix)
+
+
 @pytest.mark.parametrize("name", ["bash", "zsh"])
 def test_the_shells_find_the_completions(prefix, tmp_path, name):
     before = {
@@ -105,9 +133,11 @@ def test_configuring_names_every_missing_package_at_once(source, tmp_path):
     )
 
 
-def test_configuring_names_a_missing_compiler(source, tmp_path):
+def test_without_a_compiler_configuring_names_all_the_packages_in_the_manual(source, tmp_path):
     result = attempt("meson", "setup", tmp_path / "build", source, env={"CC": "/absent/cc"})
-    assert result.returncode != 0 and "apt-get install build-essential" in result.stdout
+    manual = (REPOSITORY / "docs/install.md").read_text()
+    rows = re.findall(r"^\| (?:Compiling|The commands|The trainer) \|.*`(.+)` \|$", manual, re.M)
+    assert result.returncode != 0 and f"apt-get install {' '.join(rows)}\n" in result.stdout
 
 
 def test_configuring_names_a_missing_pkg_config(source, tmp_path):

@@ -43,6 +43,19 @@ def test_one_wheel_serves_every_python(wheel, source):
         )
 
 
+def test_each_library_in_the_wheel_has_its_notices(wheel, tmp_path):
+    shutil.unpack_archive(wheel, tmp_path, "zip")
+    (data,) = tmp_path.glob("*.data/data")
+    notices = data / "share/licenses/ckpt-toolkit"
+    libraries = {path.name for path in (data / "libexec/ckpt").iterdir()}
+    assert {path.name for path in notices.iterdir()} == {"README", *libraries}
+    for name in libraries:
+        assert "copyright" in (notices / name / "copyright").read_text().lower()
+    (apache,) = notices.glob("libdnnl.*/Apache-2.0")
+    assert "TERMS AND CONDITIONS FOR USE" in apache.read_text()
+    assert re.search(r"^libnettle\S+: libnettle\S+ \d", (notices / "README").read_text(), re.M)
+
+
 def test_the_wheel_works_with_no_unusual_library_and_leaves_nothing(wheel, tmp_path):
     prefix = tmp_path / "an environment"
     pip, ckpt = make_environment(prefix)
@@ -65,26 +78,35 @@ def test_the_wheel_keeps_its_libraries_under_a_target_folder(wheel, tmp_path):
     assert all(USUAL.fullmatch(n) or tmp_path in path.parents for n, path in libraries.items())
 
 
-def test_a_git_url_installs_and_takes_a_plugin_on_request(source, tmp_path):
+def test_a_git_url_installs_and_takes_plugins_on_request(source, tmp_path):
     pip, ckpt = make_environment(tmp_path / "environment")
-    setting = "--config-settings=setup-args=-Dmpi=enabled"
-    succeed(pip, "install", f"git+file://{source}", setting, cwd=tmp_path)
+    succeed(pip, "install", "pip>=23.1")
+    settings = [f"-Csetup-args={option}" for option in installing.WITH_PLUGINS]
+    succeed(pip, "install", f"git+file://{source}", *settings, cwd=tmp_path)
+    installing.assert_seeks_libraries_in_fixed_folders(tmp_path / "environment")
     installing.assert_trains_on_two_ranks(ckpt, tmp_path)
+    installing.assert_loads_cuda_plugin(ckpt, tmp_path)
 
 
-def test_without_its_libraries_the_trainer_is_left_out(source, tmp_path):
+def test_without_its_libraries_the_trainer_is_left_out_until_the_advice_is_followed(
+    source, tmp_path
+):
     pip, ckpt = make_environment(tmp_path / "environment")
     lacking = installing.without_packages(tmp_path / "pc", "libjpeg")
     succeed(pip, "install", ".", cwd=source, env=lacking)
     installing.assert_mends(ckpt, tmp_path)
     installing.assert_lacks_trainer(ckpt)
 
+    advice = re.search(r"by pip with (.*)", attempt(ckpt, "train", "config.json").stdout)[1]
+    succeed(pip, "install", ".", *advice.split(), cwd=source)
+    installing.assert_trains(ckpt, tmp_path)
 
-def test_pip_shows_which_package_is_missing(source, tmp_path):
+
+def test_pip_shows_which_packages_are_missing(source, tmp_path):
     pip, _ = make_environment(tmp_path / "environment")
-    lacking = installing.without_packages(tmp_path / "pc", "nettle")
+    lacking = installing.without_packages(tmp_path / "pc", "nettle", "libpng")
     result = attempt(pip, "install", ".", cwd=source, env=lacking)
-    assert result.returncode != 0 and "apt-get install nettle-dev\n" in result.stdout
+    assert result.returncode != 0 and "apt-get install nettle-dev libpng-dev\n" in result.stdout
 
 
 def assert_hook_guards(repository, folder, **environment):
