@@ -15,6 +15,7 @@ gpu_kernel_sources = files(
   'attention/attention.cu',
   'attention/fused.cu',
   'attention/unfused.cu',
+  'convolution/around.cu',
   'convolution/plain.cu',
   'deliver.cu',
   'judge.cu',
