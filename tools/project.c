@@ -2,6 +2,7 @@
  * the working folder up, and never beside a checkpoint, whose author could vouch for anything
  * there. */
 #include <cjson/cJSON.h>
+#include <ckpt/private/json.h>
 #include <ckpt/private/typo.h>
 #include <errno.h>
 #include <limits.h>
@@ -79,8 +80,7 @@ static void read_project_file(checking *k, const char *path)
     fclose(file);
     const char *end = text;
     errno = 0;
-    cJSON *json =
-        size < MAX_SIZE && strlen(text) == size ? cJSON_ParseWithOpts(text, &end, true) : NULL;
+    cJSON *json = size < MAX_SIZE && strlen(text) == size ? ckpt_json_parse(text, &end) : NULL;
     if (!json && errno == ENOMEM)
         exit(complain("%s: out of memory; free some and try again", path));
     int line = 1;

@@ -9,6 +9,7 @@
 #include <strings.h>
 
 #include "core/dtype.h"
+#include "util/json.h"
 #include "util/text.h"
 
 static const ckpt_tensor *single_element(const ckpt_value *value)
@@ -162,10 +163,7 @@ ckpt_value *ckpt_literal_like(ckpt_doc *doc, const ckpt_value *old, const char *
     if (scalar)
         return number_like(doc, old, scalar);
     if (*text && strchr("\"[{", *text)) {
-        if (ckpt_json_broken_escape(text) || ckpt_json_escapes_nul(text))
-            return NULL;
-        errno = 0;
-        cJSON *json = cJSON_ParseWithOpts(text, NULL, true);
+        cJSON *json = ckpt_json_parse(text, NULL);
         doc->arena.failed |= !json && errno == ENOMEM;
         ckpt_value *made = json ? from_json(doc, old, json, &text) : NULL;
         cJSON_Delete(json);

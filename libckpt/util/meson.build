@@ -1,6 +1,7 @@
 libckpt_sources += files(
   'arena.c',
   'error.c',
+  'json.c',
   'mishap.c',
   'names.c',
   'table.c',

@@ -1,4 +1,4 @@
-/* Escapes: writing them to make text safe to display, and finding those of JSON that cut text. */
+/* Escaping text, so that it is safe to display. */
 #include "util/text.h"
 
 #include <stdarg.h>
@@ -94,27 +94,4 @@ size_t ckpt_text_escape(char *out, size_t capacity, const char *text, size_t siz
     ckpt_line line = ckpt_line_start(out, capacity);
     ckpt_line_add(&line, text, size);
     return line.size;
-}
-
-/* What follows the next \u in JSON, or NULL. */
-static const char *next_code(const char *text)
-{
-    for (const char *at = strchr(text, '\\'); at && at[1]; at = strchr(at + 2, '\\'))
-        if (at[1] == 'u')
-            return at + 2;
-    return NULL;
-}
-
-bool ckpt_json_escapes_nul(const char *text)
-{
-    while ((text = next_code(text)) && !ckpt_name_starts(text, "0000"))
-        continue;
-    return text != NULL;
-}
-
-const char *ckpt_json_broken_escape(const char *text)
-{
-    while ((text = next_code(text)) && strspn(text, "0123456789abcdefABCDEF") >= 4)
-        continue;
-    return text ? text - 2 : NULL;
 }

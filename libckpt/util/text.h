@@ -46,10 +46,4 @@ bool ckpt_name_has_ending(const char *name, const char *const *endings);
  * a file's name matches. */
 bool ckpt_name_matches(const char *name, const char *pattern);
 
-/* Whether JSON spells U+0000, at which cJSON would silently cut a string. */
-bool ckpt_json_escapes_nul(const char *text);
-/* The first \u in JSON that lacks its four hexadecimal digits, or NULL. cJSON takes it for U+0000.
- */
-const char *ckpt_json_broken_escape(const char *text);
-
 #endif

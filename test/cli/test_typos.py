@@ -108,6 +108,7 @@ def test_a_new_key_that_looks_like_an_old_one_is_pointed_out(ckpt, folder):
         ('{"ignore": ["device_tag"]}', "did you mean 'device-tag'?"),
         ('{"ignore": "device-tag"}', "'ignore' must be a list of strings"),
         ('{\n"ignore": [\n"device-tag",]}', "at line 3"),
+        ('{\n"allow_globals": ["my.Model\\unsafe"]}', "at line 2"),
     ],
 )
 def test_a_mistake_in_the_project_file_is_located(ckpt, folder, settings, advice):

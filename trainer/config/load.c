@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "config/config.h"
 
+#include <ckpt/private/json.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +28,7 @@ static const char *syntax_advice(const char *text, const char *at)
         {"(", "write a list in square brackets"},
         {"/", "remove the comment, which JSON does not allow"},
         {"#", "remove the comment, which JSON does not allow"},
+        {"\\", "write a backslash as \\\\, or part the folders of a path with /"},
         {"```", "remove the Markdown fence"},
     };
     for (const char *near = at; at - near <= 1; near--) {
@@ -62,8 +64,7 @@ static ckpt_status fail_syntax(const char *path, const char *text, const char *a
 
 ckpt_status config_parse(cJSON **out, const char **end, const char *text, ckpt_error *err)
 {
-    errno = 0;
-    *out = cJSON_ParseWithOpts(text, end, true);
+    *out = ckpt_json_parse(text, end);
     return !*out && errno == ENOMEM ? fail_memory(err) : CKPT_OK;
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "formats/folders/members.h"
+#include "util/json.h"
 #include "util/text.h"
 
 enum { MAX_SIZE = 1 << 30, GROWTH = 2 };

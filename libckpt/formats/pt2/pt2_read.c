@@ -11,6 +11,7 @@
 #include "formats/pickle/pickle.h"
 #include "formats/pt2/pt2.h"
 #include "util/bytes.h"
+#include "util/json.h"
 #include "util/text.h"
 
 enum { SCHEMA_MAJOR = 8 };
@@ -85,7 +86,7 @@ static ckpt_status load_json(ckpt_value **out, const archive *a, ckpt_extent *re
 {
     const ckpt_source *text;
     CKPT_TRY(load(&text, a, record));
-    ckpt_status status = ckpt_json_escapes_nul((const char *)text->memory)
+    ckpt_status status = ckpt_json_nul_escape((const char *)text->memory)
                              ? CKPT_DAMAGED
                              : ckpt_json_read(out, a->doc, text, a->err);
     if (status == CKPT_DAMAGED)

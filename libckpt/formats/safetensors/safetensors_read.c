@@ -9,6 +9,7 @@
 #include "formats/safetensors/safetensors.h"
 #include "util/bytes.h"
 #include "util/error.h"
+#include "util/json.h"
 #include "util/text.h"
 
 enum { LENGTH_SIZE = 8, USUAL_ENTRY_SIZE = 80, RECENT_ENTRIES = 8 };
@@ -360,7 +361,7 @@ static ckpt_status parse_header(header *h, char *text, size_t size)
     const char *path = h->doc->info.path;
     CKPT_TRY(ckpt_source_read(text, h->doc->source, LENGTH_SIZE, size, h->err));
     text[size] = '\0';
-    if (ckpt_json_escapes_nul(text))
+    if (ckpt_json_nul_escape(text))
         return CKPT_FAIL(
             h->err, CKPT_UNSUPPORTED, path,
             "a name or a metadata value holds the character U+0000; save it again without");
