@@ -1,8 +1,8 @@
 """PyTorch's side of the fine-tuning guide, in the current folder. Prints one line of JSON.
 
 usage: pretrained.py pictures   write the image folders
-       pretrained.py resnet     the losses before and after the guide's training
-       pretrained.py gpt2       the same, and what `from_pretrained` found amiss
+       pretrained.py resnet     the first two losses of the guide's training, and that after it
+       pretrained.py gpt2       the losses before and after, and what `from_pretrained` found amiss
 """
 
 import json
@@ -35,7 +35,7 @@ def loss_on(net, split):
     steps = [transforms.CenterCrop(224), transforms.ToTensor(), transforms.Normalize(**normalize)]
     samples = datasets.ImageFolder(f"pets/{split}", transforms.Compose(steps))
     image, label = torch.utils.data.default_collate(list(samples))
-    return F.cross_entropy(net(image), label).item()
+    return F.cross_entropy(net(image), label)
 
 
 def resnet():
@@ -45,7 +45,16 @@ def resnet():
     exported = torch.export.load("resnet.pt2").state_dict
     start.fc.load_state_dict({key: exported[f"net.fc.{key}"] for key in ("weight", "bias")})
     tuned = timm.create_model("resnet18", num_classes=2, checkpoint_path="pets.safetensors")
-    return {"before": loss_on(start.train(), "train"), "after": loss_on(tuned.eval(), "val")}
+    rate = json.loads(Path("resnet.json").read_text())["optimizer"]["lr"]
+    with torch.enable_grad():
+        before = loss_on(start.train(), "train")
+        before.backward()
+    torch.optim.AdamW(start.parameters(), rate).step()
+    return {
+        "before": before.item(),
+        "second": loss_on(start, "train").item(),
+        "after": loss_on(tuned.eval(), "val").item(),
+    }
 
 
 def gpt2():
