@@ -141,10 +141,12 @@ def main() -> None:
         sys.exit(f"bench: no such job; there are: {'; '.join(names)}")
     print(f"{describe_machine(setup)}; median of {args.repeats} runs.")
     for group, jobs in chosen.items():
-        if results := [measure(job, setup, args.repeats) for job in jobs]:
+        if results := [measure(job, setup, args.repeats) for job in jobs if job.can_run(setup)]:
             print(f"\n### {group}\n")
             print_table(results)
-            sys.stdout.flush()
+        if left_out := [job.name for job in jobs if not job.can_run(setup)]:
+            print(f"\nThis processor cannot run: {'; '.join(left_out)}.")
+        sys.stdout.flush()
 
 
 if __name__ == "__main__":

@@ -40,6 +40,7 @@ class Job:
     cold: bool = False  # or taken out of it
     in_mean: bool = False  # of the training steps
     slow: bool = False  # it takes so long that each side runs once
+    can_run: Callable[[Setup], bool] = lambda _: True  # on this machine
 
 
 def run_baseline(setup: Setup, script: str, *args: str | Path) -> tuple[Timing, str]:

@@ -2,8 +2,10 @@
 
 import json
 import statistics
+import subprocess
+import tempfile
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from job import HERE, Floor, Job, Setup, run_script
@@ -33,6 +35,15 @@ def step_times(setup: Setup) -> list[float]:
 @cache
 def peak_rates(setup: Setup) -> dict[str, float]:
     return dict(json.loads(run(setup.program("peak"))[1]))
+
+
+@cache
+def has_precision(precision: str, setup: Setup) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        options = "--out", folder, "--stop-at", "1", "--precision", precision
+        command = setup.ckpt, "train", EXAMPLES / "mlp.json", *options
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+    return "is not available" not in result.stderr
 
 
 @cache
@@ -93,6 +104,7 @@ def training_step(
         floors={} if limit else {"arithmetic": arithmetic(workload, precision)},
         in_mean=workload in WORKLOADS and not limit,
         slow=goal is None,
+        can_run=partial(has_precision, precision),
     )
 
 
