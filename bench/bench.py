@@ -145,7 +145,7 @@ def main() -> None:
             print(f"\n### {group}\n")
             print_table(results)
         if left_out := [job.name for job in jobs if not job.can_run(setup)]:
-            print(f"\nThis processor cannot run: {'; '.join(left_out)}.")
+            print(f"\nThis machine cannot run: {'; '.join(left_out)}.")
         sys.stdout.flush()
 
 

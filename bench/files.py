@@ -1,5 +1,6 @@
 """The commands that work on files, beside PyTorch and beside the bare reading and writing."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,12 +28,12 @@ def read_floors(*names: str) -> dict[str, Floor]:
     return {"read": floor("read"), "read and CRC": floor("sum")}
 
 
-def copy_floor(*names: str, read_per_written: int = 1) -> dict[str, Floor]:
+def copy_floor(mode: str, names: tuple[str, ...], read_per_written: int) -> Floor:
     def floor(s: Setup, ours: Timing) -> Timing:
         sizes = str(ours.written * read_per_written), str(ours.written)
-        return reported(s.program("floor"), "copy", s.scratch / "copy", *sizes, *paths(s, names))
+        return reported(s.program("floor"), mode, s.scratch / "copy", *sizes, *paths(s, names))
 
-    return {"durable copy": floor}
+    return floor
 
 
 def inspect(file: str, goal: float | None = None) -> Job:
@@ -128,7 +129,14 @@ def reading(job: Job) -> Job:
 
 
 def copying(job: Job, read_per_written: int = 1) -> Job:
-    return replace(job, floors=copy_floor(*job.inputs, read_per_written=read_per_written))
+    return replace(job, floors={"durable copy": copy_floor("copy", job.inputs, read_per_written)})
+
+
+def merging(job: Job) -> Job:
+    """For a result that is made from all the inputs, and so needs checksums of its own."""
+    summed = copy_floor("summed-copy", job.inputs, len(job.inputs))
+    job = copying(job, len(job.inputs))
+    return replace(job, floors={**job.floors, "copy and CRC": summed})
 
 
 def reading_twice_more(job: Job) -> Job:
@@ -151,6 +159,12 @@ def slow(job: Job) -> Job:
     return replace(job, slow=True)
 
 
+def huge(job: Job) -> Job:
+    """Its input is made in memory, and must fit the page cache."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return replace(job, can_run=lambda _: memory > 20e9)
+
+
 LARGE, NEXT, MANY = "large.pth", "large-next.pth", "many.pth"
 EDITS = "--rename", "=net", "--lr", "1e-4"
 
@@ -171,7 +185,7 @@ JOBS = [
     copying(convert(LARGE)),
     convert(MANY),
     copying(convert(LARGE, cast=True), read_per_written=2),
-    copying(rewrite("average", (LARGE, NEXT)), read_per_written=2),
+    merging(rewrite("average", (LARGE, NEXT))),
     rewrite("average", (MANY, MANY)),
     copying(consolidate("dcp")),
     copying(consolidate("zero", "--only", "weights")),
@@ -190,4 +204,6 @@ WIDE_JOBS = [
     check("deflated.pth", script="check_loaded"),
     check("small-files", script="check_loaded"),
     slow(check("more.pth")),
+    huge(reading(check("huge.pth"))),
+    huge(slow(copying(rewrite("migrate", ("huge.pth",), "--steps-to-cpu")))),
 ]

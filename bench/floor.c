@@ -1,8 +1,9 @@
 /* The least that a job on files can take: its reading and writing on all cores, and nothing else.
  *
- * usage: floor read FILE...                        read every byte
- *        floor sum FILE...                         and take the CRC-32 of each piece
- *        floor copy OUT READ WRITTEN FILE...       read so many bytes, write so many, and sync */
+ * usage: floor read FILE...                          read every byte
+ *        floor sum FILE...                           and take the CRC-32 of each piece
+ *        floor copy OUT READ WRITTEN FILE...         read so many bytes, write so many, and sync
+ *        floor summed-copy OUT READ WRITTEN FILE...  and take the CRC-32 of both */
 #include <err.h>
 #include <fcntl.h>
 #include <isa-l/crc.h>
@@ -56,8 +57,11 @@ static void *work(void *unused)
     for (uint64_t block; (block = next_block++) < blocks_to_read;) {
         read_block(buffer, block);
         uint64_t place = block * blocks_to_write / blocks_to_read;
-        if (place < (block + 1) * blocks_to_write / blocks_to_read &&
-            pwrite(out, buffer, BLOCK, (off_t)(place * BLOCK)) != BLOCK)
+        if (place == (block + 1) * blocks_to_write / blocks_to_read)
+            continue;
+        if (summing)
+            sums ^= crc32_gzip_refl(0, buffer, BLOCK);
+        if (pwrite(out, buffer, BLOCK, (off_t)(place * BLOCK)) != BLOCK)
             err(1, "write");
     }
     free(buffer);
@@ -88,11 +92,11 @@ static void open_output(const char *path, const char *read_size, const char *wri
 
 int main(int argc, char **argv)
 {
-    bool copying = argc > 1 && strcmp(argv[1], "copy") == 0;
+    bool copying = argc > 1 && strstr(argv[1], "copy");
     int first = copying ? 5 : 2;
     if (argc <= first)
         errx(2, "name a mode and files");
-    summing = strcmp(argv[1], "sum") == 0;
+    summing = strstr(argv[1], "sum");
     double start = seconds();
     open_inputs(argv + first, argc - first);
     if (copying)

@@ -39,6 +39,20 @@ def experts(count: int) -> dict[str, torch.Tensor]:
     return {f"experts.{i // 10}.{i % 10}.weight": torch.randn(16) for i in range(count)}
 
 
+def huge(path: Path) -> None:
+    """1.25 billion weights, with Adam's state."""
+    model = torch.nn.Sequential(*(torch.nn.Linear(5000, 5000) for _ in range(50)))
+    optimizer = torch.optim.Adam(model.parameters())
+    for weight in model.parameters():
+        gradient = torch.randn_like(weight)
+        optimizer.state[weight] = {
+            "step": torch.tensor(1.0),
+            "exp_avg": gradient * 0.1,
+            "exp_avg_sq": gradient.square() * 0.001,
+        }
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict()}, path)
+
+
 MAKERS: dict[str, Callable[[Path], None]] = {
     "bf16": lambda path: torch.save({"model": weights(torch.bfloat16)}, path),
     "fp8": lambda path: torch.save({"model": weights(torch.float8_e4m3fn)}, path),
@@ -51,6 +65,7 @@ MAKERS: dict[str, Callable[[Path], None]] = {
     "deflated": deflated,
     "small-files": small_files,
     "many": lambda path: safetensors.torch.save_file(experts(50_000), path),
+    "huge": huge,
     "more": lambda path: torch.save({"model": experts(500_000)}, path),
 }
 
