@@ -89,7 +89,8 @@ static void read_project_file(checking *k, const char *path)
     if (!json || !cJSON_IsObject(json))
         exit(complain(
             "%s: it is not a JSON object in UTF-8 (at line %d); write it as "
-            "{\"ignore\": [...], \"allow_globals\": [...]}, without comments or a last comma",
+            "{\"ignore\": [...], \"allow_globals\": [...]}, without comments, a last comma or "
+            "a lone backslash",
             path, line));
     for (const cJSON *item = json->child; item; item = item->next)
         take_setting(k, path, item);

@@ -30,12 +30,22 @@ const char *ckpt_json_broken_escape(const char *text)
     return text;
 }
 
+/* NULL stands for none. */
+static const char *earlier(const char *a, const char *b)
+{
+    return a && (!b || a < b) ? a : b;
+}
+
 cJSON *ckpt_json_parse(const char *text, const char **end)
 {
-    const char *cut = ckpt_json_broken_escape(text);
-    cut = cut ? cut : ckpt_json_nul_escape(text);
+    const char *stop = text,
+               *cut = earlier(ckpt_json_broken_escape(text), ckpt_json_nul_escape(text));
     errno = 0;
-    if (cut && end)
-        *end = cut;
-    return cut ? NULL : cJSON_ParseWithOpts(text, end, true);
+    cJSON *json = cJSON_ParseWithOpts(text, &stop, true);
+    if (end)
+        *end = earlier(cut, stop);
+    if (!cut)
+        return json;
+    cJSON_Delete(json);
+    return NULL;
 }

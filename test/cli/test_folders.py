@@ -151,6 +151,7 @@ def test_trainer_roles_and_progress(ckpt):
 def test_trainer_state_as_python_writes_it(ckpt, tmp_path):
     folder = copy_folder("trainer", tmp_path)
     odd = {"loss": float("nan"), "best": float("-inf"), "note": 'say "NaN" \\', "rate": 0.5}
+    odd |= {"a\0b": "\0c\0\0d\0", "a\0c": "\\u0000", "a": "\\\0"}
     state = {"global_step": 7, "epoch": 2.25, "odd": odd}
     (folder / "trainer_state.json").write_text(json.dumps(state), encoding="utf-8-sig")
     report = inspect_json(ckpt, folder)
@@ -481,6 +482,13 @@ def test_a_rank_without_its_random_state(ckpt, tmp_path, ranks, verdict):
         shutil.copy(folder / "rng_state.pth", folder / f"rng_state_{rank}.pth")
     (folder / "rng_state.pth").unlink()
     assert check(ckpt, folder, status=0)[0]["verdict"] == verdict
+
+
+def test_a_shard_is_not_found_by_the_start_of_its_name(ckpt, tmp_path):
+    folder = copy_folder("sharded_safetensors", tmp_path)
+    with editing_json(folder / INDEX) as index:
+        index["weight_map"] = {name: f"{file}\0.old" for name, file in index["weight_map"].items()}
+    assert "names no file" in findings(ckpt, folder, status=1)[0]["message"]
 
 
 def test_a_shard_is_not_edited_away_from_its_index(ckpt, tmp_path):

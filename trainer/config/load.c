@@ -28,7 +28,9 @@ static const char *syntax_advice(const char *text, const char *at)
         {"(", "write a list in square brackets"},
         {"/", "remove the comment, which JSON does not allow"},
         {"#", "remove the comment, which JSON does not allow"},
-        {"\\", "write a backslash as \\\\, or part the folders of a path with /"},
+        {"\\\"", "remove the backslash before the quote"},
+        {"\\u0000", "remove the \\u0000, which a config cannot hold"},
+        {"\\", "mend the escape, or write a plain backslash as \\\\"},
         {"```", "remove the Markdown fence"},
     };
     for (const char *near = at; at - near <= 1; near--) {

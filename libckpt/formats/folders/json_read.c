@@ -13,8 +13,10 @@ enum { MAX_SIZE = 1 << 30, GROWTH = 2 };
 
 /* JSON has no number for NaN. This string stands in, and is not valid UTF-8, so no other is it. */
 #define NAN_TEXT "\xff"
+/* Likewise for U+0000, at which cJSON's strings end. */
+#define NUL_TEXT "\xc0\x80"
 
-/* Rewrites what only Python takes as JSON. `out` has GROWTH times the room. */
+/* Rewrites what Python takes and cJSON does not. `out` has GROWTH times the room. */
 static void make_standard(char *out, const char *text)
 {
     bool quoted = false;
@@ -25,6 +27,9 @@ static void make_standard(char *out, const char *text)
         } else if (!quoted && *text == 'I' && ckpt_name_starts(text, "Infinity")) {
             out = stpcpy(out, "1e999");
             text += strlen("Infinity");
+        } else if (quoted && *text == '\\' && ckpt_name_starts(text, "\\u0000")) {
+            out = stpcpy(out, NUL_TEXT);
+            text += strlen("\\u0000");
         } else {
             quoted ^= *text == '"';
             if (*text == '\\' && text[1])
@@ -33,6 +38,18 @@ static void make_standard(char *out, const char *text)
         }
     }
     *out = '\0';
+}
+
+static ckpt_value *to_string(ckpt_doc *doc, const char *text)
+{
+    char *whole = ckpt_arena_copy(&doc->arena, text, strlen(text)), *end = whole;
+    if (!whole)
+        return NULL;
+    for (const char *nul; (nul = strstr(text, NUL_TEXT)); text = nul + strlen(NUL_TEXT)) {
+        end = mempcpy(end, text, (size_t)(nul - text));
+        *end++ = '\0';
+    }
+    return ckpt_text_new(doc, CKPT_STRING, whole, (size_t)(stpcpy(end, text) - whole));
 }
 
 static ckpt_value *to_value(ckpt_doc *doc, const cJSON *json)
@@ -44,7 +61,7 @@ static ckpt_value *to_value(ckpt_doc *doc, const cJSON *json)
                    : ckpt_float_new(doc, number);
     if (cJSON_IsString(json))
         return strcmp(json->valuestring, NAN_TEXT) == 0 ? ckpt_float_new(doc, NAN)
-                                                        : ckpt_string_new(doc, json->valuestring);
+                                                        : to_string(doc, json->valuestring);
     if (cJSON_IsBool(json))
         return ckpt_bool_new(doc, cJSON_IsTrue(json));
     if (cJSON_IsNull(json))
@@ -54,7 +71,7 @@ static ckpt_value *to_value(ckpt_doc *doc, const cJSON *json)
         if (cJSON_IsArray(json))
             ckpt_value_append(doc, container, to_value(doc, item));
         else
-            ckpt_map_add(doc, container, ckpt_string_new(doc, item->string), to_value(doc, item));
+            ckpt_map_add(doc, container, to_string(doc, item->string), to_value(doc, item));
     return container;
 }
 

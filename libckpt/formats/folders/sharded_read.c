@@ -56,7 +56,7 @@ static ckpt_status read_index(shard_set *set, const ckpt_source *index)
     for (size_t i = 0; i < ckpt_value_count(set->weight_map); i++) {
         const ckpt_value *name = ckpt_value_key(set->weight_map, i);
         ckpt_value *file = ckpt_value_item(set->weight_map, i);
-        if (file->kind != CKPT_STRING)
+        if (file->kind != CKPT_STRING || strlen(file->text.data) != file->text.size)
             return CKPT_FAIL(set->err, CKPT_DAMAGED, index->path, "it names no file for %s",
                              name->text.data);
         void **home = ckpt_table_at(&set->homes, name->text.data, name->text.size);
