@@ -141,10 +141,11 @@ def main() -> None:
         sys.exit(f"bench: no such job; there are: {'; '.join(names)}")
     print(f"{describe_machine(setup)}; median of {args.repeats} runs.")
     for group, jobs in chosen.items():
-        if results := [measure(job, setup, args.repeats) for job in jobs if job.can_run(setup)]:
+        possible = [job for job in jobs if job.can_run(setup)]
+        if results := [measure(job, setup, args.repeats) for job in possible]:
             print(f"\n### {group}\n")
             print_table(results)
-        if left_out := [job.name for job in jobs if not job.can_run(setup)]:
+        if left_out := [job.name for job in jobs if job not in possible]:
             print(f"\nThis machine cannot run: {'; '.join(left_out)}.")
         sys.stdout.flush()
 

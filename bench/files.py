@@ -1,6 +1,7 @@
 """The commands that work on files, beside PyTorch and beside the bare reading and writing."""
 
 import os
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -161,8 +162,14 @@ def slow(job: Job) -> Job:
 
 def huge(job: Job) -> Job:
     """Its input is made in memory, and must fit the page cache."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return replace(job, can_run=lambda _: memory > 20e9)
+
+    def has_room(s: Setup) -> bool:
+        s.inputs.mkdir(parents=True, exist_ok=True)
+        copies = 1 if (s.inputs / job.inputs[0]).exists() else 2
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return memory > 20e9 and shutil.disk_usage(s.inputs).free > copies * 16e9
+
+    return replace(job, can_run=has_room)
 
 
 LARGE, NEXT, MANY = "large.pth", "large-next.pth", "many.pth"
