@@ -31,6 +31,7 @@ def test_resnet18_starts_at_pytorchs_loss_and_returns_to_timm(follow_guide, in_t
     assert losses[0] == pytest.approx(theirs["before"], rel=1e-4)
     # Adam's first step is the sign of each gradient, and plain colours leave many at mere rounding.
     assert losses[1] == pytest.approx(theirs["second"], rel=0.02)
+    assert losses[-1] < losses[0]
     assert logged(tmp_path / "runs/pets", "validation")[-1]["loss"] == pytest.approx(
         theirs["after"], rel=1e-4
     )
