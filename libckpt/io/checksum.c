@@ -36,6 +36,12 @@ ckpt_sums *ckpt_sums_new(ckpt_arena *arena, uint64_t size)
     return sums;
 }
 
+void ckpt_sums_forget(ckpt_sums *sums)
+{
+    sums->runs[0] = (ckpt_summed_run){0};
+    sums->count = 1;
+}
+
 /* The last run that starts at or before `offset`. */
 static ckpt_summed_run *run_before(ckpt_sums *sums, uint64_t offset)
 {

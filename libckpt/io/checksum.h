@@ -18,6 +18,7 @@ typedef struct {
 
 /* NULL when out of memory. */
 ckpt_sums *ckpt_sums_new(ckpt_arena *arena, uint64_t size);
+void ckpt_sums_forget(ckpt_sums *sums);
 /* Bytes seen before are skipped. So are those that would make too many separate runs, but never
  * those that continue the front. */
 void ckpt_sums_add(ckpt_sums *sums, const uint8_t *bytes, uint64_t offset, size_t size);

@@ -108,6 +108,15 @@ void ckpt_extent_divide(ckpt_extent *record, ckpt_arena *arena)
     record->sums = worthwhile ? ckpt_sums_new(arena, record->size) : NULL;
 }
 
+void ckpt_extent_doubt(ckpt_extent *record)
+{
+    if (record->crc_state != CKPT_CRC_SOUND)
+        return;
+    record->crc_state = CKPT_CRC_UNCHECKED;
+    if (record->sums)
+        ckpt_sums_forget(record->sums);
+}
+
 bool ckpt_extent_is_divisible(const ckpt_extent *extent)
 {
     return extent->provider ? extent->provider->divisible : !extent->deflated;

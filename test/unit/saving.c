@@ -1,5 +1,7 @@
 /* Saving and opening again, and what a failed save leaves behind. */
+#include <fcntl.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -161,6 +163,29 @@ START_TEST(damage_is_found_and_never_copied)
     ck_assert_int_eq(files_in_folder(), 1);
 }
 
+/* Only the first store to a mapped page changes the file's times, so this is like a failing disk.
+ */
+START_TEST(damage_that_comes_after_verifying_is_not_copied)
+{
+    static float big[100000];
+    const size_t counts[] = {1000, COUNT_OF(big)}, place = 2000; /* summed whole, and in parts */
+    ckpt_doc_set_root(doc, map_of("w", float_vector(big, (int64_t)counts[_i])));
+    ASSERT_OK(save("file", CKPT_SAVE_NEW));
+    int fd = open("file", O_RDWR);
+    volatile uint8_t *bytes = mmap(NULL, place + 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    ck_assert(bytes != MAP_FAILED);
+    bytes[place] = 0;
+    ckpt_doc *file = opened("file");
+    ASSERT_OK(ckpt_doc_verify(file, &err));
+
+    bytes[place] = 1;
+
+    ck_assert(ckpt_doc_save(file, "copy", CKPT_FORMAT_TORCH_ZIP, CKPT_SAVE_NEW, &err));
+    ck_assert_int_eq(files_in_folder(), 1);
+    munmap((void *)bytes, place + 1);
+    close(fd);
+}
+
 START_TEST(a_file_that_shrinks_while_open_is_an_error)
 {
     static float big[100000];
@@ -194,6 +219,7 @@ TCase *saving_tests(void)
     tcase_add_test(tests, a_full_disk_leaves_the_old_file_alone);
     tcase_add_test(tests, what_a_format_cannot_hold_is_not_written);
     tcase_add_loop_test(tests, damage_is_found_and_never_copied, 0, both);
+    tcase_add_loop_test(tests, damage_that_comes_after_verifying_is_not_copied, 0, 2);
     tcase_add_loop_test(tests, a_file_that_shrinks_while_open_is_an_error, 0, both);
     tcase_add_loop_test(tests, opening_tells_absent_from_cut_from_foreign, 0, both);
     return tests;
