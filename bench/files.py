@@ -140,14 +140,13 @@ def merging(job: Job) -> Job:
     return replace(job, floors={**job.floors, "copy and CRC": summed})
 
 
-def reading_twice_more(job: Job) -> Job:
-    """For a copy whose input is checked before it, and whose result is read back from the disk."""
+def checking_too(job: Job) -> Job:
+    """For a copy with a pass of its own that checks the input."""
 
     def floor(s: Setup, ours: Timing) -> Timing:
         before = reported(s.program("floor"), "sum", *paths(s, job.inputs))
         copy = job.floors["durable copy"](s, ours)
-        after = reported(s.program("floor"), "sum", s.scratch / "copy")
-        return replace(copy, work_s=before.work_s + copy.work_s + after.work_s)
+        return replace(copy, work_s=before.work_s + copy.work_s)
 
     return replace(job, floors={**job.floors, "checked copy": floor})
 
@@ -185,9 +184,13 @@ JOBS = [
     report(LARGE, NEXT),
     report(MANY),
     copying(rewrite("migrate", (LARGE,), "--steps-to-cpu", goal=4)),
+    replace(
+        checking_too(copying(rewrite("migrate", (LARGE,), "--to", "cpu", goal=4))),
+        name=f"migrate --to {LARGE}",
+    ),
     rewrite("migrate", (MANY,), "--steps-to-cpu", goal=15),
     copying(rewrite("redevice", (LARGE,), "--to", "cuda:0", goal=4)),
-    reading_twice_more(copying(rewrite("repair", (LARGE,), goal=4))),
+    checking_too(copying(rewrite("repair", (LARGE,), goal=4))),
     copying(rewrite("edit", (LARGE,), *EDITS)),
     copying(convert(LARGE)),
     convert(MANY),

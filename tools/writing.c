@@ -1,6 +1,7 @@
 /* Running a plan and reporting its outcome. */
 #include "writing.h"
 
+#include <ckpt/private/command.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -55,11 +56,11 @@ static void json_outcome_members(const char *path, const ckpt_outcome *outcome, 
 }
 
 /* The result is checked as anyone would find it: by opening it again. */
-static int check_result(const char *path, const writing *w)
+static int check_result(const char *path, const ckpt_notes *notes, const writing *w)
 {
     ckpt_report *after;
     ckpt_error err;
-    if (ckpt_check(&after, path, w->check, &err) != CKPT_OK)
+    if (ckpt_check_noted(&after, path, w->check, notes, &err) != CKPT_OK)
         return report(&err);
     if (w->json) {
         json_open("check", '{');
@@ -74,7 +75,8 @@ static int check_result(const char *path, const writing *w)
 }
 
 /* Closes the document, so that it and the result are never in memory together. */
-static int conclude(ckpt_doc *doc, const char *path, const ckpt_outcome *outcome, const writing *w)
+static int conclude(ckpt_doc *doc, const char *path, const ckpt_outcome *outcome,
+                    ckpt_notes **notes, const writing *w)
 {
     if (w->json) {
         json_open(NULL, '{');
@@ -87,8 +89,10 @@ static int conclude(ckpt_doc *doc, const char *path, const ckpt_outcome *outcome
         unresolved |= outcome->remarks[i].unresolved;
     bool has_result = !w->apply.dry_run || (!outcome->output && outcome->change_count == 0);
     const char *result = duplicate(outcome->output ? outcome->output : path);
+    if (w->check && !*notes && outcome->output && has_result)
+        *notes = ckpt_notes_take(doc);
     ckpt_doc_close(doc);
-    int status = w->check && has_result ? check_result(result, w) : EXIT_FINE;
+    int status = w->check && has_result ? check_result(result, *notes, w) : EXIT_FINE;
     if (w->json)
         json_close('}');
     return status == EXIT_FINE && unresolved ? EXIT_FINDINGS : status;
@@ -125,7 +129,9 @@ int edit_file(const char *path, const writing *w, proposer propose, void *contex
     if ((w->salvage ? ckpt_doc_salvage : ckpt_doc_open)(&doc, path, &err) != CKPT_OK)
         return w->salvage ? report_hopeless(path, &err) : report(&err);
     ckpt_plan *plan = ckpt_plan_new(doc);
-    int status = EXIT_FINE;
+    /* Salvaging verifies every byte first, and the notes cost little more in the same pass. */
+    ckpt_notes *notes = w->salvage ? ckpt_notes_take(doc) : NULL;
+    int status;
     progress_watch(doc);
     if (!plan) {
         status = complain("%s: out of memory; free some and try again", path);
@@ -133,8 +139,10 @@ int edit_file(const char *path, const writing *w, proposer propose, void *contex
                apply(&outcome, plan, w, &err) != CKPT_OK) {
         status = report(&err);
     } else {
-        return conclude(doc, path, &outcome, w);
+        status = conclude(doc, path, &outcome, &notes, w);
+        doc = NULL;
     }
     ckpt_doc_close(doc);
+    ckpt_notes_free(notes);
     return status;
 }

@@ -1,6 +1,7 @@
 /* The public calls that run the rules: checking, repairing and migrating. */
 #include <string.h>
 
+#include "ckpt/private/command.h"
 #include "ckpt/private/typo.h"
 #include "formats/formats.h"
 #include "rules/checker.h"
@@ -196,13 +197,15 @@ static ckpt_status finish(ckpt_report *report, ckpt_checker *c)
 }
 
 static ckpt_status check(owned_report *owned, const char *path, const ckpt_error *failure,
-                         const ckpt_check_options *options, ckpt_error *err)
+                         const ckpt_check_options *options, const ckpt_notes *notes,
+                         ckpt_error *err)
 {
     ckpt_checker c;
     ckpt_plan *plan = ckpt_plan_new(owned->doc);
     if (!plan)
         return CKPT_FAIL_MEMORY(err, path);
     CKPT_TRY(start(&c, plan, CKPT_CHECKING, &(ckpt_repair_options){.check = *options}, err));
+    c.notes = notes;
     if (failure || ckpt_run_rules(&c) != CKPT_OK)
         CKPT_TRY(record_failure(&c, path, failure ? *failure : *err));
     /* Python makes each call as it reads it, so those before the fault would run. */
@@ -214,8 +217,8 @@ static ckpt_status check(owned_report *owned, const char *path, const ckpt_error
     return finish(&owned->report, &c);
 }
 
-ckpt_status ckpt_check(ckpt_report **out, const char *path, const ckpt_check_options *options,
-                       ckpt_error *err)
+ckpt_status ckpt_check_noted(ckpt_report **out, const char *path, const ckpt_check_options *options,
+                             const ckpt_notes *notes, ckpt_error *err)
 {
     ckpt_doc *doc;
     ckpt_error failure;
@@ -227,13 +230,19 @@ ckpt_status ckpt_check(ckpt_report **out, const char *path, const ckpt_check_opt
     owned_report *owned = doc ? ckpt_arena_alloc(&doc->arena, 1, sizeof *owned) : NULL;
     if (owned)
         owned->doc = doc;
-    ckpt_status status = owned ? check(owned, path, opened ? NULL : &failure, options, err)
+    ckpt_status status = owned ? check(owned, path, opened ? NULL : &failure, options, notes, err)
                                : CKPT_FAIL_MEMORY(err, path);
     status = ckpt_mishaps_end(&watch, status, err);
     if (status != CKPT_OK)
         ckpt_doc_close(doc);
     *out = status == CKPT_OK ? &owned->report : NULL;
     return status;
+}
+
+ckpt_status ckpt_check(ckpt_report **out, const char *path, const ckpt_check_options *options,
+                       ckpt_error *err)
+{
+    return ckpt_check_noted(out, path, options, NULL, err);
 }
 
 void ckpt_report_close(ckpt_report *report)

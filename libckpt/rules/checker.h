@@ -73,9 +73,10 @@ struct ckpt_checker {
     const char **reasons;
     size_t reason_count;
 
-    uint8_t *number_flags;  /* by value id; made by ckpt_scan_numbers */
-    uint8_t found_flags;    /* all that any tensor has */
-    ckpt_workload measured; /* the tensors that those flags were not enough for */
+    const struct ckpt_notes *notes; /* on the file that this one is a copy of, or NULL */
+    uint8_t *number_flags;          /* by value id; made by ckpt_scan_numbers */
+    uint8_t found_flags;            /* all that any tensor has */
+    ckpt_workload measured;         /* the tensors that those flags were not enough for */
 };
 
 /* Records a finding, and returns whether its edits are to be proposed now. */

@@ -16,6 +16,7 @@ libckpt_sources += files(
   'globals.c',
   'malformed.c',
   'moments.c',
+  'notes.c',
   'number_scan.c',
   'numbers.c',
   'optimizer.c',

@@ -3,6 +3,7 @@
 #include "core/walk.h"
 #include "io/pool.h"
 #include "rules/checker.h"
+#include "rules/notes.h"
 #include "scan/extremes.h"
 #include "util/bytes.h"
 #include "util/error.h"
@@ -10,8 +11,8 @@
 typedef struct {
     const ckpt_value *tensor;
     uint32_t index; /* among that tensor's parts */
-    bool read;
-    ckpt_extremes found;
+    bool noted;     /* it stands for the whole tensor, whose flags are known */
+    uint8_t flags;
 } part;
 
 typedef struct {
@@ -35,37 +36,52 @@ static ckpt_walk_step collect(void *context, ckpt_value *value, const ckpt_path 
     if (ckpt_workload_check(&p->load, p->c->err) != CKPT_OK)
         return CKPT_WALK_STOP;
     ckpt_appetite_add(&p->appetite, ckpt_extremes_memory(tensor));
-    for (size_t i = 0, count = ckpt_extremes_parts(tensor); i < count; i++) {
+    const uint8_t *noted = ckpt_notes_find(p->c->notes, tensor);
+    for (size_t i = 0, count = noted ? 1 : ckpt_extremes_parts(tensor); i < count; i++) {
         part *parts = ckpt_arena_grow(&p->scratch, p->parts, p->count, sizeof *parts);
         if (!parts)
             return CKPT_WALK_STOP;
         p->parts = parts;
-        parts[p->count++] = (part){value, (uint32_t)i};
+        parts[p->count++] = (part){value, (uint32_t)i, noted != NULL, noted ? *noted : 0};
     }
     p->c->number_flags[value->id] = CKPT_ALL_ZERO; /* until a part shows otherwise */
     return CKPT_WALK_INTO;
 }
 
+static ckpt_status read_part(part *own, ckpt_worker *worker)
+{
+    ckpt_extremes found;
+    CKPT_TRY(
+        ckpt_extremes_find(&found, own->tensor->tensor, own->index, &worker->reader, &worker->err));
+    own->flags =
+        (uint8_t)((found.nonzero ? 0 : CKPT_ALL_ZERO) | (found.nonfinite ? CKPT_HAS_NONFINITE : 0) |
+                  (found.negative ? CKPT_HAS_NEGATIVE : 0) |
+                  (found.upward ? CKPT_HAS_POSITIVE_INFINITY : 0));
+    return CKPT_OK;
+}
+
+/* Only the record's header is new, and an empty read checks that. */
+static ckpt_status accept_noted(const part *own, ckpt_worker *worker)
+{
+    ckpt_extent *record = own->tensor->tensor->storage->extent;
+    CKPT_TRY(ckpt_reader_read(&(uint8_t){0}, &worker->reader, record, 0, 0, &worker->err));
+    record->crc_state = CKPT_CRC_SOUND;
+    return CKPT_OK;
+}
+
 static ckpt_status scan_part(void *context, size_t index, ckpt_worker *worker)
 {
     part *own = (part *)context + index;
-    ckpt_status status = ckpt_extremes_find(&own->found, own->tensor->tensor, own->index,
-                                            &worker->reader, &worker->err);
-    own->read = status == CKPT_OK;
+    ckpt_status status = own->noted ? accept_noted(own, worker) : read_part(own, worker);
     return status == CKPT_DAMAGED || status == CKPT_TRUNCATED
                ? CKPT_OK
                : status; /* for the rule on checksums */
 }
 
-static void add_flags(uint8_t *flags, const part *scanned)
+/* A tensor is all zero if every part is, and has whatever else any part has. */
+static uint8_t joined_flags(uint8_t a, uint8_t b)
 {
-    const ckpt_extremes *found = &scanned->found;
-    if (!scanned->read || found->nonzero)
-        *flags &= (uint8_t)~CKPT_ALL_ZERO;
-    if (scanned->read)
-        *flags |= (uint8_t)((found->nonfinite ? CKPT_HAS_NONFINITE : 0) |
-                            (found->negative ? CKPT_HAS_NEGATIVE : 0) |
-                            (found->upward ? CKPT_HAS_POSITIVE_INFINITY : 0));
+    return (uint8_t)((a & b) | ((a | b) & ~CKPT_ALL_ZERO));
 }
 
 static ckpt_status scan_parts(pass *p)
@@ -79,7 +95,7 @@ static ckpt_status scan_parts(pass *p)
                                   p->parts, c->err));
     for (size_t i = 0; i < p->count; i++) {
         uint8_t *flags = &c->number_flags[p->parts[i].tensor->id];
-        add_flags(flags, &p->parts[i]);
+        *flags = joined_flags(*flags, p->parts[i].flags);
         c->found_flags |= *flags;
     }
     return CKPT_OK;

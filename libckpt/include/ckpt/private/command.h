@@ -1,4 +1,4 @@
-/* What the command borrows of the library's threads and atomic output. */
+/* What the command borrows of the library's threads, scans and atomic output. */
 #ifndef CKPT_PRIVATE_COMMAND_H
 #define CKPT_PRIVATE_COMMAND_H
 
@@ -15,6 +15,16 @@ typedef void (*ckpt_report_visitor)(void *context, const char *path, const ckpt_
  * of the paths, one call at a time, from any thread. */
 void ckpt_check_all(const char *const *paths, size_t count, const ckpt_check_options *options,
                     ckpt_report_visitor visit, void *context);
+
+typedef struct ckpt_notes ckpt_notes;
+/* Scans and verifies a document, and notes what its large tensors hold. The notes outlast it. NULL
+ * if there is nothing to note, or if that fails. */
+ckpt_notes *ckpt_notes_take(ckpt_doc *doc);
+void ckpt_notes_free(ckpt_notes *notes);
+/* ckpt_check for the file that `notes` were just taken of, or one just written from it. The noted
+ * tensors are not read again. `notes` may be NULL. */
+ckpt_status ckpt_check_noted(ckpt_report **out, const char *path, const ckpt_check_options *options,
+                             const ckpt_notes *notes, ckpt_error *err);
 
 /* Writes any file as atomically and durably as ckpt_doc_save does. `print` is called once the path
  * is known to be writable, and need not check its writes. If it fails, nothing is written. */
