@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/dtype.h"
+#include "scan/boxes.h"
 #include "util/bytes.h"
 #include "util/error.h"
 
@@ -14,12 +15,6 @@ enum {
     SPARSEST_SPAN = 8,       /* bytes worth reading for each byte wanted */
     MAX_EXPANSION = 1 << 30, /* bytes that a tensor may stand for beyond those it stores */
 };
-
-/* Dimensions of the view, or of a block of it. All are in elements. */
-typedef struct {
-    int rank;
-    uint64_t length[CKPT_MAX_RANK], from[CKPT_MAX_RANK], to[CKPT_MAX_RANK]; /* strides in and out */
-} box;
 
 typedef struct {
     const ckpt_tensor *tensor;
@@ -38,7 +33,7 @@ struct ckpt_gathering {
     const ckpt_tensor_extras *extras;
     int64_t offset;
     ckpt_dtype dtype;
-    box view;
+    ckpt_box view;
     uint64_t first, count; /* of the elements in the block */
     uint64_t next;         /* the element after those last delivered */
     bool has_whole_span;
@@ -57,7 +52,7 @@ ckpt_doc *ckpt_tensor_doc(const ckpt_tensor *tensor)
 }
 
 /* Drops dimensions of length 1 and joins those that follow each other in memory. */
-static void simplify(box *out, const ckpt_tensor *tensor)
+static void simplify(ckpt_box *out, const ckpt_tensor *tensor)
 {
     out->rank = 0;
     for (int i = 0; i < tensor->rank; i++) {
@@ -74,7 +69,7 @@ static void simplify(box *out, const ckpt_tensor *tensor)
         out->to[i] = count;
 }
 
-static bool is_one_run(const box *view)
+static bool is_one_run(const ckpt_box *view)
 {
     return view->rank == 0 || (view->rank == 1 && view->from[0] == 1);
 }
@@ -83,7 +78,7 @@ static bool is_contiguous(const ckpt_tensor *tensor)
 {
     if (!tensor->storage)
         return false;
-    box view;
+    ckpt_box view;
     simplify(&view, ckpt_tensor_payload(tensor));
     return is_one_run(&view);
 }
@@ -186,28 +181,7 @@ static ckpt_status stream_contiguous(const stream *s, uint64_t first, uint64_t c
     return status;
 }
 
-#define COPY_EACH(size)                                                                            \
-    for (uint64_t i = 0; i < length; i++)                                                          \
-    memcpy(out + i * to, in + i * from, size)
-
-static void copy_box(uint8_t *out, const uint8_t *in, const box *b, int dimension, size_t unit)
-{
-    uint64_t length = b->length[dimension], from = b->from[dimension] * unit,
-             to = b->to[dimension] * unit;
-    if (dimension + 1 < b->rank)
-        for (uint64_t i = 0; i < length; i++)
-            copy_box(out + i * to, in + i * from, b, dimension + 1, unit);
-    else if (from == unit)
-        memcpy(out, in, length * unit);
-    else if (unit == 4)
-        COPY_EACH(4);
-    else if (unit == 2)
-        COPY_EACH(2);
-    else
-        COPY_EACH(unit);
-}
-
-static uint64_t span_of(const box *b)
+static uint64_t span_of(const ckpt_box *b)
 {
     uint64_t span = 1;
     for (int i = 0; i < b->rank; i++)
@@ -217,7 +191,7 @@ static uint64_t span_of(const box *b)
 
 /* Halves the box along its widest stride until the part of the storage under it is worth reading.
  */
-static ckpt_status gather(uint8_t *out, const stream *s, box *b, uint64_t start)
+static ckpt_status gather(uint8_t *out, const stream *s, ckpt_box *b, uint64_t start)
 {
     uint64_t span = span_of(b), count = 1;
     int widest = 0;
@@ -227,13 +201,13 @@ static ckpt_status gather(uint8_t *out, const stream *s, box *b, uint64_t start)
             widest = i;
     }
     if (s->span_is_whole) {
-        copy_box(out, s->span + start * s->unit, b, 0, s->unit);
+        ckpt_box_copy(out, s->span + start * s->unit, b, s->unit);
         return CKPT_OK;
     }
     if (span * s->unit <= CHEAP_SPAN ||
         (span * s->unit <= SPAN_SIZE && span <= SPARSEST_SPAN * count)) {
         CKPT_TRY(fetch(s->span, s, start, span));
-        copy_box(out, s->span, b, 0, s->unit);
+        ckpt_box_copy(out, s->span, b, s->unit);
         return CKPT_OK;
     }
     uint64_t length = b->length[widest], half = length / 2;
@@ -245,7 +219,8 @@ static ckpt_status gather(uint8_t *out, const stream *s, box *b, uint64_t start)
     return CKPT_OK;
 }
 
-static bool is_gathering_of(const struct ckpt_gathering *kept, const stream *s, const box *view)
+static bool is_gathering_of(const struct ckpt_gathering *kept, const stream *s,
+                            const ckpt_box *view)
 {
     size_t size = (size_t)view->rank * sizeof *view->length;
     return kept && kept->extent == s->tensor->storage->extent &&
@@ -261,7 +236,7 @@ static uint64_t block_room(const ckpt_tensor *tensor)
 }
 
 /* Deflated data cannot be read out of order. */
-static uint64_t span_room(const ckpt_tensor *tensor, const box *view)
+static uint64_t span_room(const ckpt_tensor *tensor, const ckpt_box *view)
 {
     uint64_t whole = span_of(view) * ckpt_dtype_size(tensor->dtype);
     return tensor->storage->extent->deflated ? whole : ckpt_min(whole, SPAN_SIZE);
@@ -272,13 +247,13 @@ uint64_t ckpt_elements_memory(const ckpt_tensor *tensor)
     if (tensor->form == CKPT_TENSOR_SPARSE)
         return ckpt_sparse_memory(tensor);
     tensor = ckpt_tensor_payload(tensor);
-    box view;
+    ckpt_box view;
     simplify(&view, tensor);
     return is_one_run(&view) || tensor->count == 0 ? 0
                                                    : block_room(tensor) + span_room(tensor, &view);
 }
 
-static ckpt_status begin_gathering(stream *s, const box *view)
+static ckpt_status begin_gathering(stream *s, const ckpt_box *view)
 {
     uint64_t span = span_of(view), block_size = block_room(s->tensor),
              span_size = span_room(s->tensor, view);
@@ -304,11 +279,11 @@ static ckpt_status begin_gathering(stream *s, const box *view)
 static ckpt_status gather_block(const stream *s, struct ckpt_gathering *kept, uint64_t at,
                                 uint64_t wanted)
 {
-    const box *view = &kept->view;
+    const ckpt_box *view = &kept->view;
     int split = 0;
     while (view->to[split] > GATHER_SIZE / s->unit)
         split++;
-    box block = *view;
+    ckpt_box block = *view;
     uint64_t row_size = view->to[split], start = 0, skipped = at % row_size;
     for (int i = 0; i <= split; i++) {
         start += at / view->to[i] % view->length[i] * view->from[i];
@@ -326,7 +301,7 @@ static ckpt_status gather_block(const stream *s, struct ckpt_gathering *kept, ui
     return CKPT_OK;
 }
 
-static ckpt_status stream_strided(stream *s, const box *view, uint64_t first, uint64_t count)
+static ckpt_status stream_strided(stream *s, const ckpt_box *view, uint64_t first, uint64_t count)
 {
     CKPT_TRY(begin_gathering(s, view));
     struct ckpt_gathering *kept = s->reader->gathering;
@@ -360,7 +335,7 @@ ckpt_status ckpt_elements_stream(const ckpt_tensor *tensor, uint64_t first, uint
                 .sink = sink,
                 .err = err,
                 .unit = ckpt_dtype_size(tensor->dtype)};
-    box view;
+    ckpt_box view;
     simplify(&view, tensor);
     return is_one_run(&view) ? stream_contiguous(&s, first, count)
                              : stream_strided(&s, &view, first, count);

@@ -1,5 +1,6 @@
 libckpt_sources += files(
   'assemble.c',
+  'boxes.c',
   'compare.c',
   'derive.c',
   'elements.c',

@@ -1,6 +1,8 @@
 """Writers leave large copies to threads, cut wherever a buffer ends. Python reads the result."""
 
+import itertools
 import json
+import math
 import random
 import struct
 import zipfile
@@ -65,6 +67,41 @@ def test_every_byte_arrives(ckpt, tmp_path, expected, checksums):
     for index, data in enumerate(expected):
         assert records[f"a/data/{index}"] == flat[f"t{index}"] == mean[f"t{index}"] == data
         assert arrays[f"t{index}.npy"][128:] == data
+
+
+@pytest.mark.parametrize(
+    ("kind", "unit"),
+    [("ByteStorage", 1), ("ShortStorage", 2), ("IntStorage", 4), ("LongStorage", 8)],
+)
+def test_transposes_of_every_width_become_row_major(ckpt, tmp_path, kind, unit):
+    """Whole tiles, tiles with ragged edges, less than a tile, channels last, and gaps."""
+    views = [
+        ([32, 48], [1, 32]),
+        ([37, 53], [1, 37]),
+        ([3, 70], [1, 3]),
+        ([70, 3], [1, 70]),
+        ([2, 19, 5, 5], [475, 1, 95, 19]),
+        ([18, 21], [1, 40]),
+        ([17, 18], [1, 0]),
+    ]
+    count = max(math.prod(shape) for shape, _ in views)
+    data = random.Random(unit).randbytes(count * unit)
+    entries = b"".join(
+        text(f"t{index}") + tensor(storage("0", count, kind), shape, strides)
+        for index, (shape, strides) in enumerate(views)
+    )
+    records = [Record("a/data.pkl", b"\x80\x02}(" + entries + b"u."), Record("a/data/0", data)]
+    (tmp_path / "in.pt").write_bytes(archive([*records, Record("a/version", b"3\n")]))
+
+    ckpt.succeed("convert", "in.pt", "out.safetensors", cwd=tmp_path)
+
+    found = safetensors_data(tmp_path / "out.safetensors")
+    for index, (shape, strides) in enumerate(views):
+        places = (
+            unit * sum(i * stride for i, stride in zip(at, strides, strict=True))
+            for at in itertools.product(*map(range, shape))
+        )
+        assert found[f"t{index}"] == b"".join(data[place : place + unit] for place in places)
 
 
 def test_a_checksum_may_lie_on_either_side_of_a_buffers_end(ckpt, tmp_path):
