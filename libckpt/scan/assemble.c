@@ -100,10 +100,26 @@ static ckpt_status scatter_runs(void *context, const void *elements, size_t size
     return CKPT_OK;
 }
 
+/* Whether all its elements are neighbours in the whole. */
+static bool is_unbroken(const ckpt_chunk *chunk)
+{
+    return chunk->last - chunk->first < chunk->tensor->count;
+}
+
+static ckpt_status read_chunk(scatter *s, uint64_t count, ckpt_reader *reader, ckpt_error *err)
+{
+    const ckpt_tensor *part = s->chunk->tensor;
+    if (!is_unbroken(s->chunk))
+        return ckpt_elements_stream(part, s->next, count, reader, &(ckpt_sink){scatter_runs, s},
+                                    err);
+    uint64_t place = s->chunk->first + s->next - s->out_first;
+    return ckpt_elements_copy(s->out + place * ckpt_dtype_size(part->dtype), part, s->next, count,
+                              reader, err);
+}
+
 static size_t lane_of(const assembly *a, const ckpt_chunk *chunk)
 {
-    bool unbroken = chunk->last - chunk->first < chunk->tensor->count;
-    return unbroken ? 0 : 1 + (size_t)(chunk - a->chunks) % MAX_LANES;
+    return is_unbroken(chunk) ? 0 : 1 + (size_t)(chunk - a->chunks) % MAX_LANES;
 }
 
 static ckpt_status read_assembled(void *out, const ckpt_provider *self, ckpt_reader *reader,
@@ -120,9 +136,7 @@ static ckpt_status read_assembled(void *out, const ckpt_provider *self, ckpt_rea
         scatter s = {&a->whole, chunk, out, first, from, run_length(&a->whole, chunk)};
         ckpt_reader *lane;
         CKPT_TRY(take_lane(&lane, reader, lane_of(a, chunk), chunk->tensor, err));
-        CKPT_TRY(ckpt_elements_stream(chunk->tensor, from,
-                                      count_before(&a->whole, chunk, end) - from, lane,
-                                      &(ckpt_sink){scatter_runs, &s}, err));
+        CKPT_TRY(read_chunk(&s, count_before(&a->whole, chunk, end) - from, lane, err));
     }
     return CKPT_OK;
 }
