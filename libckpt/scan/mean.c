@@ -2,6 +2,7 @@
  * input stays bit for bit what it was, and masks filled with the lowest float32 do not overflow. */
 #include "scan/mean.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "core/dtype.h"
@@ -11,15 +12,17 @@
 #include "util/floats.h"
 
 enum {
-    BLOCK = 1024,     /* numbers narrowed at a time, within the first-level cache */
-    PIECE = 32 << 10, /* numbers summed at a time, within the second */
+    BLOCK = 1024,     /* numbers summed at a time, within the first-level cache */
+    PIECE = 32 << 10, /* numbers read at a time from each input */
+    GROUP = 4,        /* inputs whose pieces are added together */
 };
 
 typedef struct {
     ckpt_provider provider;
     const ckpt_term *terms;
     size_t count;
-    double total; /* of the shares */
+    double total;   /* of the shares */
+    double inverse; /* of that, if it is exact and so spares a division; or 0 */
     ckpt_dtype dtype;
 } mean;
 
@@ -47,27 +50,29 @@ CKPT_VECTORIZED static void accumulate(double *sums, bool first, const void *num
         ACCUMULATE(uint16_t, ckpt_half_value);
 }
 
-#define DIVIDE(type, out, sums, count)                                                             \
-    for (size_t i = 0; i < (count); i++)                                                           \
-    memcpy((out) + i * sizeof(type), &(type){(type)((sums)[i] / total)}, sizeof(type))
+#define STORE(type, out, quotient)                                                                 \
+    for (size_t i = 0; i < count; i++)                                                             \
+    memcpy((out) + i * sizeof(type), &(type){(type)(quotient)}, sizeof(type))
 
-/* `out` may have any alignment. */
-CKPT_VECTORIZED static void finish(uint8_t *restrict out, ckpt_dtype dtype, const double *sums,
-                                   size_t count, double total)
+/* At most a block. `out` may have any alignment. */
+CKPT_VECTORIZED static void finish(uint8_t *restrict out, const mean *m, const double *sums,
+                                   size_t count)
 {
     _Alignas(64) float narrow[BLOCK];
     uint16_t encoded[BLOCK];
+    const double total = m->total, inverse = m->inverse;
+    ckpt_dtype dtype = ckpt_dtype_component(m->dtype);
+    uint8_t *floats = dtype == CKPT_FLOAT32 ? out : (uint8_t *)narrow;
     if (dtype == CKPT_FLOAT64)
-        DIVIDE(double, out, sums, count);
-    else if (dtype == CKPT_FLOAT32)
-        DIVIDE(float, out, sums, count);
+        STORE(double, out, sums[i] / total);
+    else if (inverse != 0)
+        STORE(float, floats, sums[i] * inverse);
     else
-        for (size_t done = 0, length; done < count; done += length) {
-            length = ckpt_min(BLOCK, count - done);
-            DIVIDE(float, (uint8_t *)narrow, sums + done, length);
-            ckpt_dtype_encode(encoded, dtype, narrow, length);
-            memcpy(out + done * sizeof *encoded, encoded, length * sizeof *encoded);
-        }
+        STORE(float, floats, sums[i] / total);
+    if (ckpt_dtype_size(dtype) == sizeof *encoded) {
+        ckpt_dtype_encode(encoded, dtype, narrow, count);
+        memcpy(out, encoded, count * sizeof *encoded);
+    }
 }
 
 static const char *path_of(const ckpt_term *term)
@@ -75,21 +80,57 @@ static const char *path_of(const ckpt_term *term)
     return ckpt_tensor_doc(term->tensor)->info.path;
 }
 
-/* `sums` and `piece` have room for a double for each number. */
-static ckpt_status add_terms(double *sums, void *piece, const mean *m, ckpt_reader *reader,
-                             uint64_t first, uint64_t count, ckpt_error *err)
+/* The same range of several inputs, in memory. */
+typedef struct {
+    const ckpt_term *terms[GROUP];
+    uint8_t *pieces;
+    size_t piece_size, count;
+    size_t next; /* the term after them */
+} group;
+
+static ckpt_status read_group(group *g, const mean *m, ckpt_reader *reader, uint64_t first,
+                              uint64_t count, ckpt_error *err)
 {
-    size_t numbers = ckpt_dtype_is_real(m->dtype) ? count : 2 * count;
-    for (size_t i = 0, added = 0; i < m->count; i++) {
-        const ckpt_term *term = &m->terms[i];
-        ckpt_reader *inner = ckpt_reader_inner(reader, i);
+    for (g->count = 0; g->count < GROUP && g->next < m->count; g->next++) {
+        const ckpt_term *term = &m->terms[g->next];
+        ckpt_reader *inner = ckpt_reader_inner(reader, g->next);
         if (!inner)
             return CKPT_FAIL_MEMORY(err, path_of(term));
         if (term->share == 0) /* its NaNs do not count either */
             continue;
-        CKPT_TRY(ckpt_elements_copy(piece, term->tensor, first, count, inner, err));
-        accumulate(sums, added++ == 0, piece, ckpt_dtype_component(term->tensor->dtype), numbers,
-                   term->share);
+        CKPT_TRY(ckpt_elements_copy(g->pieces + g->count * g->piece_size, term->tensor, first,
+                                    count, inner, err));
+        g->terms[g->count++] = term;
+    }
+    return CKPT_OK;
+}
+
+static void add_group(double *sums, bool first, const group *g, size_t start, size_t count)
+{
+    for (size_t i = 0; i < g->count; i++) {
+        ckpt_dtype dtype = ckpt_dtype_component(g->terms[i]->tensor->dtype);
+        accumulate(sums, first && i == 0,
+                   g->pieces + i * g->piece_size + start * ckpt_dtype_size(dtype), dtype, count,
+                   g->terms[i]->share);
+    }
+}
+
+/* `sums` holds them all between groups. With one group, its first block serves for every block. */
+static ckpt_status read_piece(uint8_t *out, double *sums, group g, const mean *m,
+                              ckpt_reader *reader, uint64_t offset, size_t size, ckpt_error *err)
+{
+    size_t unit = ckpt_dtype_size(m->dtype),
+           number_size = ckpt_dtype_size(ckpt_dtype_component(m->dtype)),
+           numbers = size / number_size;
+    for (bool first = true; g.next < m->count; first = false) {
+        CKPT_TRY(read_group(&g, m, reader, offset / unit, size / unit, err));
+        for (size_t at = 0; at < numbers; at += BLOCK) {
+            double *block = m->count > GROUP ? sums + at : sums;
+            size_t count = ckpt_min(BLOCK, numbers - at);
+            add_group(block, first, &g, at, count);
+            if (g.next == m->count)
+                finish(out + at * number_size, m, block, count);
+        }
     }
     return CKPT_OK;
 }
@@ -98,22 +139,17 @@ static ckpt_status read_mean(void *out, const ckpt_provider *self, ckpt_reader *
                              uint64_t offset, size_t size, ckpt_error *err)
 {
     const mean *m = (const mean *)self;
-    ckpt_dtype component = ckpt_dtype_component(m->dtype);
-    size_t unit = ckpt_dtype_size(m->dtype),
-           room = ckpt_min(size / ckpt_dtype_size(component) + 1, PIECE);
-    size_t most = PIECE * ckpt_dtype_size(component);
-    double *sums = ckpt_piece_take(reader, 2 * room * sizeof *sums);
+    size_t number_size = ckpt_dtype_size(ckpt_dtype_component(m->dtype)),
+           room = ckpt_min((size / number_size / BLOCK + 1) * BLOCK, PIECE),
+           most = room * number_size;
+    double *sums = ckpt_piece_take(reader, room * sizeof *sums + ckpt_min(m->count, GROUP) * most);
     if (!sums)
         return CKPT_FAIL_MEMORY(err, path_of(m->terms));
+    group g = {.pieces = (uint8_t *)(sums + room), .piece_size = most};
     ckpt_status status = CKPT_OK;
-    for (size_t done = 0, length; done < size && status == CKPT_OK; done += length) {
-        length = ckpt_min(most, size - done);
-        size_t numbers = length / ckpt_dtype_size(component);
-        status =
-            add_terms(sums, sums + room, m, reader, (offset + done) / unit, length / unit, err);
-        if (status == CKPT_OK)
-            finish((uint8_t *)out + done, component, sums, numbers, m->total);
-    }
+    for (size_t done = 0; done < size && status == CKPT_OK; done += most)
+        status = read_piece((uint8_t *)out + done, sums, g, m, reader, offset + done,
+                            ckpt_min(most, size - done), err);
     ckpt_piece_give_back(reader, sums);
     return status;
 }
@@ -148,12 +184,14 @@ ckpt_value *ckpt_tensor_mean(ckpt_doc *doc, const ckpt_term *terms, size_t count
     mean *m = ckpt_arena_alloc(&doc->arena, 1, sizeof *m);
     if (!m)
         return NULL;
-    *m = (mean){{read_mean, verify_mean, true}, terms, count, 0, terms[0].tensor->dtype};
+    *m = (mean){{read_mean, verify_mean, true}, terms, count, 0, 0, terms[0].tensor->dtype};
     for (size_t i = 0; i < count; i++) {
         m->provider.divisible &= ckpt_tensor_is_divisible(terms[i].tensor);
         m->total += terms[i].share;
         m->dtype = common_dtype(m->dtype, terms[i].tensor->dtype);
     }
+    if (frexp(m->total, &(int){0}) == 0.5 && isnormal(1 / m->total))
+        m->inverse = 1 / m->total;
     const ckpt_tensor *first = terms[0].tensor;
     ckpt_tensor view = {.dtype = m->dtype, .rank = first->rank, .shape = first->shape};
     if (!(view.storage = ckpt_storage_provided_as(doc, &m->provider, m->dtype, first->count)))

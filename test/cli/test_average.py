@@ -46,6 +46,17 @@ def test_long_tensors(average):
     )
 
 
+@pytest.mark.parametrize("weights", [[1] * 4, [1] * 5, [1, 2, 0, 3, 4, 0], [0, 1] * 8, range(1, 10)])
+def test_many_long_inputs(average, weights):
+    """Inputs are added four at a time, and those of weight zero are not among the four."""
+    total, numbers = sum(weights), range(40_001)
+    models = [model(*(n + i * total for n in numbers)) for i in range(len(weights))]
+    shift = sum(i * weight for i, weight in enumerate(weights))
+    assert average(models, "--weights", ",".join(map(str, weights))) == model(
+        *(n + shift for n in numbers)
+    )
+
+
 def test_weights_need_not_add_up_to_one_and_may_be_zero(average):
     models = [model(0.0), model(4.0), model(math.nan)]
     assert average(models, "--weights", "1,3,0") == model(3.0)
