@@ -9,10 +9,10 @@
 
 enum {
     LONGEST_DEPTH = 512,   /* words of a block; half of it where `a` is flipped */
-    WORDS_PER_LANE = 4096, /* in a block of b, which must stay in the second cache */
-    PACKED_ROWS = 192,     /* of a block of `a` */
-    SUMMED_ROWS = 1020,    /* whose unfinished sums are kept, when the result is bf16 */
-    DELIVERED_ROWS = 2 * PACKED_ROWS,
+    BLOCK_WORDS = 1 << 16, /* of b, which must stay in the second cache */
+    ROWS_PER_LANE = 12, /* of `a` that are packed at once; narrow vectors come with small caches */
+    SUMMED_ROWS = 1020, /* whose unfinished sums are kept, when the result is bf16 */
+    DELIVERED_ROWS = 384,
     FETCHED_DEPTH = 64,   /* rows of b that are fetched, and then packed */
     LEAST_WORK = 1 << 18, /* multiplications that are worth a thread */
     FLIPPED_PANEL = 3,    /* vectors: whole tiles, and rows that spread over the cache's sets */
@@ -31,6 +31,11 @@ static bool is_paired(const product *p)
 static int64_t words_for(const product *p, int64_t depth)
 {
     return is_paired(p) ? divide_up(depth, 2) : depth;
+}
+
+static int64_t packed_rows(void)
+{
+    return ROWS_PER_LANE * simd_best()->lanes;
 }
 
 /* Parts and blocks start at multiples of this. */
@@ -111,7 +116,7 @@ static bool must_pack_a(const product *p, int64_t depth)
 static int64_t a_size(const product *p)
 {
     const int64_t pitch = round_up(words_for(p, p->blocks[DEPTH]), CPU_LINE_WORDS);
-    return larger(must_pack_a(p, p->sizes[DEPTH]) ? PACKED_ROWS * pitch : 0,
+    return larger(must_pack_a(p, p->sizes[DEPTH]) ? packed_rows() * pitch : 0,
                   p->fetch_b ? FETCHED_DEPTH * p->blocks[COLUMNS] : 0);
 }
 
@@ -121,7 +126,7 @@ static void choose_blocks(product *p)
     const int64_t depth = larger(longest_part(p, DEPTH, p->parts[DEPTH]), 1);
     p->blocks[DEPTH] =
         even_block(depth, LONGEST_DEPTH >> p->a_flipped << is_paired(p), 2 * CPU_LINE_WORDS);
-    const int64_t fit = WORDS_PER_LANE * simd_best()->lanes / words_for(p, p->blocks[DEPTH]);
+    const int64_t fit = BLOCK_WORDS / words_for(p, p->blocks[DEPTH]);
     p->blocks[COLUMNS] =
         even_block(longest_part(p, COLUMNS, p->parts[COLUMNS]), fit / width * width, width);
     p->keeps_sums = p->deliver_c || (p->c.half && p->blocks[DEPTH] < depth);
@@ -216,7 +221,7 @@ static lookahead lookahead_for(matrix of, bool flipped, matrix_piece piece,
 static matrix_piece rows_in(const region *block, int64_t first)
 {
     return (matrix_piece){block->first[ROWS] + first, block->first[DEPTH],
-                          smaller(PACKED_ROWS, block->count[ROWS] - first), block->count[DEPTH]};
+                          smaller(packed_rows(), block->count[ROWS] - first), block->count[DEPTH]};
 }
 
 static matrix_piece piece_of(const region *block, int down, int across)
@@ -248,13 +253,13 @@ static void multiply_block(const product *p, tile_product tiles, const region *b
         simd_best()->multiply(&tiles);
         return;
     }
-    for (int64_t row = 0; row < tiles.rows; row += PACKED_ROWS) {
-        const tile_product some = rows_of(tiles, row, PACKED_ROWS);
-        const bool more = row + PACKED_ROWS < tiles.rows;
+    for (int64_t row = 0; row < tiles.rows; row += packed_rows()) {
+        const tile_product some = rows_of(tiles, row, packed_rows());
+        const bool more = row + packed_rows() < tiles.rows;
         if (!p->fetch_a && (more || next))
             ahead[1] =
                 lookahead_for(p->a, p->a_flipped,
-                              more ? rows_in(block, row + PACKED_ROWS) : rows_in(next, 0), &some);
+                              more ? rows_in(block, row + packed_rows()) : rows_in(next, 0), &some);
         if (p->a_flipped)
             multiply_flipped(p, some, matrix_from(p->a, at[DEPTH], at[ROWS] + row), depth, room);
         else

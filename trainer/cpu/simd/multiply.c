@@ -6,6 +6,7 @@ enum {
     SHORT_TILE = 4, /* rows; two of these finish what whole tiles do not divide */
     TALL_TILE = 8,  /* for narrow results, where fewer sums would wait for each other */
     NARROW = WIDEST_TILE / 2,
+    LOOKS_AHEAD = LANES >= 16, /* slower products lose more by it than their packing gains */
 };
 
 INLINE void finish_tile(const tile_product *p, vector sums[][WIDEST_TILE], int64_t row,
@@ -69,10 +70,11 @@ INLINE void multiply_tile(const tile_product *p, int64_t row, int64_t panel, int
             sums[i][j] = broadcast(0);
         prefetch(matrix_from(p->c, own, column).first, 0, wide * sizeof(vector) >> p->c.half);
     }
-    for (int64_t left = p->depth, at = 0; left > 0; left -= FETCH_STEPS) {
-        for (int i = 0; p->ahead && i < LOOKAHEADS; i++)
+    const int64_t stretch = LOOKS_AHEAD ? FETCH_STEPS : p->depth;
+    for (int64_t left = p->depth, at = 0; left > 0; left -= stretch) {
+        for (int i = 0; LOOKS_AHEAD && p->ahead && i < LOOKAHEADS; i++)
             fetch_ahead(&p->ahead[i]);
-        const word *const end = b + smaller(left, FETCH_STEPS) * b_pitch;
+        const word *const end = b + smaller(left, stretch) * b_pitch;
         for (; b != end; at += a_step, b += b_pitch) {
             FOR_EACH (i, height) {
                 const vector factor = broadcast_word(a[i] + at);
