@@ -100,43 +100,91 @@ typedef struct {
 #define SKETCH_SCALE 0x1p32F
 
 /* Order does not matter, so narrow numbers stay two to a word, and fill whole vectors. */
-#define DEFINE_SKETCH(name, bits, widen)                                                           \
-    CKPT_VECTORIZED static sketch name(const uint32_t *a, const uint32_t *b, size_t words)         \
+#define EACH_PAIR(bits, widen, statements)                                                         \
+    for (size_t i = 0; i < words; i++)                                                             \
+        for (int shift = 0; shift < 32; shift += (bits)) {                                         \
+            float x = widen(a[i] >> shift & UINT32_MAX >> (32 - (bits))) * SKETCH_SCALE;           \
+            float y = widen(b[i] >> shift & UINT32_MAX >> (32 - (bits))) * SKETCH_SCALE;           \
+            float size = fabsf(x - y);                                                             \
+            statements                                                                             \
+        }
+
+/* How many pairs are surely beyond a tolerance, and how many may be, for all that rounding tells.
+ */
+typedef struct {
+    uint32_t surely, possibly;
+} excess;
+
+#define ROUNDING_MARGIN (8 * FLT_EPSILON)
+
+#define DEFINE_PASSES(name, bits, widen)                                                           \
+    CKPT_VECTORIZED static sketch sketch_##name(const uint32_t *a, const uint32_t *b,              \
+                                                size_t words)                                      \
     {                                                                                              \
         float largest = 0, distance = 0, norm = 0;                                                 \
         uint32_t unequal = 0;                                                                      \
         EACH_WITH_SUMS                                                                             \
-        for (size_t i = 0; i < words; i++)                                                         \
-            for (int shift = 0; shift < 32; shift += (bits)) {                                     \
-                float x = widen(a[i] >> shift & UINT32_MAX >> (32 - (bits))) * SKETCH_SCALE;       \
-                float y = widen(b[i] >> shift & UINT32_MAX >> (32 - (bits))) * SKETCH_SCALE;       \
-                float size = fabsf(x - y);                                                         \
-                largest = largest > size ? largest : size;                                         \
-                distance += size * size;                                                           \
-                norm += x * x;                                                                     \
-                unequal += x != y;                                                                 \
-            }                                                                                      \
+        EACH_PAIR(bits, widen, {                                                                   \
+            largest = largest > size ? largest : size;                                             \
+            distance += size * size;                                                               \
+            norm += x * x;                                                                         \
+            unequal += x != y;                                                                     \
+        })                                                                                         \
         return (sketch){largest, distance, norm, unequal};                                         \
+    }                                                                                              \
+                                                                                                   \
+    CKPT_VECTORIZED static excess excess_of_##name(const uint32_t *a, const uint32_t *b,           \
+                                                   size_t words, float absolute, float relative)   \
+    {                                                                                              \
+        uint32_t surely = 0, within = 0;                                                           \
+        EACH_PAIR(bits, widen, {                                                                   \
+            float bound = absolute + relative * fabsf(y);                                          \
+            surely += size * (1 - ROUNDING_MARGIN) > bound;                                        \
+            within += size * (1 + ROUNDING_MARGIN) <= bound;                                       \
+        })                                                                                         \
+        return (excess){surely, (uint32_t)(words * (32 / (bits))) - within};                       \
     }
 
-DEFINE_SKETCH(sketch_floats, 32, ckpt_float_from_bits)
-DEFINE_SKETCH(sketch_bfloats, 16, ckpt_bfloat_value)
-DEFINE_SKETCH(sketch_halves, 16, ckpt_half_value)
+DEFINE_PASSES(floats, 32, ckpt_float_from_bits)
+DEFINE_PASSES(bfloats, 16, ckpt_bfloat_value)
+DEFINE_PASSES(halves, 16, ckpt_half_value)
 
-/* Returns false, having counted nothing, if its sums left their range, if it holds the largest
- * difference so far, or if only some of its differences may be tolerated. */
-static bool accept_sketch(meter *m, sketch s)
+static const struct passes {
+    ckpt_dtype dtype;
+    size_t per_word;
+    sketch (*sketch)(const uint32_t *a, const uint32_t *b, size_t words);
+    excess (*excess)(const uint32_t *a, const uint32_t *b, size_t words, float absolute,
+                     float relative);
+} quick_types[] = {
+    {CKPT_FLOAT32, 1, sketch_floats, excess_of_floats},
+    {CKPT_BFLOAT16, 2, sketch_bfloats, excess_of_bfloats},
+    {CKPT_FLOAT16, 2, sketch_halves, excess_of_halves},
+};
+
+/* Returns false, having counted nothing, if the block's sums left their range, if it holds the
+ * largest difference so far, or if one of its differences lies on the edge of the tolerance. */
+static bool measure_singles(meter *m, const struct passes *passes, const void *a, const void *b,
+                            size_t words)
 {
     const float faintest = 0x1p-100F; /* of a sum that has lost nothing to underflow */
+    const sketch s = passes->sketch(a, b, words);
     double largest = (double)s.largest / SKETCH_SCALE, square = (double)SKETCH_SCALE * SKETCH_SCALE;
-    bool strict = m->tolerance.absolute + m->tolerance.relative == 0;
+    double absolute = m->tolerance.absolute * SKETCH_SCALE, relative = m->tolerance.relative;
     if (!isfinite(s.distance_squared + s.norm_squared) || s.norm_squared < faintest)
         return false;
-    if (s.unequal > 0 && (s.distance_squared < faintest || largest > m->gap.largest ||
-                          (!strict && largest * (1 + FLT_EPSILON) > m->tolerance.absolute)))
+    if (s.unequal > 0 && (s.distance_squared < faintest || largest > m->gap.largest))
+        return false;
+    excess beyond = {s.unequal, s.unequal};
+    if (s.largest * (1 + ROUNDING_MARGIN) <= absolute)
+        beyond = (excess){0, 0};
+    else if (relative > FLT_MAX)
+        return false;
+    else if (absolute + relative > 0)
+        beyond = passes->excess(a, b, words, (float)absolute, (float)relative);
+    if (beyond.surely != beyond.possibly)
         return false;
     m->gap.unequal += s.unequal;
-    m->gap.differing += strict ? s.unequal : 0;
+    m->gap.differing += beyond.surely;
     m->distance_squared += s.distance_squared / square;
     m->norm_squared += s.norm_squared / square;
     return true;
@@ -144,11 +192,11 @@ static bool accept_sketch(meter *m, sketch s)
 
 static bool measure_quickly(meter *m, ckpt_dtype dtype, const void *a, const void *b, size_t count)
 {
-    if (dtype == CKPT_FLOAT32)
-        return accept_sketch(m, sketch_floats(a, b, count));
-    return count % 2 == 0 &&
-           ((dtype == CKPT_BFLOAT16 && accept_sketch(m, sketch_bfloats(a, b, count / 2))) ||
-            (dtype == CKPT_FLOAT16 && accept_sketch(m, sketch_halves(a, b, count / 2))));
+    for (const struct passes *each = quick_types; each < quick_types + CKPT_COUNT_OF(quick_types);
+         each++)
+        if (each->dtype == dtype && count % each->per_word == 0)
+            return measure_singles(m, each, a, b, count / each->per_word);
+    return false;
 }
 
 static bool is_opaque(ckpt_dtype dtype)

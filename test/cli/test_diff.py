@@ -178,6 +178,27 @@ def test_tolerances(diff, flags, differing):
     assert report["equal"] == (differing == 0)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("float32", 1.0), ("float32", 1e-20), ("float32", 1e-41), ("float16", 1.0)]
+)
+@pytest.mark.parametrize(
+    ("atol", "rtol"), [(0, 0.1), (0, 0.25), (0.1, 0), (0.03, 0.07), (0, 1e-60), (0, 1e60)]
+)
+def test_long_tensors_are_counted_as_doubles_would_be(diff, dtype, scale, atol, rtol):
+    """The first half lies as near the edge of the tolerance as the type allows."""
+    rng, atol = random.Random(1), atol * scale
+    b = [rng.choice([0, 1, 1, 1]) * rng.uniform(-2, 2) * scale for _ in range(20_000)]
+    factors = [1 if i < len(b) // 2 else rng.uniform(-2, 2) for i in range(len(b))]
+    a = [y + f * min(atol + rtol * abs(y), scale) for y, f in zip(b, factors, strict=True)]
+    a[0] += 50 * scale  # so that no later block holds the largest difference
+    a, b = (unpacked(Tensor(side, dtype).data(), dtype) for side in (a, b))
+
+    report = diff(Tensor(a, dtype), Tensor(b, dtype), "--all", "--atol", atol, "--rtol", rtol)
+
+    beyond = sum(abs(x - y) > atol + rtol * abs(y) for x, y in zip(a, b, strict=True))
+    assert report["entries"][""]["differing"] == beyond
+
+
 def test_no_tolerance_covers_a_nan(diff):
     assert not diff(Tensor([1.0, 1.0]), Tensor([1.0, NAN]), "--atol", 1e300)["equal"]
 
