@@ -183,6 +183,12 @@ CKPT_VECTORIZED static double narrow_doubles(float *out, const double *numbers, 
     return value;
 }
 
+CKPT_VECTORIZED static void widen_bfloats(float *out, const uint16_t *numbers, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = ckpt_bfloat_value(numbers[i]);
+}
+
 static double rounded(float number, ckpt_dtype dtype)
 {
     union {
@@ -206,16 +212,18 @@ static double convert_to_narrow(uint8_t *out, ckpt_dtype to, const uint8_t *elem
     double wide[BATCH], peak = 0;
     float single[BATCH];
     bool lacks_infinity = !isinf(rounded(INFINITY, to));
+    bool fits_single = from == CKPT_FLOAT32 || from == CKPT_BFLOAT16;
     for (size_t done = 0, size; done < count; done += size) {
         size = ckpt_min(BATCH, count - done);
         const void *batch = elements + done * ckpt_dtype_size(from);
-        if (from != CKPT_FLOAT32)
+        const float *floats = from == CKPT_FLOAT32 ? batch : single;
+        if (from == CKPT_BFLOAT16)
+            widen_bfloats(single, batch, size);
+        else if (!fits_single)
             ckpt_dtype_decode(wide, from, batch, size);
-        peak =
-            fmax(peak, from == CKPT_FLOAT32 ? float_peak(batch, size, lacks_infinity)
-                                            : narrow_doubles(single, wide, size, lacks_infinity));
-        ckpt_dtype_encode(out + done * ckpt_dtype_size(to), to,
-                          from == CKPT_FLOAT32 ? batch : single, size);
+        peak = fmax(peak, fits_single ? float_peak(floats, size, lacks_infinity)
+                                      : narrow_doubles(single, wide, size, lacks_infinity));
+        ckpt_dtype_encode(out + done * ckpt_dtype_size(to), to, floats, size);
     }
     return isfinite(rounded((float)peak, to)) ? 0 : peak;
 }
