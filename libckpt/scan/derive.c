@@ -84,32 +84,13 @@ ckpt_value *ckpt_tensor_derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dt
     return derive(doc, source, view, "a tensor");
 }
 
-/* Whether some order of its dimensions is row-major. */
-static bool has_no_gaps(const ckpt_tensor *tensor)
-{
-    for (uint64_t covered = 1; covered < tensor->count;) {
-        int next = 0;
-        while (next < tensor->rank &&
-               (tensor->shape[next] == 1 || (uint64_t)tensor->strides[next] != covered))
-            next++;
-        if (next == tensor->rank)
-            return false;
-        covered *= (uint64_t)tensor->shape[next];
-    }
-    return true;
-}
-
 ckpt_value *ckpt_tensor_cast(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dtype dtype,
                              const char *name)
 {
-    static const int64_t unit_stride = 1;
     ckpt_tensor view = {.dtype = dtype, .rank = source->rank, .shape = source->shape};
-    if (!source->storage || !has_no_gaps(source))
+    ckpt_tensor stored;
+    if (!ckpt_tensor_flatten(&stored, source))
         return derive(doc, source, view, name);
-    ckpt_tensor stored = *source;
-    stored.rank = 1;
-    stored.shape = (const int64_t *)&source->count;
-    stored.strides = &unit_stride;
     view.strides = source->strides;
     return derive(doc, &stored, view, name);
 }

@@ -106,6 +106,33 @@ const ckpt_tensor *ckpt_tensor_reorder(ckpt_reordered *room, const ckpt_tensor *
     return &room->tensor;
 }
 
+/* Whether some order of its dimensions is row-major. */
+static bool has_no_gaps(const ckpt_tensor *tensor)
+{
+    for (uint64_t covered = 1; covered < tensor->count;) {
+        int next = 0;
+        while (next < tensor->rank &&
+               (tensor->shape[next] == 1 || (uint64_t)tensor->strides[next] != covered))
+            next++;
+        if (next == tensor->rank)
+            return false;
+        covered *= (uint64_t)tensor->shape[next];
+    }
+    return true;
+}
+
+bool ckpt_tensor_flatten(ckpt_tensor *out, const ckpt_tensor *tensor)
+{
+    static const int64_t unit_stride = 1;
+    if (!tensor->storage || !has_no_gaps(tensor))
+        return false;
+    *out = *tensor;
+    out->rank = 1;
+    out->shape = (const int64_t *)&tensor->count;
+    out->strides = &unit_stride;
+    return true;
+}
+
 bool ckpt_tensor_is_as_stored(const ckpt_tensor *tensor)
 {
     return is_contiguous(tensor) && !tensor->extras && !tensor->storage->big_endian;

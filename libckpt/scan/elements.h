@@ -34,6 +34,9 @@ typedef struct {
  * `guide`, of the same shape, is stored. If either is sparse or packed, the tensor as it is. */
 const ckpt_tensor *ckpt_tensor_reorder(ckpt_reordered *room, const ckpt_tensor *tensor,
                                        const ckpt_tensor *guide);
+/* Its elements as a vector, in the order in which they are stored, which lasts as long as `tensor`.
+ * False unless they fill one run of a storage, as those of a transpose do. */
+bool ckpt_tensor_flatten(ckpt_tensor *out, const ckpt_tensor *tensor);
 /* Whether ckpt_tensor_read can give its elements as `dtype`. */
 bool ckpt_tensor_reads_as(const ckpt_tensor *tensor, ckpt_dtype dtype);
 

@@ -179,21 +179,44 @@ static ckpt_dtype common_dtype(ckpt_dtype a, ckpt_dtype b)
     return a == b ? a : CKPT_FLOAT32; /* float16 and bfloat16 */
 }
 
+/* Terms that are all permuted alike, as by channels_last, as vectors. Otherwise NULL. */
+static const ckpt_term *in_stored_order(ckpt_arena *arena, const ckpt_term *terms, size_t count)
+{
+    const ckpt_tensor *first = terms[0].tensor;
+    if (first->rank < 2 || ckpt_tensor_is_as_stored(first))
+        return NULL;
+    ckpt_term *flat = ckpt_arena_alloc(arena, count, sizeof *flat);
+    ckpt_tensor *vectors = flat ? ckpt_arena_alloc(arena, count, sizeof *vectors) : NULL;
+    for (size_t i = 0; vectors && i < count; i++) {
+        const ckpt_tensor *tensor = terms[i].tensor;
+        if (memcmp(tensor->strides, first->strides, first->rank * sizeof *first->strides) != 0 ||
+            !ckpt_tensor_flatten(&vectors[i], tensor))
+            return NULL;
+        flat[i] = (ckpt_term){&vectors[i], terms[i].share};
+    }
+    return vectors ? flat : NULL;
+}
+
 ckpt_value *ckpt_tensor_mean(ckpt_doc *doc, const ckpt_term *terms, size_t count)
 {
     mean *m = ckpt_arena_alloc(&doc->arena, 1, sizeof *m);
     if (!m)
         return NULL;
-    *m = (mean){{read_mean, verify_mean, true}, terms, count, 0, 0, terms[0].tensor->dtype};
+    const ckpt_term *flat = in_stored_order(&doc->arena, terms, count);
+    *m = (mean){{read_mean, verify_mean, true}, flat ? flat : terms, count, 0, 0,
+                terms[0].tensor->dtype};
     for (size_t i = 0; i < count; i++) {
-        m->provider.divisible &= ckpt_tensor_is_divisible(terms[i].tensor);
+        m->provider.divisible &= ckpt_tensor_is_divisible(m->terms[i].tensor);
         m->total += terms[i].share;
         m->dtype = common_dtype(m->dtype, terms[i].tensor->dtype);
     }
     if (frexp(m->total, &(int){0}) == 0.5 && isnormal(1 / m->total))
         m->inverse = 1 / m->total;
     const ckpt_tensor *first = terms[0].tensor;
-    ckpt_tensor view = {.dtype = m->dtype, .rank = first->rank, .shape = first->shape};
+    ckpt_tensor view = {.dtype = m->dtype,
+                        .rank = first->rank,
+                        .shape = first->shape,
+                        .strides = flat ? first->strides : NULL};
     if (!(view.storage = ckpt_storage_provided_as(doc, &m->provider, m->dtype, first->count)))
         return NULL;
     view.storage->device = ckpt_tensor_device(first);

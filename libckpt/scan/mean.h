@@ -11,9 +11,9 @@ typedef struct {
 
 /* Whether the type holds floating-point numbers of 16 bits or more, real or complex. */
 bool ckpt_dtype_can_average(ckpt_dtype dtype);
-/* A dense, row-major tensor in `doc` on the first term's device, of the narrowest type that holds
- * every term's numbers. The terms have one shape, are all real or all complex, and last as long as
- * the document. NULL when out of memory. */
+/* A dense tensor in `doc` on the first term's device, of the narrowest type that holds every term's
+ * numbers. It is row-major, unless all terms are stored in one other order. The terms have one
+ * shape, are all real or all complex, and last as long as the document. NULL when out of memory. */
 ckpt_value *ckpt_tensor_mean(ckpt_doc *doc, const ckpt_term *terms, size_t count);
 
 #endif

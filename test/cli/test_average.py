@@ -82,6 +82,22 @@ def test_lines_up_by_name_whatever_the_layout_order_or_strides(average):
     assert average([a, training_state(b)]) == expected
 
 
+@pytest.mark.parametrize(
+    ("suffix", "expected"),
+    [
+        (".pt", Tensor([2, 3, 4, 5, 6, 7], shape=(2, 3), strides=(1, 2))),
+        (".safetensors", Tensor([2, 4, 6, 3, 5, 7], shape=(2, 3))),
+    ],
+)
+def test_inputs_in_one_memory_format_keep_it_where_the_file_can(average, suffix, expected):
+    models = [
+        {"a.weight": Tensor([start + i for i in range(6)], shape=(2, 3), strides=(1, 2))}
+        for start in (1, 3)
+    ]
+    (found,) = average(models, suffix=suffix).values()
+    assert (found, found.strides) == (expected, expected.strides)
+
+
 def test_keeps_the_ties_that_all_inputs_have(average):
     def tied(number):
         shared = [number]
