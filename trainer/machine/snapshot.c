@@ -6,6 +6,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 enum { PAGE = 4 << 10, HUGE_PAGE = 2 << 20, WORTH_THREADS = 16 << 20 };
 
 static bool make_room(snapshot *self, const machine *on)
@@ -51,13 +55,27 @@ void snapshot_expect(snapshot *self, const machine *on)
         self->mapping = pthread_create(&self->mapper, NULL, map_pages, self) == 0;
 }
 
+/* Stores that go past the cache need not first read what they replace, which nearly halves the
+ * time. memcpy makes them only for sizes that a thread's share may not reach. `to` starts a page.
+ */
+static void copy_past_cache(char *to, const char *from, size_t size)
+{
+    size_t done = 0;
+#ifdef __SSE2__
+    for (; done + sizeof(__m128i) <= size; done += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(to + done), _mm_loadu_si128((const __m128i *)(from + done)));
+    _mm_sfence();
+#endif
+    memcpy(to + done, from + done, size - done);
+}
+
 static void copy_state(snapshot *self, const machine *on)
 {
     await_pages(self);
 #pragma omp parallel for schedule(dynamic) if (on->saved_size >= WORTH_THREADS)
     for (size_t at = 0; at < on->saved_size; at += WORTH_THREADS)
-        memcpy(self->room + at, on->mirror + at,
-               (size_t)smaller(WORTH_THREADS, on->saved_size - at));
+        copy_past_cache(self->room + at, on->mirror + at,
+                        (size_t)smaller(WORTH_THREADS, on->saved_size - at));
     self->bytes = self->room;
 }
 
