@@ -197,8 +197,8 @@ JOBS = [
     copying(convert(LARGE, cast=True), read_per_written=2),
     merging(rewrite("average", (LARGE, NEXT))),
     rewrite("average", (MANY, MANY)),
-    copying(consolidate("dcp")),
-    copying(consolidate("zero", "--only", "weights")),
+    merging(consolidate("dcp")),
+    merging(consolidate("zero", "--only", "weights")),
 ]
 
 WIDE_JOBS = [
