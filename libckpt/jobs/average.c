@@ -316,6 +316,8 @@ static ckpt_status blend_all(const averaging *a)
     ckpt_doc *doc = a->plan->doc;
     ckpt_table views = {.arena = &doc->arena}; /* the latest blend of each of the first input's */
     ckpt_table claimed = {.arena = &doc->arena};
+    const ckpt_format_type *format = ckpt_format_asked_by(a->convert.output);
+    bool keeps_strides = format && format->keeps_sharing;
     for (blend *b = a->blends; b < a->blends + a->blend_count; b++) {
         if (!can_average(a, b)) {
             CKPT_TRY(keep_first(a, b));
@@ -325,7 +327,7 @@ static ckpt_status blend_all(const averaging *a)
         const blend *tie = latest ? *latest : NULL;
         b->mean = tie && are_tied_everywhere(a, b, tie)
                       ? tie->mean
-                      : ckpt_tensor_mean(doc, b->terms, a->input_count);
+                      : ckpt_tensor_mean(doc, b->terms, a->input_count, keeps_strides);
         if (!latest || !b->mean)
             return ckpt_doc_exhausted(doc, a->err);
         *latest = b;

@@ -197,12 +197,12 @@ static const ckpt_term *in_stored_order(ckpt_arena *arena, const ckpt_term *term
     return vectors ? flat : NULL;
 }
 
-ckpt_value *ckpt_tensor_mean(ckpt_doc *doc, const ckpt_term *terms, size_t count)
+ckpt_value *ckpt_tensor_mean(ckpt_doc *doc, const ckpt_term *terms, size_t count, bool keeps_order)
 {
     mean *m = ckpt_arena_alloc(&doc->arena, 1, sizeof *m);
     if (!m)
         return NULL;
-    const ckpt_term *flat = in_stored_order(&doc->arena, terms, count);
+    const ckpt_term *flat = keeps_order ? in_stored_order(&doc->arena, terms, count) : NULL;
     *m = (mean){{read_mean, verify_mean, true}, flat ? flat : terms, count, 0, 0,
                 terms[0].tensor->dtype};
     for (size_t i = 0; i < count; i++) {

@@ -46,7 +46,9 @@ def test_long_tensors(average):
     )
 
 
-@pytest.mark.parametrize("weights", [[1] * 4, [1] * 5, [1, 2, 0, 3, 4, 0], [0, 1] * 8, range(1, 10)])
+@pytest.mark.parametrize(
+    "weights", [[1] * 4, [1] * 5, [1, 2, 0, 3, 4, 0], [0, 1] * 8, range(1, 10)]
+)
 def test_many_long_inputs(average, weights):
     """Inputs are added four at a time, and those of weight zero are not among the four."""
     total, numbers = sum(weights), range(40_001)
