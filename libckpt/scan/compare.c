@@ -115,6 +115,7 @@ typedef struct {
     uint32_t surely, possibly;
 } excess;
 
+/* A difference and its bound are rounded four times between them, each by half an epsilon. */
 #define ROUNDING_MARGIN (8 * FLT_EPSILON)
 
 #define DEFINE_PASSES(name, bits, widen)                                                           \
@@ -177,7 +178,7 @@ static bool measure_singles(meter *m, const struct passes *passes, const void *a
     excess beyond = {s.unequal, s.unequal};
     if (s.largest * (1 + ROUNDING_MARGIN) <= absolute)
         beyond = (excess){0, 0};
-    else if (relative > FLT_MAX)
+    else if (relative > FLT_MAX) /* no float holds it */
         return false;
     else if (absolute + relative > 0)
         beyond = passes->excess(a, b, words, (float)absolute, (float)relative);

@@ -235,6 +235,16 @@ def test_float16_rounds_as_python_does(ckpt, tmp_path):
     assert (tmp_path / "out.npy").read_bytes().endswith(struct.pack("<7e", *numbers))
 
 
+def test_bfloat16_widens_by_a_shift_as_in_pytorch_whatever_its_bits(ckpt, tmp_path):
+    patterns = range(1 << 16)
+    entry = {"dtype": "BF16", "shape": [len(patterns)], "data_offsets": [0, 2 * len(patterns)]}
+    header = json.dumps({"w": entry}).encode()
+    source, out = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
+    source.write_bytes(struct.pack(f"<Q{len(header)}s65536H", len(header), header, *patterns))
+    ckpt.succeed("convert", source, out, "--dtype", "float32")
+    assert out.read_bytes().endswith(struct.pack("<65536I", *(bits << 16 for bits in patterns)))
+
+
 @pytest.mark.parametrize("dry_run", [[], ["--dry-run"]])
 @pytest.mark.parametrize(
     ("stored", "number", "dtype"),

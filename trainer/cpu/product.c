@@ -18,6 +18,8 @@ enum {
     FLIPPED_PANEL = 3,    /* vectors: whole tiles, and rows that spread over the cache's sets */
 };
 
+_Static_assert(ROWS_PER_LANE % FLIPPED_PANEL == 0, "a_size leaves room for whole panels only");
+
 typedef struct {
     int64_t first[EXTENTS], count[EXTENTS];
 } region;
