@@ -55,7 +55,7 @@ static void json_outcome_members(const char *path, const ckpt_outcome *outcome, 
     json_close(']');
 }
 
-/* The result is checked as anyone would find it: by opening it again. */
+/* The result is opened again, as anyone would find it. Only what `notes` cover is not read. */
 static int check_result(const char *path, const ckpt_notes *notes, const writing *w)
 {
     ckpt_report *after;
@@ -89,10 +89,12 @@ static int conclude(ckpt_doc *doc, const char *path, const ckpt_outcome *outcome
         unresolved |= outcome->remarks[i].unresolved;
     bool has_result = !w->apply.dry_run || (!outcome->output && outcome->change_count == 0);
     const char *result = duplicate(outcome->output ? outcome->output : path);
-    if (w->check && !*notes && outcome->output && has_result)
+    bool copied = outcome->output && has_result;
+    if (w->check && copied && !*notes)
         *notes = ckpt_notes_take(doc);
     ckpt_doc_close(doc);
-    int status = w->check && has_result ? check_result(result, *notes, w) : EXIT_FINE;
+    int status =
+        w->check && has_result ? check_result(result, copied ? *notes : NULL, w) : EXIT_FINE;
     if (w->json)
         json_close('}');
     return status == EXIT_FINE && unresolved ? EXIT_FINDINGS : status;

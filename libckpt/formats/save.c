@@ -73,9 +73,7 @@ ckpt_status ckpt_doc_write(const char **backup, ckpt_doc *doc, ckpt_format forma
         return CKPT_FAIL(err, CKPT_INVALID, to->path,
                          "the document is empty; give it a root before saving");
     CKPT_TRY(ckpt_workload_check_writing(doc, ckpt_format_of(format)->keeps_sharing, err));
-    /* A failing disk need not give the same bytes twice. */
-    for (size_t i = 0; i < doc->record_count; i++)
-        ckpt_extent_doubt(doc->records[i]);
+    ckpt_doc_doubt(doc);
     ckpt_draft draft;
     ckpt_status status = ckpt_draft_open(&draft, to, err);
     if (status == CKPT_OK && !to->dry_run) {

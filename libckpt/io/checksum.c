@@ -38,8 +38,10 @@ ckpt_sums *ckpt_sums_new(ckpt_arena *arena, uint64_t size)
 
 void ckpt_sums_forget(ckpt_sums *sums)
 {
+    pthread_mutex_lock(&sums->lock);
     sums->runs[0] = (ckpt_summed_run){0};
     sums->count = 1;
+    pthread_mutex_unlock(&sums->lock);
 }
 
 /* The last run that starts at or before `offset`. */

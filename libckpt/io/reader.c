@@ -110,11 +110,11 @@ void ckpt_extent_divide(ckpt_extent *record, ckpt_arena *arena)
 
 void ckpt_extent_doubt(ckpt_extent *record)
 {
-    if (record->crc_state != CKPT_CRC_SOUND)
+    if (record->crc_state != CKPT_CRC_SOUND && record->crc_state != CKPT_CRC_UNCHECKED)
         return;
-    record->crc_state = CKPT_CRC_UNCHECKED;
     if (record->sums)
         ckpt_sums_forget(record->sums);
+    record->crc_state = CKPT_CRC_UNCHECKED;
 }
 
 bool ckpt_extent_is_divisible(const ckpt_extent *extent)

@@ -42,7 +42,7 @@ void ckpt_piece_give_back(ckpt_reader *reader, void *bytes);
 /* Gives a large record `sums`. Without them, it is read again to be verified unless one reader has
  * gone through it from its start. */
 void ckpt_extent_divide(ckpt_extent *record, ckpt_arena *arena);
-/* Has a record that was found sound be verified again. No other thread may be reading it. */
+/* Forgets which of its bytes have been summed, unless they were found wrong. */
 void ckpt_extent_doubt(ckpt_extent *record);
 /* Whether its parts can be read in any order, by any threads, at no extra cost. */
 bool ckpt_extent_is_divisible(const ckpt_extent *extent);

@@ -8,7 +8,7 @@
 #include "core/walk.h"
 #include "formats/torch/torch.h"
 #include "rules/checker.h"
-#include "scan/elements.h"
+#include "scan/verify.h"
 
 /* A smaller record comes from the disk about as soon as its header alone does. */
 enum { LEAST_NOTED = 256 << 10 };
@@ -84,8 +84,10 @@ ckpt_notes *ckpt_notes_take(ckpt_doc *doc)
 {
     ckpt_error ignored;
     noting n = {.checker = {.doc = doc, .err = &ignored}};
-    if (!has_large_record(doc) || ckpt_scan_numbers(&n.checker) != CKPT_OK ||
-        !(n.notes = calloc(1, sizeof *n.notes)))
+    if (!has_large_record(doc))
+        return NULL;
+    ckpt_doc_doubt(doc); /* so that a note is of the very bytes that have its checksum */
+    if (ckpt_scan_numbers(&n.checker) != CKPT_OK || !(n.notes = calloc(1, sizeof *n.notes)))
         return NULL;
     n.notes->by_name.arena = &n.notes->arena;
     ckpt_walk(doc, doc->root, CKPT_WALK_PARTS | CKPT_WALK_ONCE, take_note, &n, &ignored);

@@ -27,6 +27,15 @@ ckpt_status ckpt_name_damage(ckpt_doc *doc, ckpt_error *err)
     return err->status;
 }
 
+void ckpt_doc_doubt(ckpt_doc *doc)
+{
+    for (size_t i = 0; i < doc->record_count; i++)
+        ckpt_extent_doubt(doc->records[i]);
+    for (size_t i = 0; i < doc->storage_count; i++) /* some may be from another file */
+        ckpt_extent_doubt(doc->storages[i]->extent);
+    ckpt_reader_free(&doc->reader);
+}
+
 static ckpt_status verify_record(void *context, size_t index, ckpt_worker *worker)
 {
     const ckpt_doc *doc = context;

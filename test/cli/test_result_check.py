@@ -1,4 +1,4 @@
-"""`repair` and `migrate --to` check their result, in which large tensors are known from the input."""
+"""`repair` and `migrate --to` check their result, knowing its large tensors from the input."""
 
 import json
 import math
@@ -47,7 +47,7 @@ def test_the_numbers_of_large_tensors_are_judged(ckpt, tmp_path, case, command):
     copied = result_of(ckpt, command, path, "-o", out)
 
     assert set(rules(copied, "error", "warning")) & about_numbers == expected
-    assert copied["verdict"] == check(ckpt, out)["verdict"]
+    assert copied == check(ckpt, out, *(["--for", command[2]] if command[1:] else []))
     assert set(rules(result_of(ckpt, command, out), "error", "warning")) & about_numbers == expected
 
 

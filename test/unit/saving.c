@@ -1,6 +1,7 @@
 /* Saving and opening again, and what a failed save leaves behind. */
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -180,7 +181,9 @@ START_TEST(damage_that_comes_after_verifying_is_not_copied)
 
     bytes[place] = 1;
 
-    ck_assert(ckpt_doc_save(file, "copy", CKPT_FORMAT_TORCH_ZIP, CKPT_SAVE_NEW, &err));
+    ckpt_status status = ckpt_doc_save(file, "copy", CKPT_FORMAT_TORCH_ZIP, CKPT_SAVE_NEW, &err);
+    /* The page may have been written to the disk meanwhile, and then the change shows. */
+    ck_assert(status == CKPT_DAMAGED || strstr(err.message, "changed"));
     ck_assert_int_eq(files_in_folder(), 1);
     munmap((void *)bytes, place + 1);
     close(fd);

@@ -9,6 +9,7 @@
 
 #include "formats/folders/shards.h"
 #include "io/folder.h"
+#include "scan/verify.h"
 #include "scan/workload.h"
 #include "util/error.h"
 #include "util/mishap.h"
@@ -325,6 +326,7 @@ ckpt_status ckpt_shards_write(const char **written, ckpt_doc *doc, ckpt_format f
     s.to.path = sharding->path;
     s.to.back_up = false;
     CKPT_TRY(ckpt_workload_check_writing(doc, ckpt_format_of(format)->keeps_sharing, err));
+    ckpt_doc_doubt(doc);
     CKPT_TRY(fill_shards(&s, sharding->max_size));
     CKPT_TRY(name_files(&s, strcmp(to->path, sharding->path) != 0));
     *written = s.index_path ? s.index_path : s.to.path;

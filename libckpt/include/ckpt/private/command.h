@@ -21,8 +21,8 @@ typedef struct ckpt_notes ckpt_notes;
  * if there is nothing to note, or if that fails. */
 ckpt_notes *ckpt_notes_take(ckpt_doc *doc);
 void ckpt_notes_free(ckpt_notes *notes);
-/* ckpt_check for the file that `notes` were just taken of, or one just written from it. The noted
- * tensors are not read again. `notes` may be NULL. */
+/* ckpt_check for a file just written from the document that `notes` were taken of. The noted
+ * tensors are not read back. `notes` may be NULL. */
 ckpt_status ckpt_check_noted(ckpt_report **out, const char *path, const ckpt_check_options *options,
                              const ckpt_notes *notes, ckpt_error *err);
 
