@@ -57,7 +57,9 @@ def diff_agrees():
         gap = (x - y).abs()
         agrees &= entry["differing"] == int((gap > 0.5 + 0.25 * y.abs()).sum())
         agrees &= math.isclose(entry["largest"], gap.max())
-        agrees &= math.isclose(entry["relative"], gap.norm() / x.abs().norm())
+        # The manual promises six digits for float32 and narrower types.
+        accuracy = 1e-6 if a[entry["path"]].element_size() <= 4 else 1e-9
+        agrees &= math.isclose(entry["relative"], gap.norm() / x.abs().norm(), rel_tol=accuracy)
     return agrees
 
 
