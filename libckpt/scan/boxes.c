@@ -22,9 +22,9 @@ static void copy_row(uint8_t *out, const uint8_t *in, uint64_t length, uint64_t 
         COPY_EACH(unit);
 }
 
-#define INTERLEAVE_4(at, n) (at), (at) + (n), (at) + 1, (at) + 1 + (n)
-#define INTERLEAVE_8(at, n) INTERLEAVE_4(at, n), INTERLEAVE_4((at) + 2, n)
-#define INTERLEAVE_16(at, n) INTERLEAVE_8(at, n), INTERLEAVE_8((at) + 4, n)
+#define INTERLEAVE_4(a, b, at) (a)[at], (b)[at], (a)[(at) + 1], (b)[(at) + 1]
+#define INTERLEAVE_8(a, b, at) INTERLEAVE_4(a, b, at), INTERLEAVE_4(a, b, (at) + 2)
+#define INTERLEAVE_16(a, b, at) INTERLEAVE_8(a, b, at), INTERLEAVE_8(a, b, (at) + 4)
 
 /* Transposes a line of `count` tiles, which lie side by side in `out`. Interleaving the first half
  * of a tile's rows with the second, once for each bit of a row's number, transposes it. */
@@ -39,9 +39,8 @@ static void copy_row(uint8_t *out, const uint8_t *in, uint64_t length, uint64_t 
             for (int bit = 1; bit < (side); bit *= 2) {                                            \
                 for (size_t i = 0; i < (side) / 2; i++) {                                          \
                     row a = rows[i], b = rows[i + (side) / 2];                                     \
-                    mixed[2 * i] = __builtin_shufflevector(a, b, INTERLEAVE_##side(0, side));      \
-                    mixed[2 * i + 1] =                                                             \
-                        __builtin_shufflevector(a, b, INTERLEAVE_##side((side) / 2, side));        \
+                    mixed[2 * i] = (row){INTERLEAVE_##side(a, b, 0)};                              \
+                    mixed[2 * i + 1] = (row){INTERLEAVE_##side(a, b, (side) / 2)};                 \
                 }                                                                                  \
                 memcpy(rows, mixed, sizeof rows);                                                  \
             }                                                                                      \
