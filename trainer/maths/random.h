@@ -33,10 +33,10 @@ MATHS_FUNCTION uint64_t random_key(uint64_t seed, random_purpose purpose, uint64
     return random_bits(random_bits(seed, purpose), stream);
 }
 
-/* Uniform in [0, 1). */
+/* Uniform in [0, 1). Most vector units convert no 64-bit integers. */
 MATHS_FUNCTION float random_uniform(uint64_t key, uint64_t counter)
 {
-    return (float)(random_bits(key, counter) >> 40) * 0x1p-24f;
+    return (float)(int32_t)(random_bits(key, counter) >> 40) * 0x1p-24f;
 }
 
 /* 0 with chance `drop`, and else what keeps the mean. */
