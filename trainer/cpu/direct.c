@@ -2,7 +2,8 @@
  * the patch of input that one pixel of the result sees; it is gathered a block at a time.
  *
  * It takes only what oneDNN 2.6 gets wrong or does more slowly: the gradients of filters, single
- * taps, and results that are added to or gated, for which oneDNN would need a further pass.
+ * taps, results that are added to or gated, for which oneDNN would need a further pass, and all
+ * wide layers where there is no AVX-512.
  *
  * With a stride, each tap of a transposed convolution reaches only every so many pixels. Those that
  * share their taps are a phase, and each phase is a plain convolution and a product of its own. */
@@ -230,15 +231,16 @@ static bool onednn_fails(const kernel *job, const patch_plan *p, int64_t outputs
     return half && (p->input.width < across.stride || (ragged && down.dilation > 1));
 }
 
-/* With few channels there is too little arithmetic to pay for gathering. But oneDNN shares a bf16
- * filter's gradient poorly among threads, so there a patch need only be as long. */
+/* With few channels there is too little arithmetic to pay for gathering. But oneDNN does a filter's
+ * gradient poorly in bf16 or without AVX-512, so there a long patch is enough. */
 static bool beats_onednn(const kernel *job, const patch_plan *p, int64_t outputs)
 {
     const int64_t taps = (int64_t)job->as.image.window[0].size * job->as.image.window[1].size;
     const bool of_filter = job->kind == KERNEL_FILTER_GRADIENT;
-    const int64_t inputs = p->channels * (of_filter && p->input.half ? taps : 1);
+    const bool narrow = simd_best()->lanes < 16;
+    const int64_t inputs = p->channels * (of_filter && (p->input.half || narrow) ? taps : 1);
     return product_suits(job->inputs) && smaller(inputs, outputs) >= MIN_CHANNELS &&
-           (of_filter || taps == 1 || !cpu_convolution.supports(job));
+           (of_filter || taps == 1 || narrow || !cpu_convolution.supports(job));
 }
 
 static bool supports(const kernel *job)
