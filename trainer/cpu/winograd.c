@@ -16,9 +16,10 @@ enum {
     NEAR_NUMBERS = 6000,     /* at each point; so many stay in the second cache */
     KEPT_NUMBERS = 1 << 16,  /* and so many in the last */
     KEPT_TILES = 144,        /* at one point, more would overflow the first cache */
-    MOST_GRAINS = 3,         /* in a block */
-    LEAST_SAVING = 12,       /* sorting tiles must save one product in so many */
-    TRANSFORM_CYCLES = 150,  /* roughly, for a vector of tiles or filters */
+    USUAL_BLOCK = 3 * BLOCK_GRAIN,
+    LARGE_BLOCK = 4 * BLOCK_GRAIN,
+    LEAST_SAVING = 12,      /* sorting tiles must save one product in so many */
+    TRANSFORM_CYCLES = 150, /* roughly, for a vector of tiles or filters */
 };
 
 static int64_t part_channels(const winograd_plan *p, int64_t parts)
@@ -71,36 +72,55 @@ static void choose_parts(winograd_plan *p, int64_t threads)
     p->slice = slice_of(p, p->part_channels);
 }
 
+/* Sorts the tiles if that saves enough. Where a block can hold whole samples, it sorts its own.
+ * Otherwise tiles no longer go through the image in order, which only wide layers can afford. */
+static void shorten_tiles(winograd_plan *p)
+{
+    p->tall = larger(p->output.height - (TILE - 1) * p->down, 0);
+    p->wide = larger(p->output.width - (TILE - 1) * p->across, 0);
+    const int64_t tiles = p->down * p->across, all = POINTS * tiles;
+    const int64_t needed = ((SPAN - 1) * p->down + p->tall) * ((SPAN - 1) * p->across + p->wide);
+    if (p->output.batch % p->tile_parts || (all - needed) * LEAST_SAVING < all)
+        return;
+    const int64_t samples = p->output.batch / p->tile_parts;
+    if (p->is_far) {
+        p->sorted_samples = samples;
+        p->is_scattered = true;
+        return;
+    }
+    for (int64_t block = BLOCK_GRAIN; !p->keeps_inputs && block <= LARGE_BLOCK;
+         block += BLOCK_GRAIN) {
+        if (block % tiles == 0 && block / tiles <= samples) {
+            p->sorted_samples = block / tiles;
+            p->block = block;
+        }
+    }
+}
+
 /* A block and the filters should share the second cache. Filters that overflow it anyway pay for a
  * large block. Their points lie a line further apart than they need to, or they would share sets.
  */
 static void lay_out(winograd_plan *p)
 {
     const bool of_filter = p->kind == KERNEL_FILTER_GRADIENT;
-    const int64_t inputs = round_up(p->input.channels, simd_best()->lanes);
+    const int64_t inputs = round_up(p->input.channels, CPU_LINE_WORDS);
+    const int64_t outputs = round_up(p->slice, CPU_LINE_WORDS);
     const int64_t tiles = divide_up(p->tiles, p->tile_parts);
     p->keeps_inputs = p->slice < p->part_channels && can_keep(tiles, inputs);
     const int64_t per_tile =
-        of_filter || p->keeps_inputs ? inputs + p->slice : larger(inputs, p->slice);
-    const int64_t fit = (NEAR_NUMBERS - inputs * p->slice) / per_tile / BLOCK_GRAIN;
+        of_filter || p->keeps_inputs ? inputs + outputs : larger(inputs, outputs);
+    const int64_t fit = (NEAR_NUMBERS - inputs * p->slice) / per_tile / BLOCK_GRAIN * BLOCK_GRAIN;
     p->is_far = fit <= 0;
+    /* Narrow vectors come with a smaller cache. */
+    const bool overflows = p->is_far || inputs * p->slice > NEAR_NUMBERS * simd_best()->lanes / 16;
     const int64_t most = p->keeps_inputs ? tiles
-                                         : BLOCK_GRAIN * (p->is_far ? MOST_GRAINS + of_filter
-                                                                    : smaller(fit, MOST_GRAINS));
+                         : !overflows    ? smaller(fit, USUAL_BLOCK)
+                         : of_filter     ? LARGE_BLOCK
+                                         : USUAL_BLOCK;
     p->block = round_up(divide_up(tiles, divide_up(tiles, most)), BLOCK_GRAIN);
+    shorten_tiles(p);
     p->filter_pitch = inputs * p->slice + CPU_LINE_WORDS;
     p->share_size = POINTS * p->filter_pitch + SLOTS * p->block * per_tile;
-}
-
-/* Sorted tiles no longer go through the image in order, which only wide layers can afford. */
-static void shorten_tiles(winograd_plan *p)
-{
-    p->tall = larger(p->output.height - (TILE - 1) * p->down, 0);
-    p->wide = larger(p->output.width - (TILE - 1) * p->across, 0);
-    const int64_t all = POINTS * p->down * p->across;
-    const int64_t needed = ((SPAN - 1) * p->down + p->tall) * ((SPAN - 1) * p->across + p->wide);
-    p->sorted =
-        p->is_far && p->output.batch % p->tile_parts == 0 && (all - needed) * LEAST_SAVING >= all;
 }
 
 static winograd_plan geometry_of(const kernel *job)
@@ -126,7 +146,6 @@ static winograd_plan plan_of(const device *cpu, const kernel *job)
     winograd_plan p = geometry_of(job);
     choose_parts(&p, cpu->threads);
     lay_out(&p);
-    shorten_tiles(&p);
     return p;
 }
 

@@ -24,10 +24,11 @@ struct winograd_plan {
     int64_t tile_parts, channel_parts, part_channels, slice, block;
     bool is_far;       /* the filters and a block overflow the second cache */
     bool keeps_inputs; /* one block holds the share's tiles, and serves every slice */
-    /* A tile with three rows needs no last row of points, and likewise for columns. If a part's
-     * tiles are `sorted` by that, only so many in each direction have four, and they come first. */
-    bool sorted;
+    /* A tile with three rows needs no last row of points, and likewise for columns. If tiles are
+     * sorted by that, only so many in each direction have four, and they come first. */
     int64_t tall, wide;
+    int64_t sorted_samples; /* whose tiles are sorted together; 0 if none are */
+    bool is_scattered;      /* those are all of a part, and not just of a block */
     /* In floats. A share's scratch has a matrix of filters for each point, then a block of tiles.
      */
     int64_t filter_pitch, share_size;

@@ -234,7 +234,8 @@ __attribute__((noinline, unused)) static void store_each(void *to, int count, bo
 #ifdef __AVX2__
 INLINE __m256i mask_of(lane_set lanes)
 {
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    _Alignas(CACHE_LINE) static const int32_t edge[2 * LANES] = {-1, -1, -1, -1, -1, -1, -1, -1};
+    return _mm256_loadu_si256((const __m256i *)(edge + LANES - lanes));
 }
 #endif
 

@@ -26,15 +26,26 @@ INLINE vector add_times(vector sum, float factor, vector x)
     return multiply_add(broadcast(factor), x, sum);
 }
 
+/* With few registers, one product for both saves copies and constants, and the sums can go to
+ * adders that would stand idle. */
+INLINE void plus_and_minus(vector *out, vector even, float factor, vector odd)
+{
+    if (LANES < 16) {
+        out[0] = even + factor * odd;
+        out[1] = even - factor * odd;
+    } else {
+        out[0] = add_times(even, factor, odd);
+        out[1] = add_times(even, -factor, odd);
+    }
+}
+
 INLINE void input_to_points(vector *out, const vector *in)
 {
     vector even_p = add_times(in[4], -Q * Q, in[2]), odd_p = add_times(in[3], -Q * Q, in[1]);
     vector even_q = add_times(in[4], -P * P, in[2]), odd_q = add_times(in[3], -P * P, in[1]);
     out[0] = add_times(even_p, -P * P, add_times(in[2], -Q * Q, in[0]));
-    out[1] = add_times(even_p, P, odd_p);
-    out[2] = add_times(even_p, -P, odd_p);
-    out[3] = add_times(even_q, Q, odd_q);
-    out[4] = add_times(even_q, -Q, odd_q);
+    plus_and_minus(out + 1, even_p, P, odd_p);
+    plus_and_minus(out + 3, even_q, Q, odd_q);
     out[5] = add_times(add_times(in[5], -Q * Q, in[3]), -P * P, odd_p);
 }
 
@@ -45,10 +56,8 @@ INLINE void evaluate(vector *out, const vector *in, int count)
     vector odd_p = count == TILE ? add_times(in[1], P * P, in[3]) : in[1];
     vector odd_q = count == TILE ? add_times(in[1], Q * Q, in[3]) : in[1];
     out[0] = in[0];
-    out[1] = add_times(even_p, P, odd_p);
-    out[2] = add_times(even_p, -P, odd_p);
-    out[3] = add_times(even_q, Q, odd_q);
-    out[4] = add_times(even_q, -Q, odd_q);
+    plus_and_minus(out + 1, even_p, P, odd_p);
+    plus_and_minus(out + 3, even_q, Q, odd_q);
     out[5] = in[count - 1];
 }
 

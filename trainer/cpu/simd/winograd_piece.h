@@ -1,0 +1,53 @@
+/* The part of a convolution by Winograd's method that a thread has in hand, and its stages.
+ *
+ * Channels come in panels of LANES, and panels in lines of the cache. Transformed tiles lie as
+ * [line][tile][SLOTS][panel], so that the transforms reach every point at a constant distance, and
+ * filters as [point][panel][input]. */
+#ifndef TRAINER_CPU_SIMD_WINOGRAD_PIECE_H
+#define TRAINER_CPU_SIMD_WINOGRAD_PIECE_H
+
+#include "cpu/simd/winograd_transform.h"
+
+enum { LINE = CPU_LINE_WORDS / LANES, TILE_SIZE = SLOTS * LINE }; /* in vectors */
+
+typedef struct {
+    const winograd_plan *plan;
+    vector *filters, *inputs, *outputs;
+    int64_t depth;                           /* the input's channels, in whole panels */
+    int64_t first_channel, channels, panels; /* of the output */
+    int64_t first_tile, tiles;
+    bool has_sums;   /* from the block before */
+    bool has_inputs; /* from the slice before */
+} piece;
+
+INLINE vector *tile_in(vector *tiles, const winograd_plan *p, int64_t panel, int64_t row)
+{
+    return tiles + ((uint64_t)panel / LINE * p->block + row) * TILE_SIZE + (uint64_t)panel % LINE;
+}
+
+INLINE square filter_in(const piece *work, int64_t point, int64_t panel, int64_t input)
+{
+    const int64_t pitch = work->plan->filter_pitch / LANES;
+    return (square){work->filters + point * pitch + panel * work->depth + input, SPAN * pitch,
+                    pitch};
+}
+
+#define winograd_exchange_tiles SIMD(winograd_exchange_tiles)
+#define winograd_read_outputs SIMD(winograd_read_outputs)
+#define winograd_read_filters SIMD(winograd_read_filters)
+#define winograd_write_filters SIMD(winograd_write_filters)
+#define winograd_convolve SIMD(winograd_convolve)
+#define winograd_correlate SIMD(winograd_correlate)
+
+/* Writes the `finished` tiles before the block in hand, and transforms the block's inputs. */
+void winograd_exchange_tiles(const piece *work, int64_t finished);
+/* Transforms the block's outputs, and adds their pixels to the gradient of the bias, if any. */
+void winograd_read_outputs(const piece *work, float *of_bias);
+/* Transform the slice's filters from the weight, or back into its gradient. */
+void winograd_read_filters(const piece *work);
+void winograd_write_filters(float *gradient, const piece *work);
+/* At every point: outputs = inputs filters; and filters += inputsᵀ outputs. */
+void winograd_convolve(const piece *work);
+void winograd_correlate(const piece *work);
+
+#endif
