@@ -41,8 +41,9 @@ START_TEST(every_kind_of_kernel_is_heard)
     ckpt_status status = machine_audition(&(machine){.backend = &faulty}, &err);
     while (list_count)
         free(lists[--list_count]);
-    /* A process alone sums nothing over ranks. */
-    if (lacking == KERNEL_KIND_COUNT || lacking == KERNEL_ALL_REDUCE || lacking == KERNEL_AWAIT)
+    /* A process alone sums nothing over ranks, and only the CPU pairs a convolution's gradients. */
+    if (lacking == KERNEL_KIND_COUNT || lacking == KERNEL_ALL_REDUCE || lacking == KERNEL_AWAIT ||
+        lacking == KERNEL_CONVOLUTION_GRADIENTS)
         ASSERT_OK(status);
     else
         ck_assert_msg(status != CKPT_OK && strstr(err.message, "disagrees with the CPU"),

@@ -45,6 +45,42 @@ START_TEST(fuses_an_activation_only_if_nothing_else_reads_its_input)
     ck_assert_uint_eq(code->kernel_count, _i == UNREAD ? 3 : 4);
 }
 
+enum { ONE_LAYER, OTHER_GRADIENT, OTHER_PADDING, WEIGHT_FROM_GRADIENT, NOT_OFFERED };
+
+static bool offers_all(const device *cpu, const kernel *job)
+{
+    return cpu && job;
+}
+
+static bool offers_none(const device *cpu, const kernel *job)
+{
+    return !offers_all(cpu, job);
+}
+
+START_TEST(pairs_only_the_gradients_of_one_convolution)
+{
+    const shape image = {4, {2, 4, 8, 8}}, filters = {4, {4, 4, 3, 3}};
+    const tensor x = fill(1, image), g = fill(2, image), other = fill(3, image);
+    const tensor weight = fill(4, filters);
+    const window_axis w = {3, 1, 1, 1};
+    kernel job = {KERNEL_FILTER_GRADIENT,
+                  {g, [GRADIENT_SOURCE] = x},
+                  .as.image = {.groups = 1, .window = {w, w}}};
+    const tensor of_weight = program_compute(code, job, filters);
+    job.kind = KERNEL_TRANSPOSED_CONVOLUTION;
+    job.inputs[GRADIENT_SOURCE] = (tensor){0};
+    job.inputs[IMAGE_INPUT] = _i == OTHER_GRADIENT ? other : g;
+    job.inputs[IMAGE_WEIGHT] = _i == WEIGHT_FROM_GRADIENT ? of_weight : weight;
+    job.as.image.window[1].padding += _i == OTHER_PADDING;
+    program_compute(code, job, image);
+    const backend target = {.supports_kernel = _i == NOT_OFFERED ? offers_none : offers_all};
+    program_fuse_images(code, &target, on.device);
+    const kernel *last = &code->kernels[code->kernel_count - 1];
+    ck_assert_uint_eq(code->kernel_count, _i == ONE_LAYER ? 5 : 6);
+    ck_assert(kernel_writes(last, &of_weight) == (_i == ONE_LAYER));
+    ck_assert(kernel_reads(last, &x) == (_i == ONE_LAYER));
+}
+
 START_TEST(a_chain_needs_two_buffers)
 {
     tensor x = fill(1, square);
@@ -199,6 +235,8 @@ TCase *pass_tests(void)
     tcase_add_checked_fixture(tests, open_machine, close_machine);
     tcase_add_loop_test(tests, fuses_an_activation_only_if_nothing_else_reads_its_input, UNREAD,
                         READ_BY_HOST + 1);
+    tcase_add_loop_test(tests, pairs_only_the_gradients_of_one_convolution, ONE_LAYER,
+                        NOT_OFFERED + 1);
     tcase_add_test(tests, a_chain_needs_two_buffers);
     tcase_add_test(tests, attention_needs_less_memory_than_a_hundredth_of_its_scores);
     tcase_add_test(tests, an_update_moves_up_to_the_last_reader_of_its_weight);

@@ -56,6 +56,9 @@ typedef enum {
     KERNEL_CONVOLUTION,            /* x, [addend], weight', [bias'] -> y * */
     KERNEL_TRANSPOSED_CONVOLUTION, /* g, [addend], weight', -, [y] -> dx ** */
     KERNEL_FILTER_GRADIENT,        /* g, -, -, -, -, x -> dweight', [dbias'] */
+    /* g, [addend], weight', -, [y], x -> dx, dweight', [dbias'] **
+     * The two above at once. Only fusion makes it, so a backend need not have it. */
+    KERNEL_CONVOLUTION_GRADIENTS,
     /* x, [addend], [weight'], [bias'] -> y, statistics', [running statistics', in place] * */
     KERNEL_IMAGE_NORM,
     /* g, [addend], [weight'], [bias'], [y], x, statistics' -> dx, [dweight'], [dbias'], [gated g]

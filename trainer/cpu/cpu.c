@@ -88,6 +88,7 @@ static const method methods[KERNEL_KIND_COUNT] = {
     [KERNEL_CONVOLUTION] = {.task = &cpu_convolution},
     [KERNEL_TRANSPOSED_CONVOLUTION] = {.task = &cpu_convolution},
     [KERNEL_FILTER_GRADIENT] = {.task = &cpu_convolution},
+    [KERNEL_CONVOLUTION_GRADIENTS] = {.task = &cpu_winograd},
     [KERNEL_IMAGE_NORM] = {.task = &cpu_image_norm},
     [KERNEL_IMAGE_NORM_GRADIENT] = {.task = &cpu_image_norm},
     [KERNEL_MAX_POOL] = {NULL, cpu_max_pool, image_lines},

@@ -6,16 +6,18 @@
  * Each 4x4 tile of the result comes from a 6x6 tile of the input. Tiles and filters are transformed
  * to 36 points, and at each point the convolution is one small matrix product. A thread takes a
  * block of tiles through all three stages while it is in the cache. It transforms the filters for
- * itself, which is quicker than fetching them from another core. */
+ * itself, which is quicker than fetching them from another core. Where both gradients are
+ * wanted, one transform of the result's gradient serves them both. */
 #include "cpu/winograd.h"
 
 enum {
-    MIN_INPUTS = 12,         /* channels */
-    MAX_INPUTS = 2048,       /* beyond them, even a thin slice of the filters is too large */
-    SLICE_FILTERS = 1 << 15, /* input by output channels; more would leave the last cache */
-    NEAR_NUMBERS = 6000,     /* at each point; so many stay in the second cache */
-    KEPT_NUMBERS = 1 << 16,  /* and so many in the last */
-    KEPT_TILES = 144,        /* at one point, more would overflow the first cache */
+    MIN_INPUTS = 12,               /* channels */
+    MAX_INPUTS = 2048,             /* beyond them, even a thin slice of the filters is too large */
+    SLICE_FILTERS = 1 << 15,       /* input by output channels; more would leave the last cache */
+    NEAR_NUMBERS = 6000,           /* at each point; so many stay in the second cache */
+    KEPT_NUMBERS = 1 << 16,        /* and so many in the last */
+    KEPT_TILES = 144,              /* at one point, more would overflow the first cache */
+    SMALL_BLOCK = 2 * BLOCK_GRAIN, /* tiles */
     USUAL_BLOCK = 3 * BLOCK_GRAIN,
     LARGE_BLOCK = 4 * BLOCK_GRAIN,
     LEAST_SAVING = 12,      /* sorting tiles must save one product in so many */
@@ -97,39 +99,50 @@ static void shorten_tiles(winograd_plan *p)
     }
 }
 
+/* The numbers at each point that stay in the second cache. Narrow vectors come with small caches.
+ */
+static int64_t near_numbers(void)
+{
+    return NEAR_NUMBERS * simd_best()->lanes / CPU_LINE_WORDS;
+}
+
 /* A block and the filters should share the second cache. Filters that overflow it anyway pay for a
  * large block. Their points lie a line further apart than they need to, or they would share sets.
  */
 static void lay_out(winograd_plan *p)
 {
-    const bool of_filter = p->kind == KERNEL_FILTER_GRADIENT;
     const int64_t inputs = round_up(p->input.channels, CPU_LINE_WORDS);
     const int64_t outputs = round_up(p->slice, CPU_LINE_WORDS);
     const int64_t tiles = divide_up(p->tiles, p->tile_parts);
+    const int64_t sets = p->convolves + p->correlates; /* of filters, or of their sums */
     p->keeps_inputs = p->slice < p->part_channels && can_keep(tiles, inputs);
     const int64_t per_tile =
-        of_filter || p->keeps_inputs ? inputs + outputs : larger(inputs, outputs);
+        (p->correlates ? outputs : 0) + (!p->convolves     ? inputs
+                                         : p->keeps_inputs ? inputs + outputs
+                                                           : larger(inputs, outputs));
     const int64_t fit = (NEAR_NUMBERS - inputs * p->slice) / per_tile / BLOCK_GRAIN * BLOCK_GRAIN;
     p->is_far = fit <= 0;
-    /* Narrow vectors come with a smaller cache. */
-    const bool overflows = p->is_far || inputs * p->slice > NEAR_NUMBERS * simd_best()->lanes / 16;
+    const bool overflows = p->is_far || inputs * p->slice > near_numbers();
     const int64_t most = p->keeps_inputs ? tiles
-                         : !overflows    ? smaller(fit, USUAL_BLOCK)
-                         : of_filter     ? LARGE_BLOCK
+                         : !overflows    ? smaller(fit, sets > 1 ? SMALL_BLOCK : USUAL_BLOCK)
+                         : p->correlates ? LARGE_BLOCK
                                          : USUAL_BLOCK;
     p->block = round_up(divide_up(tiles, divide_up(tiles, most)), BLOCK_GRAIN);
     shorten_tiles(p);
     p->filter_pitch = inputs * p->slice + CPU_LINE_WORDS;
-    p->share_size = POINTS * p->filter_pitch + SLOTS * p->block * per_tile;
+    p->share_size = sets * POINTS * p->filter_pitch + SLOTS * p->block * per_tile;
 }
 
 static winograd_plan geometry_of(const kernel *job)
 {
     const bool of_filter = job->kind == KERNEL_FILTER_GRADIENT;
-    const bool of_input = job->kind == KERNEL_TRANSPOSED_CONVOLUTION;
+    const bool of_both = job->kind == KERNEL_CONVOLUTION_GRADIENTS;
+    const bool of_input = of_both || job->kind == KERNEL_TRANSPOSED_CONVOLUTION;
     const window_axis *window = job->as.image.window;
     winograd_plan p = {
-        .kind = job->kind,
+        .convolves = !of_filter,
+        .correlates = of_filter || of_both,
+        .turned = of_input,
         .input = image_shaped_as(&job->inputs[of_filter ? GRADIENT_SOURCE : IMAGE_INPUT]),
         .output = image_shaped_as(of_filter ? job->inputs : job->outputs),
         .top = of_input ? TAPS - 1 - window[0].padding : window[0].padding,
@@ -159,6 +172,11 @@ static bool supports(const kernel *job)
     const winograd_plan p = geometry_of(job);
     if (simd_best()->lanes < (p.input.half ? 16 : 8) || (p.input.half && simd_has_matrix_units()))
         return false;
+    /* Both gradients at once need two sets of filters. That must not be what overflows the cache.
+     */
+    const int64_t filters = p.input.channels * p.output.channels;
+    if (p.convolves && p.correlates && filters <= near_numbers() && 2 * filters > near_numbers())
+        return false;
     /* Vectors and tiles that are mostly empty, or filters that serve only a few tiles, would waste
      * what the method saves. */
     const int64_t pixels = p.output.batch * p.output.height * p.output.width;
@@ -166,16 +184,11 @@ static bool supports(const kernel *job)
            p.input.channels <= MAX_INPUTS && 2 * pixels >= (p.tiles + BLOCK_GRAIN) * TILE * TILE;
 }
 
-static int64_t weights_of(const winograd_plan *p)
-{
-    return p->input.channels * p->output.channels * TAPS * TAPS;
-}
-
 static dnnl_status_t workspace_size(size_t *out, const device *cpu, const kernel *job)
 {
     const winograd_plan p = plan_of(cpu, job);
-    const int64_t more = job->kind == KERNEL_FILTER_GRADIENT ? p.tile_parts - 1 : 0;
-    *out = (size_t)(more * (weights_of(&p) + p.output.channels)) * sizeof(float);
+    const int64_t more = p.correlates ? p.tile_parts - 1 : 0;
+    *out = (size_t)(more * (winograd_weights(&p) + winograd_biases(&p))) * sizeof(float);
     return dnnl_success;
 }
 
@@ -188,16 +201,17 @@ static dnnl_status_t run(void *state, const device *cpu, const kernel *job)
 {
     (void)state;
     winograd_plan p = plan_of(cpu, job);
-    const bool of_filter = job->kind == KERNEL_FILTER_GRADIENT;
     const int64_t shares = p.tile_parts * p.channel_parts;
-    p.input.elements = cpu_address(cpu, &job->inputs[of_filter ? GRADIENT_SOURCE : IMAGE_INPUT]);
-    p.output.elements = cpu_address(cpu, of_filter ? job->inputs : job->outputs);
-    if (of_filter) {
-        p.of_weight = cpu_address(cpu, job->outputs);
-        p.of_bias = cpu_address(cpu, &job->outputs[1]);
+    p.input.elements = cpu_address(cpu, &job->inputs[p.convolves ? IMAGE_INPUT : GRADIENT_SOURCE]);
+    if (p.correlates) {
+        const tensor *gradients = job->outputs + (p.convolves ? GRADIENT_OF_WEIGHT : 0);
+        p.partner = cpu_address(cpu, &job->inputs[p.convolves ? GRADIENT_SOURCE : IMAGE_INPUT]);
+        p.of_weight = cpu_address(cpu, gradients);
+        p.of_bias = cpu_address(cpu, &gradients[1]);
         p.more_of_weight = cpu_address(cpu, &job->workspace);
-        p.more_of_bias = p.more_of_weight + (p.tile_parts - 1) * weights_of(&p);
-    } else {
+        p.more_of_bias = p.more_of_weight + (p.tile_parts - 1) * winograd_weights(&p);
+    }
+    if (p.convolves) {
         p.weight = cpu_address(cpu, &job->inputs[IMAGE_WEIGHT]);
         p.bias = cpu_address(cpu, &job->inputs[IMAGE_BIAS]);
         p.ending = image_ending_of(cpu, job);
@@ -206,9 +220,9 @@ static dnnl_status_t run(void *state, const device *cpu, const kernel *job)
     for (int64_t share = 0; share < shares; share++)
         simd_best()->winograd_share(&p, share, cpu_scratch(cpu));
     if (p.of_weight)
-        cpu_add_parts(p.of_weight, p.more_of_weight, p.tile_parts - 1, weights_of(&p));
+        cpu_add_parts(p.of_weight, p.more_of_weight, p.tile_parts - 1, winograd_weights(&p));
     if (p.of_bias)
-        cpu_add_parts(p.of_bias, p.more_of_bias, p.tile_parts - 1, p.output.channels);
+        cpu_add_parts(p.of_bias, p.more_of_bias, p.tile_parts - 1, winograd_biases(&p));
     return dnnl_success;
 }
 

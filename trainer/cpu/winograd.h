@@ -12,9 +12,11 @@ enum {
 enum { BLOCK_GRAIN = 2 * TILE_HEIGHT }; /* blocks hold a multiple of so many tiles */
 
 struct winograd_plan {
-    kernel_kind kind;
-    cpu_image input, output; /* of the filter's gradient: x, and g */
-    int64_t top, left;       /* padding */
+    bool convolves, correlates; /* it makes an image, the gradient of the filters, or both */
+    bool turned;                /* the input is g, and the output is shaped as x */
+    cpu_image input, output;
+    const void *partner; /* what the input is correlated with; it is shaped as the output */
+    int64_t top, left;   /* padding */
     int64_t across, down, tiles;
     const float *weight, *bias;
     image_ending ending;
@@ -36,5 +38,15 @@ struct winograd_plan {
      * others one after another. */
     float *of_weight, *of_bias, *more_of_weight, *more_of_bias;
 };
+
+static inline int64_t winograd_weights(const winograd_plan *p)
+{
+    return p->input.channels * p->output.channels * TAPS * TAPS;
+}
+
+static inline int64_t winograd_biases(const winograd_plan *p)
+{
+    return p->turned ? p->input.channels : p->output.channels;
+}
 
 #endif

@@ -1,6 +1,9 @@
 /* Fusion around image kernels. A residual addition and a rectifier move into the kernel that makes
- * their input; their gradients move into the kernel that reads their output. */
+ * their input; their gradients move into the kernel that reads their output. The two gradients of a
+ * convolution become one kernel. */
 #include "graph/program.h"
+
+#include <string.h>
 
 typedef struct {
     program *code;
@@ -160,6 +163,28 @@ static void gate_by_source(const fuser *f, size_t position)
         program_replace(code, position, &job);
 }
 
+/* Both gradients of a convolution read that of its result, which one kernel need read only once.
+ * The filter's comes just before the input's. */
+static void pair_gradients(const fuser *f, size_t position)
+{
+    const kernel *of_filter = &f->code->kernels[position - 1];
+    kernel merged = f->code->kernels[position];
+    const tensor *x = &of_filter->inputs[GRADIENT_SOURCE];
+    if (of_filter->kind != KERNEL_FILTER_GRADIENT || merged.kind != KERNEL_TRANSPOSED_CONVOLUTION ||
+        !same_tensor(of_filter->inputs, merged.inputs) || !tensors_same_form(x, merged.outputs) ||
+        of_filter->as.image.groups != merged.as.image.groups ||
+        memcmp(of_filter->as.image.window, merged.as.image.window, sizeof merged.as.image.window) !=
+            0 ||
+        kernel_writes(&merged, x) || kernel_reads(&merged, &of_filter->outputs[0]) ||
+        kernel_reads(&merged, &of_filter->outputs[1]))
+        return;
+    merged.kind = KERNEL_CONVOLUTION_GRADIENTS;
+    merged.inputs[GRADIENT_SOURCE] = *x;
+    merged.outputs[GRADIENT_OF_WEIGHT] = of_filter->outputs[0];
+    merged.outputs[GRADIENT_OF_BIAS] = of_filter->outputs[1];
+    replace(f, position, &merged, position - 1);
+}
+
 void program_fuse_images(program *code, const backend *target, const device *on)
 {
     const fuser f = {code, target, on};
@@ -173,5 +198,7 @@ void program_fuse_images(program *code, const backend *target, const device *on)
     }
     for (size_t i = 0; i < code->kernel_count; i++)
         gate_by_source(&f, i);
+    for (size_t i = 1; i < code->kernel_count; i++)
+        pair_gradients(&f, i);
     program_trace(code);
 }

@@ -20,6 +20,8 @@ static const convolution convolutions[] = {
     {20, 16, 72, 10, 5, {3, 1, 1, 1}, 1},  {30, 56, 19, 11, 13, {3, 1, 0, 1}, 1},
 };
 
+enum { OF_BOTH = USES, CONVOLUTION_USES };
+
 static const kernel_kind convolution_kinds[] = {KERNEL_CONVOLUTION, KERNEL_TRANSPOSED_CONVOLUTION,
                                                 KERNEL_FILTER_GRADIENT};
 
@@ -91,8 +93,31 @@ static void add_ending(kernel *job, double *result, float slope)
     }
 }
 
+/* Has the input's gradient give those of the weight and the bias too, if the backend can. */
+static void add_filter_gradient(kernel *job, const convolution *c, double *g, bool biased)
+{
+    kernel fused = *job;
+    fused.kind = KERNEL_CONVOLUTION_GRADIENTS;
+    if (!on.backend->supports_kernel(on.device, &fused))
+        return;
+    *job = fused;
+    double *x = add_operand(&job->inputs[GRADIENT_SOURCE], code->compute, job->outputs->shape,
+                            LAYOUT_CHANNELS_LAST, false);
+    convolve(
+        c, KERNEL_FILTER_GRADIENT, x,
+        output(&job->outputs[GRADIENT_OF_WEIGHT], ELEMENT_FLOAT, job->inputs[IMAGE_WEIGHT].shape),
+        g);
+    if (!biased)
+        return;
+    double *bias = output(&job->outputs[GRADIENT_OF_BIAS], ELEMENT_FLOAT, (shape){1, {c->outputs}});
+    for (int64_t i = 0; i < shape_count(&job->inputs->shape); i++)
+        bias[i % c->outputs] += g[i];
+}
+
 void check_convolution(const convolution *c, int use, bool biased, bool ends, float slope)
 {
+    const bool of_both = use == OF_BOTH;
+    use = of_both ? OF_INPUT : use;
     kernel job = {convolution_kinds[use],
                   .as.image = {.groups = c->groups, .window = {c->window, c->across}}};
     const shape before = {4, {c->batch, c->inputs, c->height, c->width}};
@@ -123,14 +148,16 @@ void check_convolution(const convolution *c, int use, bool biased, bool ends, fl
     }
     if (ends && use != OF_WEIGHT)
         add_ending(&job, use == FORWARD ? y : x, slope);
+    if (of_both)
+        add_filter_gradient(&job, c, y, biased);
     program_emit(code, &job);
     run_and_compare(2e-5);
 }
 
 START_TEST(a_convolution_is_its_sums)
 {
-    convolution c = convolutions[_i / VARIANTS / USES];
-    const int use = _i / VARIANTS % USES;
+    convolution c = convolutions[_i / VARIANTS / CONVOLUTION_USES];
+    const int use = _i / VARIANTS % CONVOLUTION_USES;
     c.across = c.window;
     if (begin(_i))
         check_convolution(&c, use, true, true, _i % VARIANTS < 2 ? 0 : 0.25f);
@@ -167,6 +194,22 @@ START_TEST(a_drawn_convolution_is_its_sums)
     check_convolution(&c, _i / 2 % USES, biased, ends, draw(0, 1) ? 0 : 0.25f);
 }
 
+/* Many samples, and sizes around those at which tiles are sorted. */
+START_TEST(a_drawn_batch_of_small_images_is_its_sums)
+{
+    if (!begin_drawn(_i))
+        return;
+    convolution c = {.batch = (int64_t)draw(1, 4) * draw(1, 12), .groups = 1};
+    c.window = draw_window(true);
+    c.across = draw_window(true);
+    c.inputs = 11 + draw_size(80);
+    c.outputs = 11 + draw_size(80);
+    c.height = draw(4, 15);
+    c.width = draw(4, 15);
+    const bool biased = draw(0, 1), ends = draw(0, 1);
+    check_convolution(&c, _i / 2 % CONVOLUTION_USES, biased, ends, 0.25f);
+}
+
 START_TEST(a_drawn_depthwise_gradient_is_its_sums)
 {
     if (!begin_drawn(_i))
@@ -186,18 +229,19 @@ START_TEST(a_wide_layer_of_many_tiles_is_its_sums)
 {
     const int64_t wide = 1030, slices = simd_best()->panel_width + 1;
     const window_axis w = {3, 1, 1, 1};
-    const bool turned = _i % USES == OF_INPUT;
+    const bool turned = _i == OF_INPUT || _i == OF_BOTH;
     const convolution c = {2, turned ? slices : wide, turned ? wide : slices, 3, 139, w, 1, w};
     begin_with(1, false);
-    check_convolution(&c, _i % USES, true, true, 0.25f);
+    check_convolution(&c, _i, true, true, 0.25f);
 }
 
 void add_convolution_tests(TCase *tests)
 {
     if (simd_best()->lanes == 8) /* wider vectors take the same path, at four times the size */
-        tcase_add_loop_test(tests, a_wide_layer_of_many_tiles_is_its_sums, 0, USES);
+        tcase_add_loop_test(tests, a_wide_layer_of_many_tiles_is_its_sums, 0, CONVOLUTION_USES);
     tcase_add_loop_test(tests, a_drawn_depthwise_gradient_is_its_sums, 0, 40);
+    tcase_add_loop_test(tests, a_drawn_batch_of_small_images_is_its_sums, 0, 80);
     tcase_add_loop_test(tests, a_drawn_convolution_is_its_sums, 0, 120);
     tcase_add_loop_test(tests, a_convolution_is_its_sums, 0,
-                        VARIANTS * USES * COUNT_OF(convolutions));
+                        VARIANTS * CONVOLUTION_USES * COUNT_OF(convolutions));
 }

@@ -33,41 +33,44 @@ INLINE void scatter_taps(float *filter, int64_t step, int64_t count, const vecto
     }
 }
 
-/* The input's gradient uses each filter in the other direction, and turned half a circle. */
-void winograd_read_filters(const piece *work)
+/* Goes through a weight as it lies in memory, and fetches what comes a row or a panel on. The
+ * input's gradient uses each filter in the other direction, and turned half a circle. */
+INLINE void move_filters(const piece *work, float *weight, map which)
 {
     const winograd_plan *p = work->plan;
-    const bool turned = p->kind == KERNEL_TRANSPOSED_CONVOLUTION;
+    const bool turned = p->turned;
     const int64_t input_step = FILTER * (turned ? p->output.channels : 1);
     const int64_t output_step = FILTER * (turned ? 1 : p->input.channels);
-    /* Goes through the weight as it lies in memory, and fetches what comes a row or a panel on. */
     for (int64_t n = 0; n < work->panels * work->depth; n++) {
         const int64_t panel = turned ? n % work->panels : n / work->depth;
         const int64_t input = turned ? n / work->panels : n % work->depth;
-        const float *first = p->weight + (work->first_channel + panel * LANES) * output_step;
+        const int64_t count = input < p->input.channels ? work->channels - panel * LANES : 0;
+        float *first = weight + (work->first_channel + panel * LANES) * output_step;
         const int64_t ahead =
             turned ? (input + 2) * input_step : (p->input.channels + input) * FILTER * LANES;
-        vector taps[FILTER], used[FILTER];
+        vector stored[FILTER], used[FILTER];
         prefetch(first, ahead * (int64_t)sizeof(float), FILTER * sizeof(vector));
-        gather_taps(taps, first + input * input_step, output_step,
-                    input < p->input.channels ? work->channels - panel * LANES : 0);
-        FOR_EACH (i, FILTER)
-            used[i] = taps[turned ? FILTER - 1 - i : i];
-        transform(filter_in(work, 0, panel, input), (square){used, TAPS, 1}, TAPS_TO_POINTS);
+        if (which == TAPS_TO_POINTS) {
+            gather_taps(stored, first + input * input_step, output_step, count);
+            FOR_EACH (i, FILTER)
+                used[i] = stored[turned ? FILTER - 1 - i : i];
+            transform(filter_in(work->filters, work, 0, panel, input), (square){used, TAPS, 1},
+                      which);
+        } else {
+            transform((square){used, TAPS, 1}, filter_in(work->sums, work, 0, panel, input), which);
+            FOR_EACH (i, FILTER)
+                stored[i] = used[turned ? FILTER - 1 - i : i];
+            scatter_taps(first + input * input_step, output_step, count, stored);
+        }
     }
+}
+
+void winograd_read_filters(const piece *work)
+{
+    move_filters(work, (float *)work->plan->weight, TAPS_TO_POINTS);
 }
 
 void winograd_write_filters(float *gradient, const piece *work)
 {
-    const int64_t inputs = work->plan->input.channels;
-    for (int64_t panel = 0; panel < work->panels; panel++) {
-        float *first = gradient + (work->first_channel + panel * LANES) * inputs * FILTER;
-        for (int64_t input = 0; input < inputs; input++) {
-            vector taps[FILTER];
-            prefetch(first, (inputs + input) * FILTER * sizeof(vector), FILTER * sizeof(vector));
-            transform((square){taps, TAPS, 1}, filter_in(work, 0, panel, input), POINTS_TO_TAPS);
-            scatter_taps(first + input * FILTER, inputs * FILTER, work->channels - panel * LANES,
-                         taps);
-        }
-    }
+    move_filters(work, gradient, POINTS_TO_TAPS);
 }

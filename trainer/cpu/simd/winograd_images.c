@@ -6,13 +6,13 @@
 enum { HAS_HALF = LANES == 16 }; /* narrower sets leave bf16 to oneDNN */
 
 /* Transforms a panel of a square of pixels that starts at `row`. Those outside its bounds are
- * zeros, which `columns` leaves out too. Gives their sum. */
-INLINE vector read_panel(vector *to, const cpu_image *from, const char *row, corner at,
-                         const lane_set *columns, map which, bool half)
+ * zeros, which `columns` leaves out too. */
+INLINE void read_panel(vector *to, const cpu_image *from, const char *row, corner at,
+                       const lane_set *columns, map which, bool half)
 {
     const int side = which == INPUT_TO_POINTS ? SPAN : TILE;
     const int64_t pixel = from->channels * (half ? 2 : 4);
-    vector lines[SPAN][SPAN], in[SPAN], out[SPAN], sum = broadcast(0);
+    vector lines[SPAN][SPAN], in[SPAN], out[SPAN];
     FOR_EACH (y, side) {
         if (__builtin_expect((uint64_t)(at.y + y) < (uint64_t)at.bottom, true)) {
             const char *first = hidden(row);
@@ -20,7 +20,6 @@ INLINE vector read_panel(vector *to, const cpu_image *from, const char *row, cor
                 in[x] = load(first + x % 3 * pixel, 0, columns[x], half);
                 first = x == 2 ? hidden(first + 3 * pixel) : first;
             }
-            sum += (in[0] + in[1]) + (in[2] + in[3]);
             transform_line(out, in, which);
             FOR_EACH (x, SPAN)
                 lines[x][y] = out[x];
@@ -36,14 +35,12 @@ INLINE vector read_panel(vector *to, const cpu_image *from, const char *row, cor
         FOR_EACH (y, SPAN)
             to[(y * SPAN + x) * LINE] = out[y];
     }
-    return sum;
 }
 
 /* Transforms a range of a tile's panels, counted from `channel`, all of which have `lanes`. Adds
  * their pixels to `sums`, if any. */
 INLINE void read_panels(vector *to, const winograd_plan *p, const cpu_image *from, corner at,
-                        int64_t channel, interval range, lane_set lanes, vector *sums, map which,
-                        bool half)
+                        int64_t channel, interval range, lane_set lanes, map which, bool half)
 {
     const int64_t start = pixel_at(from, at.sample, at.y, at.x) + channel;
     lane_set columns[SPAN];
@@ -51,21 +48,18 @@ INLINE void read_panels(vector *to, const winograd_plan *p, const cpu_image *fro
         columns[x] = (uint64_t)(at.x + x) < (uint64_t)at.right ? lanes : 0;
     for (int64_t panel = range.first; panel < range.end; panel++) {
         const char *row = (const char *)from->elements + (start + panel * LANES) * (half ? 2 : 4);
-        const vector sum =
-            read_panel(tile_in(to, p, panel, 0), from, row, at, columns, which, half);
-        if (sums)
-            sums[panel] += sum;
+        read_panel(tile_in(to, p, panel, 0), from, row, at, columns, which, half);
     }
 }
 
 INLINE void read_tile(vector *to, const winograd_plan *p, const cpu_image *from, corner at,
-                      int64_t channel, int64_t count, vector *sums, map which, bool half)
+                      int64_t channel, int64_t count, map which, bool half)
 {
     const int64_t whole = smaller((from->channels - channel) / LANES, count);
-    read_panels(to, p, from, at, channel, (interval){0, whole}, ALL_LANES, sums, which, half);
+    read_panels(to, p, from, at, channel, (interval){0, whole}, ALL_LANES, which, half);
     if (whole < count)
         read_panels(to, p, from, at, channel, (interval){whole, count},
-                    first_lanes(from->channels % LANES), sums, which, half);
+                    first_lanes(from->channels % LANES), which, half);
 }
 
 /* Scattered tiles lie too far apart for a forecast, so each asks for the lines of the one after. */
@@ -89,7 +83,7 @@ INLINE void read_input(const piece *work, const winograd_plan *p, int64_t row, c
     next = (corner){next.sample, next.y - p->top, next.x - p->left};
     if (scattered)
         fetch_tile(&p->input, next, SPAN, 0, p->input.channels, half);
-    read_tile(tile_in(work->inputs, p, 0, row), p, &p->input, at, 0, work->depth / LANES, NULL,
+    read_tile(tile_in(work->inputs, p, 0, row), p, &p->input, at, 0, work->depth / LANES,
               INPUT_TO_POINTS, half);
 }
 
@@ -170,31 +164,48 @@ void winograd_exchange_tiles(const piece *work, int64_t finished)
         exchange_as(*work->plan, *work, finished, false, false);
 }
 
-/* The bias gets a sum for each block, which rounds less than one for each tile. */
-INLINE void read_outputs_as(winograd_plan p, piece work, float *of_bias, bool half)
+INLINE void read_partners_as(winograd_plan p, piece work, bool half)
 {
-    enum { AT_ONCE = 8 }; /* panels */
-    for (int64_t first = 0; first < work.panels; first += AT_ONCE) {
-        const int64_t count = smaller(AT_ONCE, work.panels - first);
-        int64_t channel = work.first_channel + first * LANES;
-        vector sums[AT_ONCE] = {0};
-        corner at = corner_of(work.plan, work.first_tile);
-        for (int64_t row = 0; row < work.tiles; row++) {
-            read_tile(tile_in(work.outputs, &p, first, row), &p, &p.output, at, channel, count,
-                      sums, TILE_TO_POINTS, half);
-            at = corner_after(at, work.plan, p.sorted_samples);
-        }
-        for (int64_t i = 0; of_bias && i < count; i++, channel += LANES) {
-            const lane_set lanes = first_lanes(p.output.channels - channel);
-            store(of_bias, channel, lanes, false, load(of_bias, channel, lanes, false) + sums[i]);
-        }
+    corner at = corner_of(work.plan, work.first_tile);
+    p.output.elements = (void *)p.partner;
+    for (int64_t row = 0; row < work.tiles; row++) {
+        read_tile(tile_in(work.partners, &p, 0, row), &p, &p.output, at, work.first_channel,
+                  work.panels, TILE_TO_POINTS, half);
+        at = corner_after(at, work.plan, p.sorted_samples);
     }
 }
 
-void winograd_read_outputs(const piece *work, float *of_bias)
+void winograd_read_partners(const piece *work)
 {
     if (HAS_HALF && work->plan->input.half)
-        read_outputs_as(*work->plan, *work, of_bias, true);
+        read_partners_as(*work->plan, *work, true);
     else
-        read_outputs_as(*work->plan, *work, of_bias, false);
+        read_partners_as(*work->plan, *work, false);
+}
+
+/* Any share of the pixels would do. This one is about that which the block has just read. */
+void winograd_sum_pixels(float *of_bias, const piece *work)
+{
+    enum { CHAINS = 4 }; /* of which then do not wait for each other */
+    const winograd_plan *p = work->plan;
+    const cpu_image g = p->turned ? p->input : p->output;
+    const void *elements = p->turned ? g.elements : p->partner;
+    const bool half = HAS_HALF && g.half;
+    const int64_t pixels = g.height * g.width, tiles = p->across * p->down;
+    const int64_t first = work->first_tile * pixels / tiles;
+    const int64_t end = (work->first_tile + work->tiles) * pixels / tiles;
+    const int64_t last = p->turned ? g.channels : work->first_channel + work->channels;
+    for (int64_t channel = work->first_channel; channel < last; channel += LANES) {
+        const lane_set lanes = first_lanes(g.channels - channel);
+        vector sums[CHAINS] = {0};
+        for (int64_t pixel = first; pixel < end; pixel += CHAINS) {
+            FOR_EACH (i, CHAINS)
+                if (pixel + i < end)
+                    sums[i] += load(elements, (pixel + i) * g.channels + channel, lanes, half);
+        }
+        vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        if (work->has_sums)
+            sum += load(of_bias, channel, lanes, false);
+        store(of_bias, channel, lanes, false, sum);
+    }
 }

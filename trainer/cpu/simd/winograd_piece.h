@@ -12,8 +12,10 @@ enum { LINE = CPU_LINE_WORDS / LANES, TILE_SIZE = SLOTS * LINE }; /* in vectors 
 
 typedef struct {
     const winograd_plan *plan;
-    vector *filters, *inputs, *outputs;
-    int64_t depth;                           /* the input's channels, in whole panels */
+    vector *inputs;
+    vector *filters, *outputs; /* of a convolution */
+    vector *sums, *partners;   /* of a correlation; they lie as filters and outputs do */
+    int64_t depth;             /* the input's channels, in whole panels */
     int64_t first_channel, channels, panels; /* of the output */
     int64_t first_tile, tiles;
     bool has_sums;   /* from the block before */
@@ -25,15 +27,16 @@ INLINE vector *tile_in(vector *tiles, const winograd_plan *p, int64_t panel, int
     return tiles + ((uint64_t)panel / LINE * p->block + row) * TILE_SIZE + (uint64_t)panel % LINE;
 }
 
-INLINE square filter_in(const piece *work, int64_t point, int64_t panel, int64_t input)
+INLINE square filter_in(vector *filters, const piece *work, int64_t point, int64_t panel,
+                        int64_t input)
 {
     const int64_t pitch = work->plan->filter_pitch / LANES;
-    return (square){work->filters + point * pitch + panel * work->depth + input, SPAN * pitch,
-                    pitch};
+    return (square){filters + point * pitch + panel * work->depth + input, SPAN * pitch, pitch};
 }
 
 #define winograd_exchange_tiles SIMD(winograd_exchange_tiles)
-#define winograd_read_outputs SIMD(winograd_read_outputs)
+#define winograd_read_partners SIMD(winograd_read_partners)
+#define winograd_sum_pixels SIMD(winograd_sum_pixels)
 #define winograd_read_filters SIMD(winograd_read_filters)
 #define winograd_write_filters SIMD(winograd_write_filters)
 #define winograd_convolve SIMD(winograd_convolve)
@@ -41,12 +44,13 @@ INLINE square filter_in(const piece *work, int64_t point, int64_t panel, int64_t
 
 /* Writes the `finished` tiles before the block in hand, and transforms the block's inputs. */
 void winograd_exchange_tiles(const piece *work, int64_t finished);
-/* Transforms the block's outputs, and adds their pixels to the gradient of the bias, if any. */
-void winograd_read_outputs(const piece *work, float *of_bias);
+void winograd_read_partners(const piece *work);
+/* Adds the block's share of g's pixels to the gradient of the bias. The first block sets it. */
+void winograd_sum_pixels(float *of_bias, const piece *work);
 /* Transform the slice's filters from the weight, or back into its gradient. */
 void winograd_read_filters(const piece *work);
 void winograd_write_filters(float *gradient, const piece *work);
-/* At every point: outputs = inputs filters; and filters += inputsᵀ outputs. */
+/* At every point: outputs = inputs filters; and sums += inputsᵀ partners. */
 void winograd_convolve(const piece *work);
 void winograd_correlate(const piece *work);
 

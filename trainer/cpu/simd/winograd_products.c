@@ -28,16 +28,20 @@ static void foresee(forecast *all, const piece *work, const cpu_image *like, con
     all->streams[all->count++].step = divide_up(work->tiles * bytes, tiles * steps);
 }
 
-static forecast forecast_for(const piece *work, int64_t steps)
+/* For the convolution or else the correlation. Where there are both, they share the fetching. */
+static forecast forecast_for(const piece *work, bool convolving, int64_t steps)
 {
     const winograd_plan *p = work->plan;
-    const int64_t ahead = p->across + (p->kind == KERNEL_FILTER_GRADIENT ? p->block : 0);
+    const bool whole = work->channels == p->output.channels;
     forecast next = {0};
-    foresee(&next, work, &p->input, p->input.elements, p->block + p->across * 5 / 4, steps);
-    if (work->channels == p->output.channels) {
-        foresee(&next, work, &p->output, p->output.elements, ahead, steps);
-        foresee(&next, work, &p->output, p->ending.addend, ahead, steps);
-        foresee(&next, work, &p->output, p->ending.result, ahead, steps);
+    if (convolving != p->correlates)
+        foresee(&next, work, &p->input, p->input.elements, p->block + p->across * 5 / 4, steps);
+    if (whole && convolving) {
+        foresee(&next, work, &p->output, p->ending.output, p->across, steps);
+        foresee(&next, work, &p->output, p->ending.addend, p->across, steps);
+        foresee(&next, work, &p->output, p->ending.result, p->across, steps);
+    } else if (whole) {
+        foresee(&next, work, &p->output, p->partner, p->across + p->block, steps);
     }
     next.count += p->is_far;
     return next;
@@ -50,8 +54,8 @@ INLINE interval rows_at(const piece *work, int64_t point)
 }
 
 /* Aims at the `wide` panels of filters that follow those in hand, to fetch in `steps`. */
-INLINE void foresee_filters(forecast *all, const piece *work, int64_t point, int64_t panel,
-                            int wide, int64_t steps)
+INLINE void foresee_filters(forecast *all, vector *filters, const piece *work, int64_t point,
+                            int64_t panel, int wide, int64_t steps)
 {
     if (!work->plan->is_far)
         return;
@@ -61,7 +65,7 @@ INLINE void foresee_filters(forecast *all, const piece *work, int64_t point, int
             point = (point + 1) % POINTS;
         while (rows_at(work, point).end == 0);
     }
-    all->streams[all->count - 1].at = (const char *)filter_in(work, point, panel, 0).at;
+    all->streams[all->count - 1].at = (const char *)filter_in(filters, work, point, panel, 0).at;
     all->streams[all->count - 1].step = wide * work->depth * (int64_t)sizeof(vector) / steps;
 }
 
@@ -110,13 +114,14 @@ INLINE void convolve_points(piece work, int height, int wide)
 {
     const winograd_plan p = *work.plan;
     forecast next =
-        forecast_for(&work, POINTS * work.panels / wide * divide_up(work.tiles, height));
+        forecast_for(&work, true, POINTS * work.panels / wide * divide_up(work.tiles, height));
     for (int64_t point = 0; point < POINTS; point++) {
         const interval rows = rows_at(&work, point);
         const int64_t first = rows.first / height * height;
         for (int64_t panel = 0; rows.end && panel < work.panels; panel += wide) {
-            const vector *filters = filter_in(&work, point, panel, 0).at;
-            foresee_filters(&next, &work, point, panel, wide, divide_up(rows.end - first, height));
+            const vector *filters = filter_in(work.filters, &work, point, panel, 0).at;
+            foresee_filters(&next, work.filters, &work, point, panel, wide,
+                            divide_up(rows.end - first, height));
             for (int64_t row = first; row < rows.end; row += height) {
                 fetch_some(&next);
                 convolve_tile(tile_in(work.outputs, &p, panel, row) + point * LINE,
@@ -180,15 +185,15 @@ INLINE void correlate_points(piece work, int wide)
 {
     const winograd_plan p = *work.plan;
     const int64_t lines = divide_up(work.depth, CPU_LINE_WORDS);
-    forecast next = forecast_for(&work, POINTS * work.panels / wide * lines);
+    forecast next = forecast_for(&work, false, POINTS * work.panels / wide * lines);
     for (int64_t point = 0; point < POINTS; point++) {
         const interval rows = rows_at(&work, point);
         const int64_t tiles = rows.end - rows.first;
         for (int64_t panel = 0; (tiles || !work.has_sums) && panel < work.panels; panel += wide) {
-            const vector *right = tile_in(work.outputs, &p, panel, rows.first) + point * LINE;
+            const vector *right = tile_in(work.partners, &p, panel, rows.first) + point * LINE;
             const vector *left = tile_in(work.inputs, &p, 0, rows.first) + point * LINE;
-            vector *sums = filter_in(&work, point, panel, 0).at;
-            foresee_filters(&next, &work, point, panel, wide, lines);
+            vector *sums = filter_in(work.sums, &work, point, panel, 0).at;
+            foresee_filters(&next, work.sums, &work, point, panel, wide, lines);
             for (int64_t first = 0; first < work.depth; first += CPU_LINE_WORDS) {
                 fetch_some(&next);
                 for (int64_t i = 0; LINE == 1 && p.is_far && panel == 0 && i < tiles; i++)
