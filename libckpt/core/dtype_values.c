@@ -166,9 +166,18 @@ void ckpt_dtype_encode(void *out, ckpt_dtype dtype, const float *numbers, size_t
         peak = magnitude > peak ? magnitude : peak;                                                \
     }
 
+/* There is seldom anything to pass over, and finding that out is quicker. */
 CKPT_VECTORIZED static double float_peak(const float *numbers, size_t count, bool with_infinity)
 {
-    PEAK(uint32_t, 0x7F7FFFFFU + with_infinity)
+    const uint32_t highest = 0x7F7FFFFFU + with_infinity;
+    uint32_t top = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t magnitude = float_bits(numbers[i]) & 0x7FFFFFFF;
+        top = magnitude > top ? magnitude : top;
+    }
+    if (top <= highest)
+        return ckpt_float_from_bits(top);
+    PEAK(uint32_t, highest)
     return ckpt_float_from_bits(peak);
 }
 
