@@ -135,8 +135,15 @@ def copying(job: Job, read_per_written: int = 1) -> Job:
 
 def merging(job: Job) -> Job:
     """For a result that is made from all the inputs, and so needs checksums of its own."""
-    summed = copy_floor("summed-copy", job.inputs, len(job.inputs))
+    summed = copy_floor("sum-both-copy", job.inputs, len(job.inputs))
     job = copying(job, len(job.inputs))
+    return replace(job, floors={**job.floors, "copy and CRC": summed})
+
+
+def halving(job: Job) -> Job:
+    """For a result half as large as what is read, in a format without checksums."""
+    job = copying(job, 2)
+    summed = copy_floor("sum-copy", job.inputs, 2)
     return replace(job, floors={**job.floors, "copy and CRC": summed})
 
 
@@ -194,7 +201,7 @@ JOBS = [
     copying(rewrite("edit", (LARGE,), *EDITS)),
     copying(convert(LARGE)),
     convert(MANY),
-    copying(convert(LARGE, cast=True), read_per_written=2),
+    halving(convert(LARGE, cast=True)),
     merging(rewrite("average", (LARGE, NEXT))),
     rewrite("average", (MANY, MANY)),
     merging(consolidate("dcp")),

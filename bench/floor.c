@@ -1,9 +1,10 @@
 /* The least that a job on files can take: its reading and writing on all cores, and nothing else.
  *
- * usage: floor read FILE...                          read every byte
- *        floor sum FILE...                           and take the CRC-32 of each piece
- *        floor copy OUT READ WRITTEN FILE...         read so many bytes, write so many, and sync
- *        floor summed-copy OUT READ WRITTEN FILE...  and take the CRC-32 of both */
+ * usage: floor read FILE...                            read every byte
+ *        floor sum FILE...                             and take the CRC-32 of each piece
+ *        floor copy OUT READ WRITTEN FILE...           read so many bytes, write so many, and sync
+ *        floor sum-copy OUT READ WRITTEN FILE...       and take the CRC-32 of what is read
+ *        floor sum-both-copy OUT READ WRITTEN FILE...  and of what is written */
 #include <err.h>
 #include <fcntl.h>
 #include <isa-l/crc.h>
@@ -29,7 +30,7 @@ static struct {
 static int out = -1;
 static uint64_t blocks_to_read, blocks_to_write;
 static atomic_uint_fast64_t next_block;
-static bool summing;
+static bool summing, summing_output;
 static _Atomic uint32_t sums;
 
 /* Without writing, each piece goes to the same place, which stays in cache. */
@@ -59,7 +60,7 @@ static void *work(void *unused)
         uint64_t place = block * blocks_to_write / blocks_to_read;
         if (place == (block + 1) * blocks_to_write / blocks_to_read)
             continue;
-        if (summing)
+        if (summing_output)
             sums ^= crc32_gzip_refl(0, buffer, BLOCK);
         if (pwrite(out, buffer, BLOCK, (off_t)(place * BLOCK)) != BLOCK)
             err(1, "write");
@@ -97,6 +98,7 @@ int main(int argc, char **argv)
     if (argc <= first)
         errx(2, "name a mode and files");
     summing = strstr(argv[1], "sum");
+    summing_output = strstr(argv[1], "both");
     double start = seconds();
     open_inputs(argv + first, argc - first);
     if (copying)
