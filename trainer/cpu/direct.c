@@ -2,15 +2,15 @@
  * the patch of input that one pixel of the result sees; it is gathered a block at a time.
  *
  * It takes only what oneDNN 2.6 gets wrong or does more slowly: the gradients of filters, single
- * taps, results that are added to or gated, for which oneDNN would need a further pass, and all
- * wide layers where there is no AVX-512.
+ * taps, results that are added to or gated, for which oneDNN would need a further pass, and
+ * large strided layers where there is no AVX-512.
  *
  * With a stride, each tap of a transposed convolution reaches only every so many pixels. Those that
  * share their taps are a phase, and each phase is a plain convolution and a product of its own. */
 #include "cpu/direct.h"
 #include "cpu/product.h"
 
-enum { MIN_CHANNELS = 32 }; /* of a group */
+enum { MIN_CHANNELS = 32 /* of a group */, LONG_PATCH = 128, MANY_PIXELS = 128 };
 
 /* One group, in one phase. */
 typedef struct {
@@ -232,15 +232,24 @@ static bool onednn_fails(const kernel *job, const patch_plan *p, int64_t outputs
 }
 
 /* With few channels there is too little arithmetic to pay for gathering. But oneDNN does a filter's
- * gradient poorly in bf16 or without AVX-512, so there a long patch is enough. */
+ * gradient poorly in bf16 or without AVX-512, so there a long patch is enough. Without AVX-512 it
+ * is slow with a stride too, which counts once there are enough pixels to pay for packing the
+ * weight. */
 static bool beats_onednn(const kernel *job, const patch_plan *p, int64_t outputs)
 {
-    const int64_t taps = (int64_t)job->as.image.window[0].size * job->as.image.window[1].size;
-    const bool of_filter = job->kind == KERNEL_FILTER_GRADIENT;
+    const window_axis down = job->as.image.window[0], across = job->as.image.window[1];
+    const int64_t taps = (int64_t)down.size * across.size, patch = p->channels * taps;
     const bool narrow = simd_best()->lanes < 16;
-    const int64_t inputs = p->channels * (of_filter && (p->input.half || narrow) ? taps : 1);
-    return product_suits(job->inputs) && smaller(inputs, outputs) >= MIN_CHANNELS &&
-           (of_filter || taps == 1 || narrow || !cpu_convolution.supports(job));
+    if (!product_suits(job->inputs) || outputs < MIN_CHANNELS)
+        return false;
+    if (job->kind == KERNEL_FILTER_GRADIENT)
+        return (p->input.half ? patch : p->channels) >= MIN_CHANNELS ||
+               (narrow && patch >= LONG_PATCH);
+    const int64_t pixels = p->input.batch * p->axes[0].places * p->axes[1].places;
+    const bool strided = down.stride > 1 || across.stride > 1;
+    return p->channels >= MIN_CHANNELS &&
+           (taps == 1 || (narrow && strided && pixels >= MANY_PIXELS) ||
+            !cpu_convolution.supports(job));
 }
 
 static bool supports(const kernel *job)

@@ -99,11 +99,19 @@ static void shorten_tiles(winograd_plan *p)
     }
 }
 
-/* The numbers at each point that stay in the second cache. Narrow vectors come with small caches.
- */
+/* Narrow vectors come with a smaller second cache. */
 static int64_t near_numbers(void)
 {
     return NEAR_NUMBERS * simd_best()->lanes / CPU_LINE_WORDS;
+}
+
+/* At one point. Outputs take the place of the inputs, unless those are kept. */
+static int64_t numbers_per_tile(const winograd_plan *p, int64_t inputs, int64_t outputs)
+{
+    const int64_t partners = p->correlates ? outputs : 0;
+    if (!p->convolves)
+        return partners + inputs;
+    return partners + (p->keeps_inputs ? inputs + outputs : larger(inputs, outputs));
 }
 
 /* A block and the filters should share the second cache. Filters that overflow it anyway pay for a
@@ -112,14 +120,10 @@ static int64_t near_numbers(void)
 static void lay_out(winograd_plan *p)
 {
     const int64_t inputs = round_up(p->input.channels, CPU_LINE_WORDS);
-    const int64_t outputs = round_up(p->slice, CPU_LINE_WORDS);
     const int64_t tiles = divide_up(p->tiles, p->tile_parts);
     const int64_t sets = p->convolves + p->correlates; /* of filters, or of their sums */
     p->keeps_inputs = p->slice < p->part_channels && can_keep(tiles, inputs);
-    const int64_t per_tile =
-        (p->correlates ? outputs : 0) + (!p->convolves     ? inputs
-                                         : p->keeps_inputs ? inputs + outputs
-                                                           : larger(inputs, outputs));
+    const int64_t per_tile = numbers_per_tile(p, inputs, round_up(p->slice, CPU_LINE_WORDS));
     const int64_t fit = (NEAR_NUMBERS - inputs * p->slice) / per_tile / BLOCK_GRAIN * BLOCK_GRAIN;
     p->is_far = fit <= 0;
     const bool overflows = p->is_far || inputs * p->slice > near_numbers();
@@ -172,8 +176,7 @@ static bool supports(const kernel *job)
     const winograd_plan p = geometry_of(job);
     if (simd_best()->lanes < (p.input.half ? 16 : 8) || (p.input.half && simd_has_matrix_units()))
         return false;
-    /* Both gradients at once need two sets of filters. That must not be what overflows the cache.
-     */
+    /* Both gradients need two sets of filters, which must not be what overflows the cache. */
     const int64_t filters = p.input.channels * p.output.channels;
     if (p.convolves && p.correlates && filters <= near_numbers() && 2 * filters > near_numbers())
         return false;
@@ -215,6 +218,7 @@ static dnnl_status_t run(void *state, const device *cpu, const kernel *job)
         p.weight = cpu_address(cpu, &job->inputs[IMAGE_WEIGHT]);
         p.bias = cpu_address(cpu, &job->inputs[IMAGE_BIAS]);
         p.ending = image_ending_of(cpu, job);
+        p.output.elements = p.ending.output;
     }
 #pragma omp parallel for schedule(static) num_threads(cpu->threads) if (shares > 1)
     for (int64_t share = 0; share < shares; share++)

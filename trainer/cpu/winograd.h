@@ -31,7 +31,8 @@ struct winograd_plan {
     int64_t tall, wide;
     int64_t sorted_samples; /* whose tiles are sorted together; 0 if none are */
     bool is_scattered;      /* those are all of a part, and not just of a block */
-    /* In floats. A share's scratch has a matrix of filters for each point, then a block of tiles.
+    /* In floats. As far as it needs them, a share's scratch has a matrix of filters for each point,
+     * one of their sums, a block of the partner's tiles, and one of the input's and the output's.
      */
     int64_t filter_pitch, share_size;
     /* Where each part of the tiles leaves its gradients: the first in the kernel's outputs, and the

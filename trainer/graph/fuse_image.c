@@ -163,6 +163,11 @@ static void gate_by_source(const fuser *f, size_t position)
         program_replace(code, position, &job);
 }
 
+static bool slide_alike(const image_settings *a, const image_settings *b)
+{
+    return a->groups == b->groups && memcmp(a->window, b->window, sizeof a->window) == 0;
+}
+
 /* Both gradients of a convolution read that of its result, which one kernel need read only once.
  * The filter's comes just before the input's. */
 static void pair_gradients(const fuser *f, size_t position)
@@ -172,10 +177,8 @@ static void pair_gradients(const fuser *f, size_t position)
     const tensor *x = &of_filter->inputs[GRADIENT_SOURCE];
     if (of_filter->kind != KERNEL_FILTER_GRADIENT || merged.kind != KERNEL_TRANSPOSED_CONVOLUTION ||
         !same_tensor(of_filter->inputs, merged.inputs) || !tensors_same_form(x, merged.outputs) ||
-        of_filter->as.image.groups != merged.as.image.groups ||
-        memcmp(of_filter->as.image.window, merged.as.image.window, sizeof merged.as.image.window) !=
-            0 ||
-        kernel_writes(&merged, x) || kernel_reads(&merged, &of_filter->outputs[0]) ||
+        !slide_alike(&of_filter->as.image, &merged.as.image) || kernel_writes(&merged, x) ||
+        kernel_reads(&merged, &of_filter->outputs[0]) ||
         kernel_reads(&merged, &of_filter->outputs[1]))
         return;
     merged.kind = KERNEL_CONVOLUTION_GRADIENTS;

@@ -37,8 +37,7 @@ INLINE void read_panel(vector *to, const cpu_image *from, const char *row, corne
     }
 }
 
-/* Transforms a range of a tile's panels, counted from `channel`, all of which have `lanes`. Adds
- * their pixels to `sums`, if any. */
+/* Transforms a range of a tile's panels, counted from `channel`, all of which have `lanes`. */
 INLINE void read_panels(vector *to, const winograd_plan *p, const cpu_image *from, corner at,
                         int64_t channel, interval range, lane_set lanes, map which, bool half)
 {
@@ -186,7 +185,7 @@ void winograd_read_partners(const piece *work)
 /* Any share of the pixels would do. This one is about that which the block has just read. */
 void winograd_sum_pixels(float *of_bias, const piece *work)
 {
-    enum { CHAINS = 4 }; /* of which then do not wait for each other */
+    enum { CHAINS = 4 }; /* of sums, which do not wait for each other */
     const winograd_plan *p = work->plan;
     const cpu_image g = p->turned ? p->input : p->output;
     const void *elements = p->turned ? g.elements : p->partner;
