@@ -50,8 +50,9 @@ def work(
     dist.broadcast_object_list(steps)
     times = [timed_step() for _ in range(steps[0])]
     if rank == 0:
-        print(json.dumps({"s": statistics.median(times)}))
-    dist.destroy_process_group()
+        print(json.dumps({"s": statistics.median(times)}), flush=True)
+    dist.barrier()
+    os._exit(0)  # gloo sometimes aborts as it is taken down
 
 
 def main() -> None:
