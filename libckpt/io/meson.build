@@ -6,6 +6,7 @@ libckpt_sources += files(
   'output.c',
   'pool.c',
   'reader.c',
+  'relay.c',
   'source.c',
   'tar.c',
   'zip_read.c',

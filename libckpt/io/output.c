@@ -1,24 +1,21 @@
 /* A ring of buffers. The caller puts small things in the current one, and leaves room for large
- * copies. A short-lived thread for each full buffer then makes those and writes it. */
+ * copies. A relay's threads then make those, and write each full buffer. */
 #include "io/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <semaphore.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "io/pool.h"
+#include "io/relay.h"
 #include "util/bytes.h"
 #include "util/error.h"
 #include "util/mishap.h"
 
 enum {
     BUFFER_SIZE = 2 << 20,
-    WRITES_IN_FLIGHT = 4, /* buffers beyond those that the cores are filling */
-    MOST_BUFFERS = 12,
     STAGED_SIZE = 128 << 10,
     SMALL_COPY = 16 << 10, /* is made at once */
     /* Each copy may be followed by its checksum, and those at both ends are cut. */
@@ -33,15 +30,11 @@ typedef struct {
 } gap;
 
 typedef struct buffer {
-    ckpt_output *output;
     struct buffer *next;
     uint8_t *bytes;
     size_t size, gap_count;
     uint64_t offset;
-    pthread_t thread;
-    bool in_flight;
-    sem_t turn; /* the checksums cover all earlier buffers */
-    ckpt_worker worker;
+    ckpt_error err;
     gap gaps[MOST_GAPS];
 } buffer;
 
@@ -55,7 +48,8 @@ struct ckpt_output {
     const uint32_t *awaited; /* the checksum of the last copy that was left for later */
     ckpt_arena arena;
     ckpt_extent **copied;
-    size_t copied_count, buffer_count;
+    size_t copied_count;
+    ckpt_relay relay;
     buffer *current, buffers[];
 };
 
@@ -63,14 +57,14 @@ struct ckpt_output {
 
 /* `crc` is continued if the copy wants a checksum. A buffer is out of the cache, where only a bulk
  * copy stores quickly, so what is computed gets there by way of a piece. */
-static void fill(uint8_t *place, uint32_t *crc, const ckpt_copy *copy, ckpt_worker *worker)
+static void fill(uint8_t *place, uint32_t *crc, const ckpt_copy *copy, ckpt_reader *reader,
+                 ckpt_error *err)
 {
-    uint8_t *piece = copy->extent->provider ? ckpt_piece_take(&worker->reader, STAGED_SIZE) : NULL;
-    for (size_t done = 0, size; done < copy->size && worker->err.status == CKPT_OK; done += size) {
+    uint8_t *piece = copy->extent->provider ? ckpt_piece_take(reader, STAGED_SIZE) : NULL;
+    for (size_t done = 0, size; done < copy->size && err->status == CKPT_OK; done += size) {
         size = ckpt_min(piece ? STAGED_SIZE : CKPT_PIECE, copy->size - done);
         uint8_t *bytes = piece ? piece : place + done;
-        worker->err.status = ckpt_reader_read(bytes, &worker->reader, copy->extent,
-                                              copy->offset + done, size, &worker->err);
+        err->status = ckpt_reader_read(bytes, reader, copy->extent, copy->offset + done, size, err);
         if (copy->swap_unit > 1)
             ckpt_swap_bytes(bytes, size, copy->swap_unit);
         if (copy->crc)
@@ -78,17 +72,17 @@ static void fill(uint8_t *place, uint32_t *crc, const ckpt_copy *copy, ckpt_work
         if (piece)
             memcpy(place + done, piece, size);
     }
-    ckpt_piece_give_back(&worker->reader, piece);
+    ckpt_piece_give_back(reader, piece);
 }
 
-static void fill_gaps(buffer *b)
+static void fill_gaps(buffer *b, ckpt_reader *reader)
 {
     for (gap *g = b->gaps; g < b->gaps + b->gap_count; g++)
         if (g->copy.extent)
-            fill(g->place, &g->crc, &g->copy, &b->worker);
+            fill(g->place, &g->crc, &g->copy, reader, &b->err);
 }
 
-/* Buffers do this in turn. */
+/* Buffers do this in turn, so the checksums cover all earlier ones. */
 static void close_gaps(buffer *b)
 {
     for (const gap *g = b->gaps; g < b->gaps + b->gap_count; g++)
@@ -113,9 +107,9 @@ static void fail(const ckpt_output *output, ckpt_error *err, int code)
         ckpt_error_set_errno(err, output->path, output->action, code);
 }
 
-static void write_buffer(const buffer *b, ckpt_error *err)
+static void write_buffer(const ckpt_output *output, const buffer *b, ckpt_error *err)
 {
-    int fd = b->output->fd;
+    int fd = output->fd;
     bool retried = false;
     for (size_t done = 0; fd >= 0 && done < b->size && err->status == CKPT_OK;) {
         ssize_t wrote = pwrite(fd, b->bytes + done, b->size - done, (off_t)(b->offset + done));
@@ -126,35 +120,37 @@ static void write_buffer(const buffer *b, ckpt_error *err)
             set_direct(fd, false);
             retried = true;
         } else if (wrote == 0 || errno != EINTR) {
-            fail(b->output, err, wrote == 0 ? EIO : errno);
+            fail(output, err, wrote == 0 ? EIO : errno);
         }
     }
 }
 
-static void *complete(void *argument)
+static void fill_slot(void *output, size_t slot, ckpt_reader *reader)
 {
-    buffer *b = argument;
-    fill_gaps(b);
-    while (sem_wait(&b->turn) != 0) /* a signal interrupted it */
-        continue;
-    close_gaps(b);
-    sem_post(&b->next->turn);
-    write_buffer(b, &b->worker.err);
-    return NULL;
+    fill_gaps(&((ckpt_output *)output)->buffers[slot], reader);
+}
+
+static void close_slot(void *output, size_t slot)
+{
+    close_gaps(&((ckpt_output *)output)->buffers[slot]);
+}
+
+static void write_slot(void *context, size_t slot)
+{
+    ckpt_output *output = context;
+    write_buffer(output, &output->buffers[slot], &output->buffers[slot].err);
 }
 
 /* ---- The ring ---- */
 
 /* How far the caller has run ahead depends on the number of cores, so the failure of a buffer
  * replaces any that it has met since. */
-static void wait_for(ckpt_output *output, buffer *b)
+static void wait_for(ckpt_output *output, const buffer *b)
 {
-    if (b->in_flight)
-        pthread_join(b->thread, NULL);
-    b->in_flight = false;
-    if (b->worker.err.status == CKPT_OK || output->buffer_failed)
+    ckpt_relay_await(&output->relay, (size_t)(b - output->buffers));
+    if (b->err.status == CKPT_OK || output->buffer_failed)
         return;
-    output->own.err = b->worker.err;
+    output->own.err = b->err;
     output->buffer_failed = true;
 }
 
@@ -164,9 +160,7 @@ static void send_current(ckpt_output *output)
     if (!ckpt_output_has_failed(output)) {
         if (b->offset == 0 && output->fd >= 0)
             set_direct(output->fd, true);
-        b->in_flight = pthread_create(&b->thread, NULL, complete, b) == 0;
-        if (!b->in_flight)
-            complete(b);
+        ckpt_relay_send(&output->relay, &output->own.reader);
         b = output->current = b->next;
         wait_for(output, b);
     }
@@ -180,7 +174,7 @@ void ckpt_output_wait(ckpt_output *output)
 {
     buffer *last = output->current;
     if (!ckpt_output_has_failed(output))
-        fill_gaps(last);
+        fill_gaps(last, &output->own.reader);
     for (buffer *b = last->next; b != last; b = b->next)
         wait_for(output, b);
     wait_for(output, last);
@@ -190,7 +184,7 @@ void ckpt_output_wait(ckpt_output *output)
 
 ckpt_output *ckpt_output_new(int fd, const char *path, const char *action)
 {
-    size_t count = ckpt_min(ckpt_core_count() + WRITES_IN_FLIGHT, MOST_BUFFERS);
+    size_t count = ckpt_relay_slot_count();
     ckpt_output *output = calloc(1, sizeof *output + count * sizeof(buffer));
     uint8_t *memory = aligned_alloc(BUFFER_SIZE, BUFFER_SIZE * count);
     if (!output || !memory) {
@@ -200,13 +194,12 @@ ckpt_output *ckpt_output_new(int fd, const char *path, const char *action)
     }
     /* Huge pages reach the disk as fewer, larger requests. */
     madvise(memory, BUFFER_SIZE * count, MADV_HUGEPAGE);
-    *output = (ckpt_output){fd, path, action, .buffer_count = count, .current = output->buffers};
+    *output = (ckpt_output){fd, path, action, .current = output->buffers};
+    ckpt_relay_init(&output->relay, count,
+                    (ckpt_relay_stages){fill_slot, close_slot, write_slot, output});
     for (size_t i = 0; i < count; i++) {
-        buffer *b = &output->buffers[i];
-        b->output = output;
-        b->next = &output->buffers[(i + 1) % count];
-        b->bytes = memory + i * BUFFER_SIZE;
-        sem_init(&b->turn, 0, i == 0);
+        output->buffers[i].next = &output->buffers[(i + 1) % count];
+        output->buffers[i].bytes = memory + i * BUFFER_SIZE;
     }
     return output;
 }
@@ -223,7 +216,7 @@ static void write_end(ckpt_output *output)
     err->status = ckpt_pool_run(output->copied_count, output->position, verify_copied, output, err);
     if (output->fd >= 0)
         set_direct(output->fd, false); /* the last buffer has any length */
-    write_buffer(output->current, err);
+    write_buffer(output, output->current, err);
     if (output->preallocated && ftruncate(output->fd, (off_t)output->position) != 0)
         fail(output, err, errno);
 }
@@ -239,10 +232,7 @@ ckpt_status ckpt_output_finish(ckpt_output *output, ckpt_status status, ckpt_err
     }
     if (status == CKPT_IO || status == CKPT_NO_MEMORY) /* perhaps on a thread that is not watched */
         ckpt_mishap_note(err);
-    for (size_t i = 0; i < output->buffer_count; i++) {
-        ckpt_reader_free(&output->buffers[i].worker.reader);
-        sem_destroy(&output->buffers[i].turn);
-    }
+    ckpt_relay_free(&output->relay);
     ckpt_reader_free(&output->own.reader);
     ckpt_arena_free(&output->arena);
     free(output->buffers[0].bytes);
@@ -307,7 +297,7 @@ static void place_copy(ckpt_output *output, ckpt_copy rest, bool later)
         if (later)
             output->current->gaps[output->current->gap_count++] = (gap){part, place};
         else
-            fill(place, part.crc, &part, &output->own);
+            fill(place, part.crc, &part, &output->own.reader, &output->own.err);
         rest.offset += part.size;
         rest.size -= part.size;
     }
