@@ -121,12 +121,16 @@ static inline uint32_t scale_bits(uint32_t bits)
 #define ENCODE(type, expression)                                                                   \
     for (size_t i = 0; i < count; i++) {                                                           \
         uint32_t x = float_bits(numbers[i]);                                                       \
+        top = (x & 0x7FFFFFFF) > top ? x & 0x7FFFFFFF : top;                                       \
         ((type *)out)[i] = (type)(expression);                                                     \
     }                                                                                              \
-    return
+    return top
 
-CKPT_VECTORIZED static void encode(void *out, ckpt_dtype dtype, const float *numbers, size_t count)
+/* Returns the bits of the largest magnitude, which order as the numbers do, with NaN on top. */
+CKPT_VECTORIZED static uint32_t encode(void *out, ckpt_dtype dtype, const float *numbers,
+                                       size_t count)
 {
+    uint32_t top = 0;
     switch (dtype) {
     case CKPT_FLOAT64:
         ENCODE(double, ckpt_float_from_bits(x));
@@ -166,15 +170,11 @@ void ckpt_dtype_encode(void *out, ckpt_dtype dtype, const float *numbers, size_t
         peak = magnitude > peak ? magnitude : peak;                                                \
     }
 
-/* There is seldom anything to pass over, and finding that out is quicker. */
-CKPT_VECTORIZED static double float_peak(const float *numbers, size_t count, bool with_infinity)
+/* `top` is what `encode` found, and stands unless it is to be passed over. */
+CKPT_VECTORIZED static double float_peak(const float *numbers, size_t count, uint32_t top,
+                                         bool with_infinity)
 {
     const uint32_t highest = 0x7F7FFFFFU + with_infinity;
-    uint32_t top = 0;
-    for (size_t i = 0; i < count; i++) {
-        uint32_t magnitude = float_bits(numbers[i]) & 0x7FFFFFFF;
-        top = magnitude > top ? magnitude : top;
-    }
     if (top <= highest)
         return ckpt_float_from_bits(top);
     PEAK(uint32_t, highest)
@@ -223,16 +223,18 @@ static double convert_to_narrow(uint8_t *out, ckpt_dtype to, const uint8_t *elem
     bool lacks_infinity = !isinf(rounded(INFINITY, to));
     bool fits_single = from == CKPT_FLOAT32 || from == CKPT_BFLOAT16;
     for (size_t done = 0, size; done < count; done += size) {
-        size = ckpt_min(BATCH, count - done);
+        size = from == CKPT_FLOAT32 ? count : ckpt_min(BATCH, count - done);
         const void *batch = elements + done * ckpt_dtype_size(from);
         const float *floats = from == CKPT_FLOAT32 ? batch : single;
         if (from == CKPT_BFLOAT16)
             widen_bfloats(single, batch, size);
-        else if (!fits_single)
+        if (!fits_single) {
             ckpt_dtype_decode(wide, from, batch, size);
-        peak = fmax(peak, fits_single ? float_peak(floats, size, lacks_infinity)
-                                      : narrow_doubles(single, wide, size, lacks_infinity));
-        ckpt_dtype_encode(out + done * ckpt_dtype_size(to), to, floats, size);
+            peak = fmax(peak, narrow_doubles(single, wide, size, lacks_infinity));
+        }
+        uint32_t top = encode(out + done * ckpt_dtype_size(to), to, floats, size);
+        if (fits_single)
+            peak = fmax(peak, float_peak(floats, size, top, lacks_infinity));
     }
     return isfinite(rounded((float)peak, to)) ? 0 : peak;
 }

@@ -105,6 +105,21 @@ static ckpt_status read_group(group *g, const mean *m, ckpt_reader *reader, uint
     return CKPT_OK;
 }
 
+static bool is_float_pair(const mean *m, const group *g)
+{
+    return m->count == 2 && g->count == 2 && m->inverse != 0 &&
+           g->terms[0]->tensor->dtype == CKPT_FLOAT32 && g->terms[1]->tensor->dtype == CKPT_FLOAT32;
+}
+
+/* The commonest mean in one pass, with the same roundings. */
+CKPT_VECTORIZED static void mean_of_float_pair(uint8_t *restrict out, const mean *m, const group *g,
+                                               size_t count)
+{
+    const float *x = (const float *)g->pieces, *y = (const float *)(g->pieces + g->piece_size);
+    const double x_share = g->terms[0]->share, y_share = g->terms[1]->share, inverse = m->inverse;
+    STORE(float, out, (x_share * x[i] + y_share * y[i]) * inverse);
+}
+
 static void add_group(double *sums, bool first, const group *g, size_t start, size_t count)
 {
     for (size_t i = 0; i < g->count; i++) {
@@ -124,6 +139,10 @@ static ckpt_status read_piece(uint8_t *out, double *sums, group g, const mean *m
            numbers = size / number_size;
     for (bool first = true; g.next < m->count; first = false) {
         CKPT_TRY(read_group(&g, m, reader, offset / unit, size / unit, err));
+        if (is_float_pair(m, &g)) {
+            mean_of_float_pair(out, m, &g, numbers);
+            break;
+        }
         for (size_t at = 0; at < numbers; at += BLOCK) {
             double *block = m->count > GROUP ? sums + at : sums;
             size_t count = ckpt_min(BLOCK, numbers - at);
