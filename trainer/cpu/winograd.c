@@ -176,9 +176,10 @@ static bool supports(const kernel *job)
     const winograd_plan p = geometry_of(job);
     if (simd_best()->lanes < (p.input.half ? 16 : 8) || (p.input.half && simd_has_matrix_units()))
         return false;
-    /* Both gradients need two sets of filters, which must not be what overflows the cache. */
+    /* Both gradients need two sets of filters, which must not be what overflows a cache. */
     const int64_t filters = p.input.channels * p.output.channels;
-    if (p.convolves && p.correlates && filters <= near_numbers() && 2 * filters > near_numbers())
+    const bool two_are_far = filters <= near_numbers() && 2 * filters > near_numbers();
+    if (p.convolves && p.correlates && (two_are_far || filters > SLICE_FILTERS))
         return false;
     /* Vectors and tiles that are mostly empty, or filters that serve only a few tiles, would waste
      * what the method saves. */
