@@ -1,6 +1,7 @@
 """Runs the benchmarks, ckpt and its peer in turn, and prints a Markdown table for each group."""
 
 import argparse
+import mmap
 import os
 import platform
 import re
@@ -28,6 +29,7 @@ GROUPS = {
     "Training, other models and limits": training.WIDE_JOBS,
     "Saving and resuming": saving.JOBS,
 }
+TOUCHED_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,14 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def touch_memory() -> None:
+    """A virtual machine may hand free memory back to its host, which makes the next use of it many
+    times as slow. Whoever runs next gets pages that were just in use."""
+    with mmap.mmap(-1, TOUCHED_BYTES, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(TOUCHED_BYTES // mmap.PAGESIZE)
+
+
 def run_alone(job: Job, setup: Setup, runner: Callable[[], Timing]) -> Timing:
     """No run pays for writes that the one before left in the page cache."""
     shutil.rmtree(setup.scratch, ignore_errors=True)
@@ -61,6 +71,7 @@ def run_alone(job: Job, setup: Setup, runner: Callable[[], Timing]) -> Timing:
     try:
         os.sync()
         inputs.prepare(setup, job)
+        touch_memory()
         timing = runner()
         return replace(
             timing, written=sum(f.stat().st_size for f in inputs.files_of(setup.scratch))
