@@ -1,10 +1,11 @@
 """ckpt average writes the mean of weights, and refuses inputs that have none."""
 
 import math
+import random
 
 import pytest
 
-from handmade import Parameter, Tensor, load, save, scalar, training_state
+from handmade import Parameter, Tensor, load, save, scalar, training_state, unpacked
 from support import assert_refused, flip_bit, snapshot
 
 LOWEST_FLOAT32 = -(2.0**128 - 2.0**104)
@@ -72,6 +73,15 @@ def test_sums_neither_overflow_nor_round(average):
     assert average([model(1 + tiny, dtype="float64"), model(1)]) == model(
         1 + tiny / 2, dtype="float64"
     )
+
+
+@pytest.mark.parametrize("shares", [(1, 1), (0.25, 0.75), (0.1, 0.9), (1, 2)])
+def test_two_inputs_are_rounded_once(average, shares):
+    draw = random.Random(0).uniform
+    x, y = (unpacked(Tensor([draw(-1, 1) for _ in range(999)]).data(), "float32") for _ in "xy")
+    exact = [(shares[0] * a + shares[1] * b) / sum(shares) for a, b in zip(x, y, strict=True)]
+    found = average([model(*x), model(*y)], "--weights", ",".join(map(str, shares)))
+    assert found == model(*unpacked(Tensor(exact).data(), "float32"))
 
 
 def test_lines_up_by_name_whatever_the_layout_order_or_strides(average):
