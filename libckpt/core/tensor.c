@@ -219,6 +219,33 @@ bool ckpt_tensor_same_view(const ckpt_tensor *a, const ckpt_tensor *b)
                       memcmp(a->strides, b->strides, a->rank * sizeof *a->strides) == 0);
 }
 
+void **ckpt_view_slot(ckpt_table *table, const ckpt_tensor *tensor)
+{
+    size_t count = 4 + 2 * (size_t)tensor->rank;
+    int64_t *key = tensor->storage ? ckpt_arena_alloc(table->arena, count, sizeof *key) : NULL;
+    if (!key)
+        return NULL;
+    key[0] = (intptr_t)tensor->storage;
+    key[1] = tensor->offset;
+    key[2] = tensor->dtype;
+    key[3] = (intptr_t)tensor->extras;
+    for (int i = 0; i < tensor->rank; i++) {
+        key[4 + 2 * i] = tensor->shape[i];
+        key[5 + 2 * i] = tensor->strides[i];
+    }
+    return ckpt_table_at(table, key, count * sizeof *key);
+}
+
+const void *ckpt_view_first_user(ckpt_table *table, const ckpt_tensor *tensor, const void *user)
+{
+    enum { LEAST_BYTES = 64 << 10 };
+    void **slot = ckpt_tensor_bytes(tensor) >= LEAST_BYTES ? ckpt_view_slot(table, tensor) : NULL;
+    const void *first = slot ? *slot : NULL;
+    if (slot && !first)
+        *slot = (void *)user;
+    return first;
+}
+
 bool ckpt_tensor_describe(ckpt_tensor_info *out, const ckpt_value *value)
 {
     const ckpt_tensor *tensor = ckpt_value_tensor(value);

@@ -99,5 +99,11 @@ uint64_t ckpt_tensor_end(const ckpt_tensor *tensor);
 bool ckpt_tensor_has_shape(const ckpt_tensor *tensor, int rank, const int64_t *shape);
 /* Whether the two show the same elements of the same memory, as tied weights do. */
 bool ckpt_tensor_same_view(const ckpt_tensor *a, const ckpt_tensor *b);
+/* The table's slot for every tensor that shows the same elements of the same memory. NULL for a
+ * tensor without a storage, and when out of memory. */
+void **ckpt_view_slot(ckpt_table *table, const ckpt_tensor *tensor);
+/* For passes that would read tied weights twice: the `user` that this view was first entered with,
+ * or NULL if it is entered now. Small tensors are not worth the search, and are never entered. */
+const void *ckpt_view_first_user(ckpt_table *table, const ckpt_tensor *tensor, const void *user);
 
 #endif

@@ -35,23 +35,6 @@ void ckpt_convert_drop(ckpt_converter *c, const ckpt_path *path, const ckpt_valu
     ckpt_convert_tell(c, path, what ? what : text, "dropped", true);
 }
 
-void **ckpt_view_slot(ckpt_table *table, const ckpt_tensor *tensor)
-{
-    size_t count = 4 + 2 * (size_t)tensor->rank;
-    int64_t *key = tensor->storage ? ckpt_arena_alloc(table->arena, count, sizeof *key) : NULL;
-    if (!key)
-        return NULL;
-    key[0] = tensor->storage->index;
-    key[1] = tensor->offset;
-    key[2] = tensor->dtype;
-    key[3] = (intptr_t)tensor->extras;
-    for (int i = 0; i < tensor->rank; i++) {
-        key[4 + 2 * i] = tensor->shape[i];
-        key[5 + 2 * i] = tensor->strides[i];
-    }
-    return ckpt_table_at(table, key, count * sizeof *key);
-}
-
 static bool is_tensor(const ckpt_value *value)
 {
     return value->kind == CKPT_TENSOR;

@@ -31,8 +31,5 @@ void ckpt_convert_tell(ckpt_converter *c, const ckpt_path *path, const char *bef
                        const char *after, bool lossy);
 /* Says what kind of value it was, and not what text it held, which may be private. */
 void ckpt_convert_drop(ckpt_converter *c, const ckpt_path *path, const ckpt_value *value);
-/* The table's slot for every tensor that shows the same elements of the same memory. NULL for a
- * tensor without a storage, and when out of memory. */
-void **ckpt_view_slot(ckpt_table *table, const ckpt_tensor *tensor);
 
 #endif

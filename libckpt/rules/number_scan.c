@@ -15,14 +15,32 @@ typedef struct {
     uint8_t flags;
 } part;
 
+/* A tensor that is not read, since an earlier one shows the same numbers. */
+typedef struct tie {
+    const ckpt_value *tensor, *original;
+    const struct tie *next;
+} tie;
+
 typedef struct {
     ckpt_checker *c;
     ckpt_arena scratch;
     part *parts;
     size_t count;
+    ckpt_table views;
+    const tie *ties;
     ckpt_workload load;
     ckpt_appetite appetite;
 } pass;
+
+static ckpt_walk_step add_tie(pass *p, const ckpt_value *tensor, const ckpt_value *original)
+{
+    tie *made = ckpt_arena_alloc(&p->scratch, 1, sizeof *made);
+    if (!made)
+        return CKPT_WALK_STOP;
+    *made = (tie){tensor, original, p->ties};
+    p->ties = made;
+    return CKPT_WALK_INTO;
+}
 
 static ckpt_walk_step collect(void *context, ckpt_value *value, const ckpt_path *path)
 {
@@ -35,6 +53,9 @@ static ckpt_walk_step collect(void *context, ckpt_value *value, const ckpt_path 
     ckpt_workload_add(&p->load, tensor, ckpt_min(ckpt_tensor_bytes(tensor), tensor->storage->size));
     if (ckpt_workload_check(&p->load, p->c->err) != CKPT_OK)
         return CKPT_WALK_STOP;
+    const ckpt_value *original = ckpt_view_first_user(&p->views, tensor, value);
+    if (original)
+        return add_tie(p, value, original);
     ckpt_appetite_add(&p->appetite, ckpt_extremes_memory(tensor));
     const uint8_t *noted = ckpt_notes_find(p->c->notes, tensor);
     for (size_t i = 0, count = noted ? 1 : ckpt_extremes_parts(tensor); i < count; i++) {
@@ -98,6 +119,8 @@ static ckpt_status scan_parts(pass *p)
         *flags = joined_flags(*flags, p->parts[i].flags);
         c->found_flags |= *flags;
     }
+    for (const tie *t = p->ties; t; t = t->next)
+        c->number_flags[t->tensor->id] = c->number_flags[t->original->id];
     return CKPT_OK;
 }
 
@@ -107,7 +130,7 @@ ckpt_status ckpt_scan_numbers(ckpt_checker *c)
         return CKPT_OK;
     if (!(c->number_flags = ckpt_arena_alloc(&c->doc->arena, c->doc->value_count, 1)))
         return ckpt_doc_exhausted(c->doc, c->err);
-    pass p = {.c = c};
+    pass p = {.c = c, .views.arena = &p.scratch};
     ckpt_status status = scan_parts(&p);
     ckpt_arena_free(&p.scratch);
     return status;

@@ -11,6 +11,7 @@
 typedef struct {
     ckpt_scan *scans;
     unsigned what;
+    const ckpt_scan **originals; /* for each, an earlier scan of the same view, or NULL */
 } request;
 
 typedef struct {
@@ -51,7 +52,7 @@ static ckpt_status scan_one(void *context, size_t index, ckpt_worker *worker)
     ckpt_scan *scan = &r->scans[index];
     const ckpt_tensor *tensor = scanned_part(scan->tensor);
     *scan = (ckpt_scan){.tensor = scan->tensor};
-    if (!tensor)
+    if (!tensor || r->originals[index])
         return CKPT_OK;
     scan->has_hash = tensor == scan->tensor->tensor && (r->what & CKPT_SCAN_HASH);
     scan->has_stats =
@@ -76,8 +77,9 @@ static ckpt_status scan_one(void *context, size_t index, ckpt_worker *worker)
     return scan->damaged ? CKPT_OK : verdict;
 }
 
-ckpt_status ckpt_tensors_scan(ckpt_scan *scans, size_t count, unsigned what, ckpt_error *err)
+static ckpt_status scan_all(request *r, size_t count, ckpt_table *views, ckpt_error *err)
 {
+    ckpt_scan *scans = r->scans;
     ckpt_workload load = {0};
     ckpt_appetite appetite = {0};
     for (size_t i = 0; i < count; i++) {
@@ -86,9 +88,28 @@ ckpt_status ckpt_tensors_scan(ckpt_scan *scans, size_t count, unsigned what, ckp
             continue;
         ckpt_reordered room;
         ckpt_workload_add(&load, tensor, ckpt_tensor_bytes(tensor));
-        ckpt_appetite_add(&appetite, ckpt_elements_memory(in_order_for(what, &room, tensor)));
+        if (tensor == scans[i].tensor->tensor)
+            r->originals[i] = ckpt_view_first_user(views, tensor, &scans[i]);
+        ckpt_appetite_add(&appetite, ckpt_elements_memory(in_order_for(r->what, &room, tensor)));
     }
     CKPT_TRY(ckpt_workload_check(&load, err));
-    return ckpt_pool_run_within(appetite, count, CKPT_MUCH_WORK, scan_one, &(request){scans, what},
-                                err);
+    CKPT_TRY(ckpt_pool_run_within(appetite, count, CKPT_MUCH_WORK, scan_one, r, err));
+    for (size_t i = 0; i < count; i++)
+        if (r->originals[i]) {
+            const ckpt_value *own = scans[i].tensor;
+            scans[i] = *r->originals[i];
+            scans[i].tensor = own;
+        }
+    return CKPT_OK;
+}
+
+ckpt_status ckpt_tensors_scan(ckpt_scan *scans, size_t count, unsigned what, ckpt_error *err)
+{
+    ckpt_arena scratch = {0};
+    request r = {scans, what,
+                 (const ckpt_scan **)ckpt_arena_alloc(&scratch, count, sizeof(ckpt_scan *))};
+    ckpt_status status = r.originals ? scan_all(&r, count, &(ckpt_table){.arena = &scratch}, err)
+                                     : CKPT_FAIL_MEMORY(err, NULL);
+    ckpt_arena_free(&scratch);
+    return status;
 }

@@ -1,5 +1,6 @@
 """A tensor so large that threads share it gives the answers that one pass over it would."""
 
+import hashlib
 import json
 import math
 import struct
@@ -7,7 +8,7 @@ import zipfile
 
 import pytest
 
-from checking import check
+from checking import check, finding
 from handmade import Tensor, save
 from support import assert_refused, data_offset
 
@@ -88,3 +89,18 @@ def test_a_transpose_is_compared_by_index_and_not_by_place(ckpt, tmp_path):
     ckpt.succeed("average", by_columns, by_rows, "-o", tmp_path / "mean.pt")
     ckpt.succeed("diff", tmp_path / "mean.pt", by_rows)
     assert gap(ckpt, saved(tmp_path / "same_bytes.pt", in_columns), by_columns)["differing"] == 6
+
+
+def test_tied_weights_are_each_judged_and_views_beside_them_are_not_confused(ckpt, tmp_path):
+    half = 1 << 15
+    numbers = [1.0] * half + [math.nan] + [3.0] * (half - 1)
+    weights = {"front.weight": Tensor(numbers, shape=(half,))}
+    weights |= {name: Tensor(numbers) for name in ("embedding.weight", "head.weight")}
+    path = save(tmp_path / "a.pt", weights)
+    assert finding(check(ckpt, path), "non-finite")["count"] == 2
+    listed = json.loads(ckpt.succeed("inspect", path, "--hash", "--stats", "--json"))["tensors"]
+    assert [entry["sha256"] for entry in listed] == [
+        hashlib.sha256(struct.pack(f"<{count}f", *numbers[:count])).hexdigest()
+        for count in (half, 2 * half, 2 * half)
+    ]
+    assert [entry["stats"]["max"] for entry in listed] == [1, 3, 3]
