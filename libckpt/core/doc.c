@@ -36,6 +36,8 @@ void ckpt_doc_close(ckpt_doc *doc)
         ckpt_source_close(file);
     ckpt_source_close(doc->unwrapped);
     ckpt_arena_free(&doc->arena);
+    free(doc->storages);
+    free(doc->records);
     free(doc);
 }
 
@@ -98,13 +100,22 @@ bool ckpt_doc_record(ckpt_doc *doc, ckpt_value **list, ckpt_value *item)
     return ckpt_value_append(doc, *list, item);
 }
 
+void *ckpt_doc_grow_list(ckpt_doc *doc, void *list, size_t count)
+{
+    if (count & (count - 1))
+        return list;
+    ckpt_doc_charge(doc, count * sizeof(void *));
+    void *longer = realloc(list, (2 * count + 1) * sizeof(void *));
+    doc->arena.failed |= !longer;
+    return longer;
+}
+
 void ckpt_doc_add_record(ckpt_doc *doc, ckpt_extent *record)
 {
     if (record->crc_state == CKPT_CRC_ABSENT || record->dropped)
         return;
     ckpt_extent_divide(record, &doc->arena);
-    ckpt_extent **list =
-        ckpt_arena_grow(&doc->arena, doc->records, doc->record_count, sizeof(ckpt_extent *));
+    ckpt_extent **list = ckpt_doc_grow_list(doc, doc->records, doc->record_count);
     if (list) {
         doc->records = list;
         list[doc->record_count++] = record;

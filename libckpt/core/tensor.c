@@ -13,8 +13,8 @@ ckpt_storage *ckpt_storage_new(ckpt_doc *doc, ckpt_extent *extent, uint64_t size
 {
     ckpt_storage *storage = ckpt_arena_alloc(&doc->arena, 1, sizeof *storage);
     ckpt_storage **list =
-        ckpt_arena_grow(&doc->arena, doc->storages, doc->storage_count, sizeof(ckpt_storage *));
-    if (!storage || !list || !extent)
+        storage && extent ? ckpt_doc_grow_list(doc, doc->storages, doc->storage_count) : NULL;
+    if (!list)
         return NULL;
     *storage = (ckpt_storage){
         .doc = doc, .extent = extent, .size = size, .device = device, .index = doc->storage_count};

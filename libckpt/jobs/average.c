@@ -30,7 +30,8 @@ typedef struct {
     unsigned roles;        /* a bit for each kind that is averaged; 0 for every tensor */
     blend *blends;
     size_t blend_count, input_count;
-    ckpt_table strays; /* the nodes that have been listed as copied */
+    ckpt_table strays;  /* the nodes that have been listed as copied */
+    ckpt_arena scratch; /* what the means do not need, such as the first outline */
 } averaging;
 
 static ckpt_doc *input(const averaging *a, size_t index)
@@ -100,7 +101,7 @@ static ckpt_status list_blends(averaging *a)
     for (ckpt_node *node = a->sides[0].root; node; node = node->next) {
         if (!takes_part(a, node))
             continue;
-        blend *longer = ckpt_arena_grow(&doc->arena, a->blends, a->blend_count, sizeof *longer);
+        blend *longer = ckpt_arena_grow(&a->scratch, a->blends, a->blend_count, sizeof *longer);
         ckpt_term *terms = ckpt_arena_alloc(&doc->arena, a->input_count, sizeof *terms);
         if (!longer || !terms)
             return ckpt_doc_exhausted(doc, a->err);
@@ -146,12 +147,10 @@ static bool are_alike(const ckpt_tensor *x, const ckpt_tensor *y)
            (x->dtype == y->dtype || both_averaged || both_integers);
 }
 
-static ckpt_status take_terms(averaging *a, size_t index)
+static ckpt_status take_terms(averaging *a, size_t index, ckpt_arena *nodes)
 {
     ckpt_doc *doc = input(a, index);
-    for (ckpt_node *node = a->sides[0].root; node; node = node->next)
-        node->partner = NULL;
-    CKPT_TRY(ckpt_outline_make(&a->sides[1], doc, true, a->err));
+    CKPT_TRY(ckpt_outline_make(&a->sides[1], nodes, doc, true, a->err));
     CKPT_TRY(ckpt_align_by_name(a->sides, false, a->err));
     for (blend *b = a->blends; b < a->blends + a->blend_count; b++) {
         const ckpt_node *partner = b->node->partner;
@@ -208,6 +207,18 @@ static ckpt_status tell_strays(averaging *a)
                             false);
     }
     return CKPT_OK;
+}
+
+static ckpt_status take_input(averaging *a, size_t index)
+{
+    ckpt_arena nodes = {0};
+    ckpt_status status = take_terms(a, index, &nodes);
+    if (status == CKPT_OK)
+        status = tell_strays(a);
+    for (ckpt_node *node = a->sides[0].root; node; node = node->next)
+        node->partner = NULL;
+    ckpt_arena_free(&nodes);
+    return status;
 }
 
 static bool can_average(const averaging *a, const blend *b)
@@ -311,11 +322,11 @@ static void install(const averaging *a, const blend *b)
     }
 }
 
-static ckpt_status blend_all(const averaging *a)
+static ckpt_status blend_all(averaging *a)
 {
     ckpt_doc *doc = a->plan->doc;
-    ckpt_table views = {.arena = &doc->arena}; /* the latest blend of each of the first input's */
-    ckpt_table claimed = {.arena = &doc->arena};
+    ckpt_table views = {.arena = &a->scratch}; /* the latest blend of each of the first input's */
+    ckpt_table claimed = {.arena = &a->scratch};
     const ckpt_format_type *format = ckpt_format_asked_by(a->convert.output);
     bool keeps_strides = format && format->keeps_sharing;
     for (blend *b = a->blends; b < a->blends + a->blend_count; b++) {
@@ -376,6 +387,19 @@ static ckpt_status drop_training_state(const averaging *a)
     return ckpt_outline_drop_roles(a->plan, &a->sides[0], unfit, a->err);
 }
 
+static ckpt_status plan_means(averaging *a)
+{
+    CKPT_TRY(ckpt_plan_outline_in(&a->sides[0], &a->scratch, a->plan, a->err));
+    choose_roles(a);
+    CKPT_TRY(list_blends(a));
+    for (size_t i = 1; i < a->input_count; i++)
+        CKPT_TRY(take_input(a, i));
+    CKPT_TRY(blend_all(a));
+    tell_means(a);
+    CKPT_TRY(ckpt_plan_commit(a->plan, a->err));
+    return a->convert.only ? CKPT_OK : drop_training_state(a);
+}
+
 ckpt_status ckpt_plan_average(ckpt_plan *plan, const ckpt_average_options *options, ckpt_error *err)
 {
     averaging a = {.plan = plan,
@@ -388,17 +412,8 @@ ckpt_status ckpt_plan_average(ckpt_plan *plan, const ckpt_average_options *optio
         return ckpt_fail(err, CKPT_INVALID, "an average needs an output; name one");
     CKPT_TRY(check_inputs(&a));
     CKPT_TRY(ckpt_workload_check_reading(plan->doc, err));
-    CKPT_TRY(ckpt_plan_outline(&a.sides[0], plan, err));
-    choose_roles(&a);
-    CKPT_TRY(list_blends(&a));
-    for (size_t i = 1; i < a.input_count; i++) {
-        CKPT_TRY(take_terms(&a, i));
-        CKPT_TRY(tell_strays(&a));
-    }
-    CKPT_TRY(blend_all(&a));
-    tell_means(&a);
-    CKPT_TRY(ckpt_plan_commit(plan, err));
-    if (!a.convert.only)
-        CKPT_TRY(drop_training_state(&a));
-    return ckpt_plan_convert(plan, &a.convert, err);
+    ckpt_status status = plan_means(&a);
+    plan->doc->arena.failed |= a.scratch.failed;
+    ckpt_arena_free(&a.scratch);
+    return status == CKPT_OK ? ckpt_plan_convert(plan, &a.convert, err) : status;
 }

@@ -287,7 +287,7 @@ static ckpt_status verify_side(const comparison *c, int side)
 static ckpt_status outline_side(void *sides, size_t index, ckpt_worker *worker)
 {
     ckpt_outline *side = (ckpt_outline *)sides + index;
-    return ckpt_outline_make(side, side->doc, false, &worker->err);
+    return ckpt_outline_make(side, &side->doc->arena, side->doc, false, &worker->err);
 }
 
 static ckpt_status measure(comparison *c)

@@ -116,8 +116,7 @@ static ckpt_status sum_layers(ckpt_diff *diff, ckpt_doc *doc, ckpt_error *err)
         most += belongs_to_layer(&diff->entries[i]);
     ckpt_table known = {.arena = &doc->arena};
     numbered_layer *list = ckpt_arena_alloc(&doc->arena, most, sizeof *list);
-    ckpt_diff_layer *layers = ckpt_arena_alloc(&doc->arena, most, sizeof *layers);
-    if (!list || !layers)
+    if (!list || !ckpt_table_reserve(&known, most))
         return ckpt_doc_exhausted(doc, err);
     for (const ckpt_diff_entry *e = diff->entries; e < diff->entries + diff->entry_count; e++) {
         ckpt_diff_layer *layer =
@@ -126,8 +125,9 @@ static ckpt_status sum_layers(ckpt_diff *diff, ckpt_doc *doc, ckpt_error *err)
             ckpt_gap_add(&layer->gap, &e->gap);
     }
     qsort(list, known.count, sizeof *list, by_movement);
+    ckpt_diff_layer *layers = &list->layer; /* they close up over their numbers */
     for (size_t i = 0; i < known.count; i++)
-        layers[i] = list[i].layer;
+        memmove(&layers[i], &list[i].layer, sizeof *layers);
     diff->layers = layers;
     diff->layer_count = known.count;
     return ckpt_doc_check_whole(doc, err);

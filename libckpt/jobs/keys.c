@@ -25,8 +25,14 @@ static void restore_positions(const ckpt_outline *outline, const ckpt_plan *plan
 
 ckpt_status ckpt_plan_outline(ckpt_outline *out, ckpt_plan *plan, ckpt_error *err)
 {
+    return ckpt_plan_outline_in(out, &plan->doc->arena, plan, err);
+}
+
+ckpt_status ckpt_plan_outline_in(ckpt_outline *out, ckpt_arena *nodes, ckpt_plan *plan,
+                                 ckpt_error *err)
+{
     CKPT_TRY(ckpt_plan_commit(plan, err));
-    CKPT_TRY(ckpt_outline_make(out, plan->doc, true, err));
+    CKPT_TRY(ckpt_outline_make(out, nodes, plan->doc, true, err));
     if (plan->positions.count > 0)
         restore_positions(out, plan);
     return CKPT_OK;

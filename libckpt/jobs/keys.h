@@ -8,6 +8,9 @@
 /* Commits what the plan holds, then outlines its document item by item. The items of a sequence
  * keep their paths when the plan has dropped others from it. */
 ckpt_status ckpt_plan_outline(ckpt_outline *out, ckpt_plan *plan, ckpt_error *err);
+/* The same, for an outline that need not last as long as the document. */
+ckpt_status ckpt_plan_outline_in(ckpt_outline *out, ckpt_arena *nodes, ckpt_plan *plan,
+                                 ckpt_error *err);
 
 /* Both are dotted. With `or_below`, whatever lies below the key matches too. */
 bool ckpt_key_matches(const char *key, const char *path, bool or_below);

@@ -14,20 +14,24 @@
 enum { MAX_STEPS = 2 * CKPT_MAX_DEPTH + 2 };
 
 /* A role that a value has at one of its places, which the walk has yet to reach. */
-typedef struct claim {
+typedef struct {
     const ckpt_role *role;
     const ckpt_value *name; /* NULL where the value is the role's own */
-    struct claim *next;
+    uint32_t next;          /* of the same value */
 } claim;
+
+enum { NO_CLAIM = 0 }; /* they are numbered from 1 */
 
 typedef struct {
     ckpt_outline *outline;
     bool every_item;
-    ckpt_arena scratch;
-    claim **claims;     /* by value id */
-    ckpt_node **latest; /* by its depth below `top` */
-    ckpt_node *top;     /* where the present walk started */
-    ckpt_node *last;    /* of all nodes so far */
+    ckpt_arena *nodes, scratch;
+    claim *claims;
+    uint32_t claim_count;
+    uint32_t *first_claims; /* by value id */
+    ckpt_node **latest;     /* by its depth below `top` */
+    ckpt_node *top;         /* where the present walk started */
+    ckpt_node *last;        /* of all nodes so far */
 } builder;
 
 uint64_t ckpt_hash_add(uint64_t hash, const void *data, size_t size)
@@ -69,7 +73,7 @@ static uint64_t hash_step(const ckpt_path *step)
 
 static ckpt_node *add_node(builder *b, ckpt_node *parent, ckpt_path step)
 {
-    ckpt_node *node = ckpt_arena_alloc(&b->outline->doc->arena, 1, sizeof *node);
+    ckpt_node *node = ckpt_arena_alloc(b->nodes, 1, sizeof *node);
     if (!node)
         return NULL;
     uint64_t hash = hash_step(&step);
@@ -125,15 +129,16 @@ static bool is_place_of(ckpt_node *node, const claim *c)
 
 static void take_claim(builder *b, ckpt_node *node)
 {
-    claim **link = &b->claims[node->leaf.value->id];
-    while (*link && !is_place_of(node, *link))
-        link = &(*link)->next;
-    if (!*link)
+    uint32_t *link = &b->first_claims[node->leaf.value->id];
+    while (*link != NO_CLAIM && !is_place_of(node, &b->claims[*link]))
+        link = &b->claims[*link].next;
+    if (*link == NO_CLAIM)
         return;
-    node->leaf.role = (*link)->role;
-    node->name = (*link)->name;
+    const claim *c = &b->claims[*link];
+    node->leaf.role = c->role;
+    node->name = c->name;
     node->heads_role = !node->name;
-    *link = (*link)->next;
+    *link = c->next;
 }
 
 static bool is_leaf(const builder *b, const ckpt_value *value)
@@ -185,12 +190,16 @@ static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *p
 
 static void add_claim(builder *b, const ckpt_value *value, claim c)
 {
-    claim *copy = ckpt_arena_alloc(&b->scratch, 1, sizeof *copy);
-    if (copy) {
-        *copy = c;
-        copy->next = b->claims[value->id];
-        b->claims[value->id] = copy;
-    }
+    c.next = b->first_claims[value->id];
+    b->claims[b->first_claims[value->id] = ++b->claim_count] = c;
+}
+
+static size_t most_claims(const ckpt_roles *roles)
+{
+    size_t most = roles->count;
+    for (size_t i = 0; i < roles->count; i++)
+        most += ckpt_value_count(roles->roles[i].tensors);
+    return most;
 }
 
 /* Backwards, so that each value's claims end up in order. */
@@ -213,10 +222,10 @@ static void add_unreached_weights(builder *b, const ckpt_role *role)
     ckpt_node *holder = NULL;
     for (size_t i = 0; i < ckpt_value_count(role->tensors); i++) {
         ckpt_value *tensor = ckpt_value_item(role->tensors, i);
-        const claim *c = b->claims[tensor->id];
-        if (!c || c->role != role)
+        const claim *c = &b->claims[b->first_claims[tensor->id]];
+        if (c->role != role) /* NO_CLAIM has none */
             continue;
-        b->claims[tensor->id] = c->next;
+        b->first_claims[tensor->id] = c->next;
         if (!holder)
             holder = *role->path ? add_node(b, b->outline->root, (ckpt_path){.part = role->path})
                                  : b->outline->root;
@@ -264,10 +273,11 @@ static ckpt_status build(builder *b, ckpt_error *err)
     ckpt_outline *out = b->outline;
     ckpt_doc *doc = out->doc;
     ckpt_value *code = script_checksums(doc);
-    b->top = b->last = out->root = ckpt_arena_alloc(&doc->arena, 1, sizeof *out->root);
-    b->claims = (claim **)ckpt_arena_alloc(&b->scratch, doc->value_count, sizeof(claim *));
+    b->top = b->last = out->root = ckpt_arena_alloc(b->nodes, 1, sizeof *out->root);
     b->latest = (ckpt_node **)ckpt_arena_alloc(&b->scratch, MAX_STEPS, sizeof(ckpt_node *));
-    if (!out->root || !b->claims || !b->latest)
+    b->claims = ckpt_arena_alloc(&b->scratch, 1 + most_claims(out->roles), sizeof *b->claims);
+    b->first_claims = ckpt_arena_alloc(&b->scratch, doc->value_count, sizeof *b->first_claims);
+    if (!out->root || !b->latest || !b->claims || !b->first_claims)
         return ckpt_doc_exhausted(doc, err);
     collect_claims(b);
     CKPT_TRY(ckpt_walk(doc, doc->root,
@@ -280,15 +290,16 @@ static ckpt_status build(builder *b, ckpt_error *err)
         CKPT_TRY(add_annex(b, "config.json", doc->model_config, err));
     CKPT_TRY(add_annex(b, "(losses)", doc->info.losses, err));
     CKPT_TRY(add_annex(b, "(checksums)", code, err));
-    doc->arena.failed |= b->scratch.failed;
+    doc->arena.failed |= b->nodes->failed;
     return ckpt_doc_check_whole(doc, err);
 }
 
-ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item, ckpt_error *err)
+ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_arena *nodes, ckpt_doc *doc, bool every_item,
+                              ckpt_error *err)
 {
     *out = (ckpt_outline){.doc = doc, .count = 1};
     CKPT_TRY(ckpt_roles_find(&out->roles, doc, err));
-    builder b = {out, every_item};
+    builder b = {out, every_item, nodes};
     ckpt_status status = build(&b, err);
     ckpt_arena_free(&b.scratch);
     return status;
@@ -340,7 +351,7 @@ char *ckpt_node_dotted_name(char *out, const ckpt_node *node)
 ckpt_status ckpt_doc_leaves(const ckpt_leaf **out, size_t *count, ckpt_doc *doc, ckpt_error *err)
 {
     ckpt_outline outline;
-    CKPT_TRY(ckpt_outline_make(&outline, doc, false, err));
+    CKPT_TRY(ckpt_outline_make(&outline, &doc->arena, doc, false, err));
     ckpt_leaf *leaves = ckpt_arena_alloc(&doc->arena, outline.count, sizeof *leaves);
     if (!leaves)
         return ckpt_doc_exhausted(doc, err);

@@ -38,8 +38,9 @@ typedef struct {
 } ckpt_outline;
 
 /* A sequence of scalars is one leaf, unless `every_item` is set. The outline lasts as long as the
- * document, and describes it until it is edited. */
-ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_doc *doc, bool every_item, ckpt_error *err);
+ * arena of its nodes, and describes the document until that is edited. */
+ckpt_status ckpt_outline_make(ckpt_outline *out, ckpt_arena *nodes, ckpt_doc *doc, bool every_item,
+                              ckpt_error *err);
 
 /* The nearest node, at or above it, that is a role's value; or NULL. */
 const ckpt_node *ckpt_node_head(const ckpt_node *node);

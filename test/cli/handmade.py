@@ -92,7 +92,7 @@ class Storage:
 class Pickler(pickle._Pickler):
     def __init__(self, file):
         super().__init__(file, protocol=2)
-        self.storages = {}
+        self.storages, self.globals = {}, {}
 
     def persistent_id(self, value):
         if not isinstance(value, Storage):
@@ -104,7 +104,12 @@ class Pickler(pickle._Pickler):
 
     def save(self, value, save_persistent_id=True):
         if isinstance(value, Global):
-            self.write(f"c{value.module}\n{value.name}\n".encode())
+            first = self.globals.setdefault((value.module, value.name), value)
+            if id(first) in self.memo:
+                self.write(self.get(self.memo[id(first)][0]))
+            else:
+                self.write(f"c{value.module}\n{value.name}\n".encode())
+                self.memoize(first)
         elif isinstance(value, Tensor):
             view = Storage(value), 0, value.shape, value.strides, False, collections.OrderedDict()
             self.save_reduce(Global("torch._utils", "_rebuild_tensor_v2"), view)

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import struct
+import subprocess
 
 import pytest
 
@@ -125,6 +126,20 @@ def test_a_million_tensors(ckpt, tmp_path):
     ckpt.succeed("convert", "in", "out.safetensors", **options)
     assert (tmp_path / "out.safetensors").read_bytes().endswith(data)
     ckpt.succeed("diff", "in", "out.safetensors", **options)
+
+
+@pytest.mark.skipif(INSTRUMENTED, reason="instruments take memory of their own")
+def test_memory_is_within_64_mb_and_a_kilobyte_for_each_tensor_read(ckpt, tmp_path):
+    count = 50_000
+    save(tmp_path / "in", {f"layers.{i}.weight": Tensor([i, 1]) for i in range(count)})
+    os.link(tmp_path / "in", tmp_path / "twin")
+    for command in COMMANDS[:1] + COMMANDS[2:6] + COMMANDS[8:]:
+        words = "time", "--format=%M", ckpt.path, *command.split()
+        result = subprocess.run(
+            words, cwd=tmp_path, capture_output=True, text=True, check=True, preexec_fn=capped()
+        )
+        inputs = 2 if "twin" in command else 1
+        assert int(result.stderr.split()[-1]) << 10 <= 64e6 + 1e3 * count * inputs, command
 
 
 def test_a_terabyte(ckpt, tmp_path):

@@ -5,7 +5,8 @@ import zipfile
 
 import pytest
 
-from fixtures import catalog
+from fixtures import catalog, spelling
+from handmade import load
 from support import data_offset, records
 
 
@@ -73,3 +74,15 @@ def test_torchscript_keeps_its_code_and_extra_files(ckpt, tmp_path, name):
 def test_output_is_reproducible_under_any_name(ckpt, tmp_path):
     first, second = (rewrite(ckpt, "objects-1.8.pt", tmp_path / name) for name in ("a.pt", "bb.pt"))
     assert first.read_bytes() == second.read_bytes()
+
+
+@pytest.mark.parametrize(("put", "get"), [(b"q\7", b"h\7"), (b"r\7\1\0\0", b"j\7\1\0\0")])
+def test_a_storages_id_may_be_recalled_as_an_id_and_as_a_value(ckpt, tmp_path, put, get):
+    first = spelling.tensor(spelling.storage().removesuffix(b"Q") + put + b"Q")
+    source, out = tmp_path / "in.pt", tmp_path / "out.pt"
+    source.write_bytes(
+        spelling.saved(b"\x80\x02(" + first + spelling.tensor(get + b"Q") + get + b"l.")
+    )
+    ckpt.succeed("redevice", source, "--to", "cpu", "-o", out)
+    assert load(out) == load(source)
+    assert load(out)[2] == ("storage", "float32", "0", "cpu", 2)

@@ -150,25 +150,21 @@ static ckpt_status keep(const ckpt_tensor **out, reading *r, const ckpt_tensor *
         ckpt_storage storage;
         ckpt_extent extent;
     } *kept = ckpt_arena_alloc(&doc->arena, 1, sizeof *kept);
-    ckpt_extent **records =
-        ckpt_arena_grow(&doc->arena, doc->records, doc->record_count, sizeof(ckpt_extent *));
-    if (!kept || !records)
+    if (!kept)
         return ckpt_doc_exhausted(doc, r->err);
     memcpy(&kept->extent, chunk->storage->extent, sizeof kept->extent);
     kept->extent.source = ckpt_table_find(&r->files, file_name, strlen(file_name));
     kept->extent.offset += slice->start;
     kept->extent.record = name;
     kept->extent.renamed = true;
-    ckpt_extent_divide(&kept->extent, &doc->arena); /* the old sums go with its own document */
+    kept->extent.sums = NULL; /* those go with its own document */
     kept->storage = (ckpt_storage){.doc = doc,
                                    .extent = &kept->extent,
                                    .size = chunk->storage->size,
                                    .device = "cpu",
                                    .number_size = chunk->storage->number_size,
                                    .big_endian = chunk->storage->big_endian};
-    doc->records = records;
-    if (kept->extent.crc_state != CKPT_CRC_ABSENT)
-        records[doc->record_count++] = &kept->extent;
+    ckpt_doc_add_record(doc, &kept->extent);
     ckpt_value holder;
     ckpt_tensor view = *chunk;
     view.storage = &kept->storage;

@@ -78,7 +78,7 @@ enum {
     OP_READONLY_BUFFER,
 };
 
-/* Gives the value that a persistent id stands for. */
+/* Gives the value that a persistent id stands for. It may keep the id's items, but not the id. */
 typedef struct {
     ckpt_status (*resolve)(ckpt_value **out, void *context, ckpt_value *id, ckpt_error *err);
     void *context;

@@ -25,6 +25,7 @@ typedef struct {
     uint64_t start, frame_end;
     bool has_gateway; /* among its globals so far */
     ckpt_value *recent_tuples[61];
+    ckpt_arena passing; /* tuples that are persistent ids, and so of no use after reading */
 } machine;
 
 static ckpt_status malformed(const machine *m, const char *problem)
@@ -66,6 +67,18 @@ static inline ckpt_status push_slot(machine *m, ckpt_value *value)
 static inline ckpt_status push(machine *m, ckpt_value *value)
 {
     return value ? push_slot(m, value) : ckpt_doc_exhausted(m->doc, m->err);
+}
+
+#define PASSING_ID UINT32_MAX /* which no value of a document has */
+
+/* For a value that may be a passing tuple: the document gets a copy of that. */
+static inline ckpt_status push_lasting(machine *m, ckpt_value *value)
+{
+    if (!value || value->id != PASSING_ID)
+        return push(m, value);
+    ckpt_value *copy = ckpt_tuple_new(m->doc);
+    bool made = copy && ckpt_value_extend(m->doc, copy, value->items.slots, value->items.used);
+    return push(m, made ? copy : NULL);
 }
 
 /* Values just taken off the stack, valid until the next push. */
@@ -213,7 +226,7 @@ static inline ckpt_status get(machine *m, size_t index_size)
     CKPT_TRY(read_index(&index, m, index_size));
     if (index >= m->memo.size || !m->memo.slots[index])
         return malformed(m, "a reference to nothing");
-    return push(m, m->memo.slots[index]);
+    return push_lasting(m, m->memo.slots[index]);
 }
 
 /* ---- Containers ---- */
@@ -244,6 +257,39 @@ static ckpt_status push_container(machine *m, ckpt_kind kind, int count, bool va
     CKPT_TRY(add_items(m, container, items));
     container->variant = variant;
     return push(m, container);
+}
+
+/* Whether the next opcodes, as far as they are buffered, memoise a value and resolve it. */
+static bool precedes_resolving(const ckpt_cursor *cursor)
+{
+    enum { AFTER_PUT = 2, AFTER_LONG_PUT = 5 };
+    const uint8_t *at = cursor->at;
+    return cursor->end - at > AFTER_LONG_PUT &&
+           ((at[0] == OP_BINPUT && at[AFTER_PUT] == OP_BINPERSID) ||
+            (at[0] == OP_LONG_BINPUT && at[AFTER_LONG_PUT] == OP_BINPERSID));
+}
+
+static ckpt_status push_passing_tuple(machine *m)
+{
+    operands items;
+    CKPT_TRY(pop_to_mark(&items, m));
+    note_gateways(m, items);
+    size_t slots_size = items.count * sizeof(ckpt_value *);
+    ckpt_value *tuple = ckpt_arena_alloc(&m->passing, 1, sizeof *tuple + slots_size);
+    ckpt_doc_charge(m->doc, sizeof *tuple + slots_size);
+    if (!tuple || m->doc->arena.over_limit)
+        return push(m, NULL);
+    *tuple = (ckpt_value){.kind = CKPT_TUPLE,
+                          .id = PASSING_ID,
+                          .items = {(ckpt_value **)(tuple + 1), (uint32_t)items.count}};
+    memcpy((void *)tuple->items.slots, (void *)items.at, slots_size);
+    return push(m, tuple);
+}
+
+static ckpt_status push_marked_tuple(machine *m)
+{
+    return precedes_resolving(m->cursor) ? push_passing_tuple(m)
+                                         : push_container(m, CKPT_TUPLE, TO_MARK, false);
 }
 
 /* Every tensor has a few tuples of sizes, and most repeat. Tuples never change, so equal ones of
@@ -394,7 +440,7 @@ static ckpt_status resolve(machine *m)
     if (!m->resolver)
         return unsupported(m, "persistent ids");
     CKPT_TRY(m->resolver->resolve(&value, m->resolver->context, id.at[0], m->err));
-    return push(m, value);
+    return push_lasting(m, value);
 }
 
 /* Python makes a call even when it drops the result, as with a class's own state setter. */
@@ -493,7 +539,7 @@ static inline ckpt_status execute(machine *m, int opcode)
     case OP_TUPLE1:           return push_short_tuple(m, 1);
     case OP_TUPLE2:           return push_short_tuple(m, 2);
     case OP_TUPLE3:           return push_short_tuple(m, 3);
-    case OP_TUPLE:            return push_container(m, CKPT_TUPLE, TO_MARK, false);
+    case OP_TUPLE:            return push_marked_tuple(m);
     case OP_EMPTY_LIST:       return push_container(m, CKPT_LIST, 0, false);
     case OP_LIST:             return push_container(m, CKPT_LIST, TO_MARK, false);
     case OP_EMPTY_DICT:       return push_container(m, CKPT_MAP, 0, false);
@@ -581,5 +627,6 @@ ckpt_status ckpt_unpickle(ckpt_value **out, ckpt_doc *doc, ckpt_cursor *cursor,
         status = run(out, &m);
     free(m.stack.slots);
     free(m.memo.slots);
+    ckpt_arena_free(&m.passing);
     return status;
 }
