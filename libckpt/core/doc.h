@@ -84,8 +84,8 @@ bool ckpt_doc_reads_file(const ckpt_doc *doc, const char *path);
 ckpt_status ckpt_doc_check_unchanged(const ckpt_doc *doc, bool by_name, ckpt_error *err);
 /* Adds to a list that is made on first use. */
 bool ckpt_doc_record(ckpt_doc *doc, ckpt_value **list, ckpt_value *item);
-/* Returns `storages` or `records`, perhaps moved, with room for one more; or NULL. In the arena,
- * the copies that they outgrow would take as much again. */
+/* Reallocates `storages` or `records` to have room for one more; the caller stores the result
+ * unless it is NULL. They are on the heap because an arena would keep the copies they outgrow. */
 void *ckpt_doc_grow_list(ckpt_doc *doc, void *list, size_t count);
 /* Enters a record among those that ckpt_doc_verify reads, if it has a checksum. */
 void ckpt_doc_add_record(ckpt_doc *doc, ckpt_extent *record);

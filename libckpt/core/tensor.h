@@ -103,7 +103,8 @@ bool ckpt_tensor_same_view(const ckpt_tensor *a, const ckpt_tensor *b);
  * tensor without a storage, and when out of memory. */
 void **ckpt_view_slot(ckpt_table *table, const ckpt_tensor *tensor);
 /* For passes that would read tied weights twice: the `user` that this view was first entered with,
- * or NULL if it is entered now. Small tensors are not worth the search, and are never entered. */
+ * or NULL if it is entered now. Also NULL when out of memory, and for tensors too small to matter.
+ */
 const void *ckpt_view_first_user(ckpt_table *table, const ckpt_tensor *tensor, const void *user);
 
 #endif

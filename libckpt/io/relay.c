@@ -32,7 +32,7 @@ static bool write_next(ckpt_relay *relay)
 {
     pthread_mutex_lock(&relay->turn);
     size_t slot = relay->next_to_close;
-    await(&relay->slots[slot].filled);
+    await(&relay->slots[slot].filled); /* with the lock held, so that no later slot overtakes it */
     bool goes_on = !relay->stopping;
     if (goes_on) {
         relay->stages.close(relay->stages.context, slot);
@@ -85,7 +85,7 @@ size_t ckpt_relay_slot_count(void)
 
 void ckpt_relay_init(ckpt_relay *relay, size_t slot_count, ckpt_relay_stages stages)
 {
-    /* A disk may report all its writes at once, so half of the slots are kept ready for then. */
+    /* Writers take only half of the slots, so that the rest are full if all writes end at once. */
     *relay = (ckpt_relay){.stages = stages,
                           .slot_count = slot_count,
                           .fillers.limit = slot_count - SPARE_SLOTS,
@@ -120,6 +120,7 @@ void ckpt_relay_free(ckpt_relay *relay)
 {
     relay->stopping = true;
     dismiss(&relay->fillers, &relay->unfilled);
+    /* Every slot is closed, so the writers wait for the one that would be sent next. */
     dismiss(&relay->writers, &relay->slots[relay->next_to_send].filled);
     sem_destroy(&relay->unfilled);
     for (size_t i = 0; i < relay->slot_count; i++) {

@@ -34,14 +34,15 @@ typedef struct {
     } slots[CKPT_RELAY_MOST_SLOTS];
     size_t next_to_send;
     atomic_size_t taken_to_fill;
-    pthread_mutex_t turn; /* over the next, and the closing of that slot */
+    pthread_mutex_t turn; /* guards `next_to_close`, and the closing of that slot */
     size_t next_to_close;
     atomic_bool stopping;
 } ckpt_relay;
 
 /* How many slots keep this machine's cores and a disk busy. */
 size_t ckpt_relay_slot_count(void);
-/* Takes that count. Threads start as they are needed; if none can, the caller does the work. */
+/* `slot_count` must come from ckpt_relay_slot_count. Threads start as they are needed; if none can,
+ * the caller does the work. */
 void ckpt_relay_init(ckpt_relay *relay, size_t slot_count, ckpt_relay_stages stages);
 /* Sends the slots in turn, from 0. Each must have been awaited since it was last sent. */
 void ckpt_relay_send(ckpt_relay *relay, ckpt_reader *callers_reader);

@@ -125,7 +125,7 @@ static ckpt_status sum_layers(ckpt_diff *diff, ckpt_doc *doc, ckpt_error *err)
             ckpt_gap_add(&layer->gap, &e->gap);
     }
     qsort(list, known.count, sizeof *list, by_movement);
-    ckpt_diff_layer *layers = &list->layer; /* they close up over their numbers */
+    ckpt_diff_layer *layers = &list->layer; /* compacted in place, without their `order` */
     for (size_t i = 0; i < known.count; i++)
         memmove(&layers[i], &list[i].layer, sizeof *layers);
     diff->layers = layers;

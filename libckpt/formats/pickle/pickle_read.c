@@ -25,7 +25,7 @@ typedef struct {
     uint64_t start, frame_end;
     bool has_gateway; /* among its globals so far */
     ckpt_value *recent_tuples[61];
-    ckpt_arena passing; /* tuples that are persistent ids, and so of no use after reading */
+    ckpt_arena temporary; /* tuples that are persistent ids, and so of no use after reading */
 } machine;
 
 static ckpt_status malformed(const machine *m, const char *problem)
@@ -69,16 +69,16 @@ static inline ckpt_status push(machine *m, ckpt_value *value)
     return value ? push_slot(m, value) : ckpt_doc_exhausted(m->doc, m->err);
 }
 
-#define PASSING_ID UINT32_MAX /* which no value of a document has */
+#define TEMPORARY_ID UINT32_MAX /* which no value of a document has */
 
-/* For a value that may be a passing tuple: the document gets a copy of that. */
-static inline ckpt_status push_lasting(machine *m, ckpt_value *value)
+/* Pushes a value that may be a temporary tuple, which is first replaced with a copy that lasts. */
+static inline ckpt_status push_permanent(machine *m, ckpt_value **value)
 {
-    if (!value || value->id != PASSING_ID)
-        return push(m, value);
-    ckpt_value *copy = ckpt_tuple_new(m->doc);
-    bool made = copy && ckpt_value_extend(m->doc, copy, value->items.slots, value->items.used);
-    return push(m, made ? copy : NULL);
+    const ckpt_value *old = *value;
+    if (old && old->id == TEMPORARY_ID && (*value = ckpt_tuple_new(m->doc)) &&
+        !ckpt_value_extend(m->doc, *value, old->items.slots, old->items.used))
+        return ckpt_doc_exhausted(m->doc, m->err);
+    return push(m, *value);
 }
 
 /* Values just taken off the stack, valid until the next push. */
@@ -226,7 +226,7 @@ static inline ckpt_status get(machine *m, size_t index_size)
     CKPT_TRY(read_index(&index, m, index_size));
     if (index >= m->memo.size || !m->memo.slots[index])
         return malformed(m, "a reference to nothing");
-    return push_lasting(m, m->memo.slots[index]);
+    return push_permanent(m, &m->memo.slots[index]);
 }
 
 /* ---- Containers ---- */
@@ -269,18 +269,18 @@ static bool precedes_resolving(const ckpt_cursor *cursor)
             (at[0] == OP_LONG_BINPUT && at[AFTER_LONG_PUT] == OP_BINPERSID));
 }
 
-static ckpt_status push_passing_tuple(machine *m)
+static ckpt_status push_temporary_tuple(machine *m)
 {
     operands items;
     CKPT_TRY(pop_to_mark(&items, m));
     note_gateways(m, items);
     size_t slots_size = items.count * sizeof(ckpt_value *);
-    ckpt_value *tuple = ckpt_arena_alloc(&m->passing, 1, sizeof *tuple + slots_size);
+    ckpt_value *tuple = ckpt_arena_alloc(&m->temporary, 1, sizeof *tuple + slots_size);
     ckpt_doc_charge(m->doc, sizeof *tuple + slots_size);
     if (!tuple || m->doc->arena.over_limit)
         return push(m, NULL);
     *tuple = (ckpt_value){.kind = CKPT_TUPLE,
-                          .id = PASSING_ID,
+                          .id = TEMPORARY_ID,
                           .items = {(ckpt_value **)(tuple + 1), (uint32_t)items.count}};
     memcpy((void *)tuple->items.slots, (void *)items.at, slots_size);
     return push(m, tuple);
@@ -288,7 +288,7 @@ static ckpt_status push_passing_tuple(machine *m)
 
 static ckpt_status push_marked_tuple(machine *m)
 {
-    return precedes_resolving(m->cursor) ? push_passing_tuple(m)
+    return precedes_resolving(m->cursor) ? push_temporary_tuple(m)
                                          : push_container(m, CKPT_TUPLE, TO_MARK, false);
 }
 
@@ -440,7 +440,7 @@ static ckpt_status resolve(machine *m)
     if (!m->resolver)
         return unsupported(m, "persistent ids");
     CKPT_TRY(m->resolver->resolve(&value, m->resolver->context, id.at[0], m->err));
-    return push_lasting(m, value);
+    return push_permanent(m, &value);
 }
 
 /* Python makes a call even when it drops the result, as with a class's own state setter. */
@@ -627,6 +627,6 @@ ckpt_status ckpt_unpickle(ckpt_value **out, ckpt_doc *doc, ckpt_cursor *cursor,
         status = run(out, &m);
     free(m.stack.slots);
     free(m.memo.slots);
-    ckpt_arena_free(&m.passing);
+    ckpt_arena_free(&m.temporary);
     return status;
 }
