@@ -12,14 +12,15 @@
 
 enum {
     MIN_INPUTS = 12,               /* channels */
-    MAX_INPUTS = 2048,             /* beyond them, even a thin slice of the filters is too large */
-    SLICE_FILTERS = 1 << 15,       /* input by output channels; more would leave the last cache */
+    MAX_INPUTS = 2048,             /* beyond them, a block's tiles are too large */
+    HELD_FILTERS = 1 << 15,        /* input by output channels; more would leave the last cache */
+    STRIP = 128,                   /* input channels */
+    SLICE = 64,                    /* output channels */
     NEAR_NUMBERS = 6000,           /* at each point; so many stay in the second cache */
-    KEPT_NUMBERS = 1 << 16,        /* and so many in the last */
-    KEPT_TILES = 144,              /* at one point, more would overflow the first cache */
     SMALL_BLOCK = 2 * BLOCK_GRAIN, /* tiles */
     USUAL_BLOCK = 3 * BLOCK_GRAIN,
     LARGE_BLOCK = 4 * BLOCK_GRAIN,
+    STRIP_BLOCK = 11 * BLOCK_GRAIN,
     LEAST_SAVING = 12,      /* sorting tiles must save one product in so many */
     TRANSFORM_CYCLES = 150, /* roughly, for a vector of tiles or filters */
 };
@@ -29,16 +30,9 @@ static int64_t part_channels(const winograd_plan *p, int64_t parts)
     return round_up(divide_up(p->output.channels, parts), simd_best()->lanes);
 }
 
-static int64_t slice_of(const winograd_plan *p, int64_t channels)
+static bool needs_strips(const winograd_plan *p, int64_t channels)
 {
-    const int64_t width = simd_best()->panel_width;
-    const int64_t most = larger(SLICE_FILTERS / p->input.channels / width, 1) * width;
-    return smaller(channels, round_up(divide_up(channels, divide_up(channels, most)), width));
-}
-
-static bool can_keep(int64_t tiles, int64_t inputs)
-{
-    return tiles <= KEPT_TILES && tiles * inputs <= KEPT_NUMBERS;
+    return p->input.channels * smaller(channels, p->output.channels) > HELD_FILTERS;
 }
 
 /* Roughly, the cycles that a thread takes. */
@@ -47,9 +41,8 @@ static double cost_of(const winograd_plan *p, int64_t tile_parts, int64_t channe
     const int64_t channels = part_channels(p, channel_parts);
     const double tiles = (double)round_up(divide_up(p->tiles, tile_parts), TILE_HEIGHT);
     const double inputs = (double)p->input.channels, outputs = (double)channels;
-    const bool keeps = can_keep((int64_t)tiles, p->input.channels);
-    const double slices = keeps ? 1 : (double)divide_up(channels, slice_of(p, channels));
-    const double transforms = inputs * outputs + tiles * (inputs * slices + outputs);
+    const double rounds = needs_strips(p, channels) ? ceil(tiles / STRIP_BLOCK) : 1;
+    const double transforms = inputs * outputs * rounds + tiles * (inputs + outputs);
     double far = tiles * TILE * TILE * (inputs + outputs) * (1 - 1 / (double)channel_parts);
     far += inputs * outputs * TAPS * TAPS * (1 - 1 / (double)tile_parts);
     return (transforms * TRANSFORM_CYCLES + tiles * inputs * outputs * POINTS / 2) /
@@ -71,7 +64,6 @@ static void choose_parts(winograd_plan *p, int64_t threads)
         }
     }
     p->part_channels = part_channels(p, p->channel_parts);
-    p->slice = slice_of(p, p->part_channels);
 }
 
 /* Sorts the tiles if that saves enough. Where a block can hold whole samples, it sorts its own.
@@ -85,13 +77,12 @@ static void shorten_tiles(winograd_plan *p)
     if (p->output.batch % p->tile_parts || (all - needed) * LEAST_SAVING < all)
         return;
     const int64_t samples = p->output.batch / p->tile_parts;
-    if (p->is_far) {
+    if (p->is_far || p->in_strips) {
         p->sorted_samples = samples;
         p->is_scattered = true;
         return;
     }
-    for (int64_t block = BLOCK_GRAIN; !p->keeps_inputs && block <= LARGE_BLOCK;
-         block += BLOCK_GRAIN) {
+    for (int64_t block = BLOCK_GRAIN; block <= LARGE_BLOCK; block += BLOCK_GRAIN) {
         if (block % tiles == 0 && block / tiles <= samples) {
             p->sorted_samples = block / tiles;
             p->block = block;
@@ -105,35 +96,50 @@ static int64_t near_numbers(void)
     return NEAR_NUMBERS * simd_best()->lanes / CPU_LINE_WORDS;
 }
 
-/* At one point. Outputs take the place of the inputs, unless those are kept. */
-static int64_t numbers_per_tile(const winograd_plan *p, int64_t inputs, int64_t outputs)
+/* Blocks of even size, so that the last is no sliver. */
+static int64_t even_block(const winograd_plan *p, int64_t most)
 {
-    const int64_t partners = p->correlates ? outputs : 0;
-    if (!p->convolves)
-        return partners + inputs;
-    return partners + (p->keeps_inputs ? inputs + outputs : larger(inputs, outputs));
+    const int64_t tiles = divide_up(p->tiles, p->tile_parts);
+    return round_up(divide_up(tiles, divide_up(tiles, most)), BLOCK_GRAIN);
 }
 
 /* A block and the filters should share the second cache. Filters that overflow it anyway pay for a
- * large block. Their points lie a line further apart than they need to, or they would share sets.
- */
+ * large block. Returns the numbers that a tile takes at one point, where its outputs take the place
+ * of its inputs. */
+static int64_t hold_all_filters(winograd_plan *p)
+{
+    p->strip = round_up(p->input.channels, CPU_LINE_WORDS);
+    p->slice = p->part_channels;
+    const int64_t filters = p->strip * p->slice, outputs = round_up(p->slice, CPU_LINE_WORDS);
+    const int64_t per_tile =
+        p->correlates * outputs + (p->convolves ? larger(p->strip, outputs) : p->strip);
+    const int64_t fit = (NEAR_NUMBERS - filters) / per_tile / BLOCK_GRAIN * BLOCK_GRAIN;
+    p->is_far = fit <= 0;
+    const bool overflows = p->is_far || filters > near_numbers();
+    const int64_t most = p->convolves && p->correlates ? SMALL_BLOCK : USUAL_BLOCK;
+    const int64_t large = p->correlates ? LARGE_BLOCK : USUAL_BLOCK;
+    p->block = even_block(p, overflows ? large : smaller(fit, most));
+    return per_tile;
+}
+
+/* Filters are used while they are fresh, and the block is large enough to pay for them. Returns as
+ * above, but here the inputs stay, to serve every slice. */
+static int64_t hold_strips(winograd_plan *p)
+{
+    p->strip = STRIP;
+    p->slice = SLICE;
+    p->block = even_block(p, STRIP_BLOCK);
+    return round_up(p->input.channels, CPU_LINE_WORDS) + p->slice;
+}
+
+/* The filters' points lie a line further apart than they need to, or they would share sets. */
 static void lay_out(winograd_plan *p)
 {
-    const int64_t inputs = round_up(p->input.channels, CPU_LINE_WORDS);
-    const int64_t tiles = divide_up(p->tiles, p->tile_parts);
     const int64_t sets = p->convolves + p->correlates; /* of filters, or of their sums */
-    p->keeps_inputs = p->slice < p->part_channels && can_keep(tiles, inputs);
-    const int64_t per_tile = numbers_per_tile(p, inputs, round_up(p->slice, CPU_LINE_WORDS));
-    const int64_t fit = (NEAR_NUMBERS - inputs * p->slice) / per_tile / BLOCK_GRAIN * BLOCK_GRAIN;
-    p->is_far = fit <= 0;
-    const bool overflows = p->is_far || inputs * p->slice > near_numbers();
-    const int64_t most = p->keeps_inputs ? tiles
-                         : !overflows    ? smaller(fit, sets > 1 ? SMALL_BLOCK : USUAL_BLOCK)
-                         : p->correlates ? LARGE_BLOCK
-                                         : USUAL_BLOCK;
-    p->block = round_up(divide_up(tiles, divide_up(tiles, most)), BLOCK_GRAIN);
+    p->in_strips = needs_strips(p, p->part_channels);
+    const int64_t per_tile = p->in_strips ? hold_strips(p) : hold_all_filters(p);
     shorten_tiles(p);
-    p->filter_pitch = inputs * p->slice + CPU_LINE_WORDS;
+    p->filter_pitch = p->strip * p->slice + CPU_LINE_WORDS;
     p->share_size = sets * POINTS * p->filter_pitch + SLOTS * p->block * per_tile;
 }
 
@@ -179,7 +185,7 @@ static bool supports(const kernel *job)
     /* Both gradients need two sets of filters, which must not be what overflows a cache. */
     const int64_t filters = p.input.channels * p.output.channels;
     const bool two_are_far = filters <= near_numbers() && 2 * filters > near_numbers();
-    if (p.convolves && p.correlates && (two_are_far || filters > SLICE_FILTERS))
+    if (p.convolves && p.correlates && (two_are_far || needs_strips(&p, p.output.channels)))
         return false;
     /* Vectors and tiles that are mostly empty, or filters that serve only a few tiles, would waste
      * what the method saves. */

@@ -21,11 +21,14 @@ struct winograd_plan {
     const float *weight, *bias;
     image_ending ending;
 
-    /* A share is one part of the tiles with one part of the output's channels. It goes through them
-     * in slices of channels, and through each slice in blocks of tiles. */
-    int64_t tile_parts, channel_parts, part_channels, slice, block;
-    bool is_far;       /* the filters and a block overflow the second cache */
-    bool keeps_inputs; /* one block holds the share's tiles, and serves every slice */
+    /* A share is one part of the tiles with one part of the output's channels. It goes through the
+     * tiles in blocks. */
+    int64_t tile_parts, channel_parts, part_channels, block;
+    /* It holds the transformed filters of a `slice` of the outputs and a `strip` of the inputs. If
+     * that is not all of them, it is `in_strips`, and transforms them anew for each block. */
+    int64_t slice, strip;
+    bool in_strips;
+    bool is_far; /* it holds them all, and they and a block overflow the second cache */
     /* A tile with three rows needs no last row of points, and likewise for columns. If tiles are
      * sorted by that, only so many in each direction have four, and they come first. */
     int64_t tall, wide;

@@ -225,21 +225,19 @@ START_TEST(a_drawn_depthwise_gradient_is_its_sums)
     check_convolution(&c, OF_WEIGHT, draw(0, 1), false, 0);
 }
 
-/* There are too many tiles to keep their transforms from one slice of the filters to the next. */
+/* Too many filters to hold: two blocks of tiles, each with ragged strips and slices. */
 START_TEST(a_wide_layer_of_many_tiles_is_its_sums)
 {
-    const int64_t wide = 1030, slices = simd_best()->panel_width + 1;
     const window_axis w = {3, 1, 1, 1};
-    const bool turned = _i == OF_INPUT || _i == OF_BOTH;
-    const convolution c = {2, turned ? slices : wide, turned ? wide : slices, 3, 139, w, 1, w};
+    const convolution c = {2, 250, 133, 3, 279, w, 1, w};
     begin_with(1, false);
     check_convolution(&c, _i, true, true, 0.25f);
 }
 
 void add_convolution_tests(TCase *tests)
 {
-    if (simd_best()->lanes == 8) /* wider vectors take the same path, at four times the size */
-        tcase_add_loop_test(tests, a_wide_layer_of_many_tiles_is_its_sums, 0, CONVOLUTION_USES);
+    if (simd_best()->lanes >= 8)
+        tcase_add_loop_test(tests, a_wide_layer_of_many_tiles_is_its_sums, 0, USES);
     tcase_add_loop_test(tests, a_drawn_depthwise_gradient_is_its_sums, 0, 40);
     tcase_add_loop_test(tests, a_drawn_batch_of_small_images_is_its_sums, 0, 80);
     tcase_add_loop_test(tests, a_drawn_convolution_is_its_sums, 0, 120);

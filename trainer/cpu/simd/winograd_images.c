@@ -61,7 +61,7 @@ INLINE void read_tile(vector *to, const winograd_plan *p, const cpu_image *from,
                     first_lanes(from->channels % LANES), which, half);
 }
 
-/* Scattered tiles lie too far apart for a forecast, so each asks for the lines of the one after. */
+/* Where the products make no forecast, each tile asks for the lines of the one after. */
 INLINE void fetch_tile(const cpu_image *of, corner at, int side, int64_t channel, int64_t channels,
                        bool half)
 {
@@ -76,11 +76,11 @@ INLINE void fetch_tile(const cpu_image *of, corner at, int side, int64_t channel
 
 /* `at` is the corner of the result's tile. */
 INLINE void read_input(const piece *work, const winograd_plan *p, int64_t row, corner at,
-                       corner next, bool half, bool scattered)
+                       corner next, bool half, bool fetches)
 {
     at = (corner){at.sample, at.y - p->top, at.x - p->left, p->input.height, p->input.width};
     next = (corner){next.sample, next.y - p->top, next.x - p->left};
-    if (scattered)
+    if (fetches)
         fetch_tile(&p->input, next, SPAN, 0, p->input.channels, half);
     read_tile(tile_in(work->inputs, p, 0, row), p, &p->input, at, 0, work->depth / LANES,
               INPUT_TO_POINTS, half);
@@ -117,11 +117,11 @@ INLINE void write_panel(const piece *work, const winograd_plan *p, int64_t row, 
 
 /* Narrow vectors have no quick masks, so the usual tiles get code that needs none. */
 INLINE void write_output(const piece *work, const winograd_plan *p, int64_t row, corner at,
-                         corner next, bool half, bool scattered)
+                         corner next, bool half, bool fetches)
 {
     const int64_t width = at.right - at.x, whole = LANES < 16 ? work->channels / LANES : 0;
     int64_t panel = 0;
-    if (scattered)
+    if (fetches)
         fetch_tile(&p->output, next, TILE, work->first_channel, work->channels, half);
     for (; width >= TILE && panel < whole; panel++)
         write_panel(work, p, row, at, panel, ALL_LANES, TILE, half);
@@ -136,15 +136,16 @@ INLINE void write_output(const piece *work, const winograd_plan *p, int64_t row,
  * it. The arguments are copies, which the stores cannot change, so they stay in registers. */
 INLINE void exchange_as(winograd_plan p, piece work, int64_t finished, bool half, bool sorted)
 {
+    const bool fetches = p.in_strips || (sorted && p.is_scattered);
     corner from = corner_of(work.plan, work.first_tile),
            to = corner_of(work.plan, work.first_tile - finished);
     for (int64_t row = 0; row < larger(finished, work.tiles); row++) {
         const corner next_to = corner_after(to, work.plan, sorted);
         const corner next_from = corner_after(from, work.plan, sorted);
         if (row < finished)
-            write_output(&work, &p, row, to, next_to, half, sorted && p.is_scattered);
-        if (row < work.tiles && !work.has_inputs)
-            read_input(&work, &p, row, from, next_from, half, sorted && p.is_scattered);
+            write_output(&work, &p, row, to, next_to, half, fetches);
+        if (row < work.tiles)
+            read_input(&work, &p, row, from, next_from, half, fetches);
         to = next_to;
         from = next_from;
     }
@@ -203,7 +204,7 @@ void winograd_sum_pixels(float *of_bias, const piece *work)
                     sums[i] += load(elements, (pixel + i) * g.channels + channel, lanes, half);
         }
         vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-        if (work->has_sums)
+        if (work->follows_block)
             sum += load(of_bias, channel, lanes, false);
         store(of_bias, channel, lanes, false, sum);
     }

@@ -13,13 +13,13 @@ enum { LINE = CPU_LINE_WORDS / LANES, TILE_SIZE = SLOTS * LINE }; /* in vectors 
 typedef struct {
     const winograd_plan *plan;
     vector *inputs;
-    vector *filters, *outputs; /* of a convolution */
-    vector *sums, *partners;   /* of a correlation; they lie as filters and outputs do */
-    int64_t depth;             /* the input's channels, in whole panels */
+    vector *filters, *outputs;  /* of a convolution */
+    vector *sums, *partners;    /* of a correlation; they lie as filters and outputs do */
+    int64_t first_input, depth; /* of the input's channels, in whole panels */
     int64_t first_channel, channels, panels; /* of the output */
     int64_t first_tile, tiles;
-    bool has_sums;   /* from the block before */
-    bool has_inputs; /* from the slice before */
+    bool follows_block;         /* so the gradients hold something already */
+    bool has_sums, has_outputs; /* which the products add to */
 } piece;
 
 INLINE vector *tile_in(vector *tiles, const winograd_plan *p, int64_t panel, int64_t row)
@@ -47,10 +47,10 @@ void winograd_exchange_tiles(const piece *work, int64_t finished);
 void winograd_read_partners(const piece *work);
 /* Adds the block's share of g's pixels to the gradient of the bias. The first block sets it. */
 void winograd_sum_pixels(float *of_bias, const piece *work);
-/* Transform the slice's filters from the weight, or back into its gradient. */
+/* Transform the filters in hand from the weight, or back into its gradient. */
 void winograd_read_filters(const piece *work);
-void winograd_write_filters(float *gradient, const piece *work);
-/* At every point: outputs = inputs filters; and sums += inputsᵀ partners. */
+void winograd_write_filters(float *gradient, bool adds, const piece *work);
+/* At every point: outputs += inputs filters; and sums += inputsᵀ partners. */
 void winograd_convolve(const piece *work);
 void winograd_correlate(const piece *work);
 

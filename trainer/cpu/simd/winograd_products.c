@@ -34,6 +34,8 @@ static forecast forecast_for(const piece *work, bool convolving, int64_t steps)
     const winograd_plan *p = work->plan;
     const bool whole = work->channels == p->output.channels;
     forecast next = {0};
+    if (p->in_strips)
+        return next; /* a block takes too long: what was fetched would be gone again */
     if (convolving != p->correlates)
         foresee(&next, work, &p->input, p->input.elements, p->block + p->across * 5 / 4, steps);
     if (whole && convolving) {
@@ -83,9 +85,10 @@ INLINE int64_t panel_step(int64_t line_pitch)
     return LINE > 1 ? 1 : line_pitch;
 }
 
-/* `height` tiles by `wide` panels of out = a b. Lines of tiles are `pitch` apart. */
+/* `height` tiles by `wide` panels of out = a b, or += if it `adds`. Lines of tiles are `pitch`
+ * apart. */
 INLINE void convolve_tile(vector *out, const vector *a, int64_t pitch, const vector *b,
-                          int64_t depth, int height, int wide)
+                          int64_t depth, int height, int wide, bool adds)
 {
     vector sums[MOST_SUMS];
     FOR_EACH (i, height * wide)
@@ -103,6 +106,10 @@ INLINE void convolve_tile(vector *out, const vector *a, int64_t pitch, const vec
     }
     FOR_EACH (j, wide) {
         vector *panel = (vector *)hidden(out + j * panel_step(pitch));
+        if (adds) {
+            FOR_EACH (i, height)
+                sums[i * wide + j] += panel[i * TILE_SIZE];
+        }
         FOR_EACH (i, height)
             panel[i * TILE_SIZE] = sums[i * wide + j];
     }
@@ -126,7 +133,7 @@ INLINE void convolve_points(piece work, int height, int wide)
                 fetch_some(&next);
                 convolve_tile(tile_in(work.outputs, &p, panel, row) + point * LINE,
                               tile_in(work.inputs, &p, 0, row) + point * LINE, p.block * TILE_SIZE,
-                              filters, work.depth, height, wide);
+                              filters, work.depth, height, wide, work.has_outputs);
             }
         }
     }
@@ -196,7 +203,8 @@ INLINE void correlate_points(piece work, int wide)
             foresee_filters(&next, work.sums, &work, point, panel, wide, lines);
             for (int64_t first = 0; first < work.depth; first += CPU_LINE_WORDS) {
                 fetch_some(&next);
-                for (int64_t i = 0; LINE == 1 && p.is_far && panel == 0 && i < tiles; i++)
+                for (int64_t i = 0;
+                     LINE == 1 && (p.is_far || p.in_strips) && panel == 0 && i < tiles; i++)
                     prefetch(left + i * TILE_SIZE, CACHE_LINE, 1);
                 if (LINE == 1 || first + CPU_LINE_WORDS <= work.depth)
                     correlate_line(sums + first, &work, left, right, tiles, CPU_LINE_WORDS, wide);
