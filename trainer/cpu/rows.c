@@ -40,8 +40,14 @@ CPU_VECTOR_LOOP static void store_span(const cpu_span *span, const float *values
     } else if (stride == 1) {
         simd_best()->narrow(halves, values, count);
     } else {
-        for (int64_t i = 0; i < count; i++)
-            halves[i * stride] = bf16_from_float(values[i]);
+        uint16_t rounded[CHUNK];
+        for (int64_t first = 0; first < count; first += CHUNK) {
+            const int64_t some = smaller(CHUNK, count - first);
+            simd_best()->narrow(rounded, values + first, some);
+#pragma GCC unroll 8
+            for (int64_t i = 0; i < some; i++)
+                halves[(first + i) * stride] = rounded[i];
+        }
     }
 }
 

@@ -26,19 +26,48 @@ INLINE bool next_stretch(stretch *s, const patch_plan *p, int64_t *left)
     return s->count > 0;
 }
 
-/* Fills `rows` runs of `size` bytes, with zeros if `from` is NULL. */
-INLINE void fill_runs(char *to, int64_t to_step, const char *from, int64_t step, int64_t rows,
-                      int64_t size)
+/* Runs of `size` bytes, `step` apart, and where they go. They are zeros if `from` is NULL. */
+typedef struct {
+    char *to;
+    int64_t to_step;
+    const char *from;
+    int64_t step, count, size;
+} runs;
+
+INLINE void move_unit(runs r, int64_t at, int unit)
 {
-    const int64_t whole = size / (int64_t)sizeof(vector) * (int64_t)sizeof(vector);
-    const char *const source = from;
-    for (int64_t row = 0; row < rows; row++, to += to_step, from = source ? from + step : NULL) {
-        for (int64_t at = 0; at < whole; at += sizeof(vector))
-            store(to + at, 0, ALL_LANES, false,
-                  source ? load(from + at, 0, ALL_LANES, false) : broadcast(0));
-        if (whole < size)
-            move_few_bytes(to + whole, source ? from + whole : NULL, size - whole);
+    if (r.from)
+        memcpy(r.to + at, r.from + at, unit);
+    else
+        memset(r.to + at, 0, unit);
+}
+
+/* The last unit overlaps the one before, which is quicker than a mask. */
+INLINE void fill_in_units(runs r, int unit)
+{
+    for (; r.count > 0; r.count--, r.to += r.to_step, r.from = r.from ? r.from + r.step : NULL) {
+        move_unit(r, 0, unit);
+        for (int64_t at = unit; unit == sizeof(vector) && at < r.size - unit; at += unit)
+            move_unit(r, at, unit);
+        move_unit(r, r.size - unit, unit);
     }
+}
+
+/* Sizes are even. */
+INLINE void fill_runs(runs r)
+{
+    if (r.size >= (int)sizeof(vector))
+        fill_in_units(r, sizeof(vector));
+    else if (r.size >= 32)
+        fill_in_units(r, 32);
+    else if (r.size >= 16)
+        fill_in_units(r, 16);
+    else if (r.size >= 8)
+        fill_in_units(r, 8);
+    else if (r.size >= 4)
+        fill_in_units(r, 4);
+    else
+        fill_in_units(r, 2);
 }
 
 /* Columns whose elements follow each other in the image too: those of one tap, or of a line of
@@ -55,10 +84,10 @@ INLINE void gather_edge(char *to, const patch_plan *p, const char *line, const s
     const int64_t x = across->first + place * across->stride + s->tap * across->gap;
     const int64_t first = larger(s->offset, -x * p->channels);
     const int64_t end = smaller(s->offset + s->count, (p->input.width - x) * p->channels);
-    fill_runs(to, 0, NULL, 0, 1, s->count * size);
+    memset(to, 0, s->count * size);
     if (first < end)
-        fill_runs(to + (first - s->offset) * size, 0, line + (x * p->input.channels + first) * size,
-                  0, 1, (end - first) * size);
+        memcpy(to + (first - s->offset) * size, line + (x * p->input.channels + first) * size,
+               (end - first) * size);
 }
 
 /* Fills a segment's columns, which belong to line `tap` of the taps. */
@@ -71,18 +100,22 @@ static void gather_segment(const patch_plan *plan, matrix to, stretch at, int64_
     for (char *out = to.first; next_stretch(&at, &p, &rows); out += at.count * pitch) {
         const int64_t y = down.first + at.y * down.stride + tap * down.gap, end = at.x + at.count;
         if (y < 0 || y >= p.input.height) {
-            fill_runs(out, pitch, NULL, 0, at.count, s.count * size);
+            fill_runs((runs){out, pitch, NULL, 0, at.count, s.count * size});
             continue;
         }
         const char *line = (const char *)p.input.elements +
                            (pixel_at(&p.input, at.sample, y, 0) + p.first_input) * size;
+        /* The next line of places reads `stride` new lines. These places ask for their share. */
+        const int64_t share = down.stride * across.stride * pixel;
+        if (tap == down.taps - 1 && s.tap == 0)
+            prefetch(line, p.input.width * pixel + at.x * share, at.count * share);
         const int64_t first = smaller(larger(s.first_inside, at.x), end);
         const int64_t last = larger(smaller(s.end_inside, end), first);
         for (int64_t x = at.x; x < first; x++)
             gather_edge(out + (x - at.x) * pitch, &p, line, &s, x, size);
         const int64_t x = across.first + first * across.stride + s.tap * across.gap;
-        fill_runs(out + (first - at.x) * pitch, pitch, line + x * pixel + s.offset * size,
-                  across.stride * pixel, last - first, s.count * size);
+        fill_runs((runs){out + (first - at.x) * pitch, pitch, line + x * pixel + s.offset * size,
+                         across.stride * pixel, last - first, s.count * size});
         for (int64_t place = last; place < end; place++)
             gather_edge(out + (place - at.x) * pitch, &p, line, &s, place, size);
     }

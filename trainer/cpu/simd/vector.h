@@ -269,20 +269,6 @@ INLINE void store(void *elements, int64_t at, lane_set lanes, bool half, vector 
 }
 #endif
 
-/* Copies less than a vector, or zeros if `from` is NULL. The size is even. */
-INLINE void move_few_bytes(void *to, const void *from, int64_t size)
-{
-#ifdef __AVX512F__
-    const __mmask32 some = (1u << size / 2) - 1;
-    _mm512_mask_storeu_epi16(to, some, from ? _mm512_maskz_loadu_epi16(some, from) : (__m512i){0});
-#else
-    const lane_set some = first_lanes(size / 4);
-    store(to, 0, some, false, from ? load(from, 0, some, false) : broadcast(0));
-    if (size % 4)
-        ((uint16_t *)to)[size / 2 - 1] = from ? ((const uint16_t *)from)[size / 2 - 1] : 0;
-#endif
-}
-
 #define ALL_LANES first_lanes(LANES)
 
 /* Keeps the compiler from working out, and then spilling, every address that follows from one. */
