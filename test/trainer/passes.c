@@ -45,6 +45,28 @@ START_TEST(fuses_an_activation_only_if_nothing_else_reads_its_input)
     ck_assert_uint_eq(code->kernel_count, _i == UNREAD ? 3 : 4);
 }
 
+START_TEST(overwrites_an_input_only_if_nothing_reads_it_afterwards)
+{
+    const tensor x = fill(-3, square);
+    const tensor y = program_pointwise(code, POINTWISE_RELU, &x, NULL);
+    const tensor sum = program_pointwise(code, POINTWISE_ADD, &y, _i == READ_LATER ? &x : &y);
+    program_expose(code, _i == READ_BY_HOST ? &x : &sum);
+    program_overwrite_inputs(code, on.backend);
+    ck_assert(kernel_writes(&code->kernels[1], &x) == (_i == UNREAD));
+    ck_assert(kernel_reads(&code->kernels[2], code->kernels[1].outputs));
+    ck_assert(kernel_writes(&code->kernels[2], &sum) || _i == READ_BY_HOST);
+}
+
+START_TEST(overwrites_no_input_that_lies_otherwise_than_the_result)
+{
+    const tensor x = fill(1, square), other = fill(2, square);
+    const tensor turned = tensor_permuted(&x, (int[]){1, 0});
+    program_expose(code, &other);
+    program_pointwise(code, POINTWISE_ADD, &other, &turned);
+    program_overwrite_inputs(code, on.backend);
+    ck_assert(!kernel_writes(&code->kernels[code->kernel_count - 1], &x));
+}
+
 enum { ONE_LAYER, OTHER_GRADIENT, OTHER_PADDING, WEIGHT_FROM_GRADIENT, NOT_OFFERED };
 
 static bool offers_all(const device *cpu, const kernel *job)
@@ -237,6 +259,9 @@ TCase *pass_tests(void)
                         READ_BY_HOST + 1);
     tcase_add_loop_test(tests, pairs_only_the_gradients_of_one_convolution, ONE_LAYER,
                         NOT_OFFERED + 1);
+    tcase_add_loop_test(tests, overwrites_an_input_only_if_nothing_reads_it_afterwards, UNREAD,
+                        READ_BY_HOST + 1);
+    tcase_add_test(tests, overwrites_no_input_that_lies_otherwise_than_the_result);
     tcase_add_test(tests, a_chain_needs_two_buffers);
     tcase_add_test(tests, attention_needs_less_memory_than_a_hundredth_of_its_scores);
     tcase_add_test(tests, an_update_moves_up_to_the_last_reader_of_its_weight);

@@ -153,6 +153,8 @@ typedef struct {
     bool (*supports_precision)(const device *device, precision precision);
     /* Asked before kernels are fused. */
     bool (*supports_kernel)(const device *device, const kernel *kernel);
+    /* Optional. A bit for each input whose memory may also be that of an `output` of its form. */
+    unsigned (*may_overwrite)(const kernel *kernel, int output);
     backend_failure (*workspace_size)(size_t *out, device *device, const kernel *kernel);
     /* Allocates the block. Called once, before any of the entries below. Saves will want its
      * first `saved_size` bytes. */

@@ -290,7 +290,11 @@ static char *cpu_host_block(device *cpu)
 
 static backend_failure cpu_write(device *cpu, size_t offset, const void *host, size_t size)
 {
-    memcpy(cpu->block + offset, host, size);
+    enum { PIECE = 1 << 20 };
+#pragma omp parallel for schedule(static) num_threads(cpu->threads) if (size >= 2 * (size_t)PIECE)
+    for (size_t at = 0; at < size; at += PIECE)
+        memcpy(cpu->block + offset + at, (const char *)host + at,
+               (size_t)smaller(PIECE, size - at));
     return NULL;
 }
 
@@ -422,6 +426,7 @@ const backend cpu_backend = {
     .join = cpu_join,
     .supports_precision = cpu_supports_precision,
     .supports_kernel = cpu_supports_kernel,
+    .may_overwrite = cpu_may_overwrite,
     .workspace_size = cpu_workspace_size,
     .reserve = cpu_reserve,
     .write = cpu_write,

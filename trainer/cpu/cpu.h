@@ -98,6 +98,8 @@ cpu_loop cpu_max_pool; /* likewise */
 /* The calling thread's own part of the scratch. A task must start at most `threads` threads. */
 float *cpu_scratch(const device *cpu);
 int64_t cpu_attention_scratch(const kernel *job);
+/* For the backend's `may_overwrite`. */
+unsigned cpu_may_overwrite(const kernel *job, int output);
 
 /* Adds `count` arrays of `size` floats, which follow each other, to `total`. Starts threads. */
 void cpu_add_parts(float *total, const float *parts, int64_t count, int64_t size);

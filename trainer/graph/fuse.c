@@ -98,18 +98,6 @@ static void drop_rounded_weight(program *code, size_t position, const backend *t
 
 /* ---- Tables with several gradients ----------------------------------------------------------- */
 
-static void move_to_buffer(program *code, const tensor *from, int number)
-{
-    const usage used = *program_usage(code, from);
-    for (size_t k = used.first; k < used.end; k++) {
-        kernel job = code->kernels[k];
-        for (int i = 0; i < KERNEL_OPERANDS; i++)
-            if (kernel_operand(&job, i)->buffer == from->buffer)
-                kernel_operand(&job, i)->buffer = number;
-        program_replace(code, k, &job);
-    }
-}
-
 static bool inputs_change(const program *code, const kernel *job, size_t from, size_t end)
 {
     for (int i = 0; i < MAX_KERNEL_INPUTS; i++)
@@ -161,7 +149,7 @@ static void scatter_into_sum(program *code, size_t position, const backend *targ
         return;
     program_drop(code, maker);
     program_replace(code, position, &merged);
-    move_to_buffer(code, earlier, sum->buffer);
+    program_move_to_buffer(code, earlier, sum->buffer);
     delay_product(code, sum, maker);
 }
 

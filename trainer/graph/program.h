@@ -1,5 +1,5 @@
 /* A graph at one batch size, as a list of kernels, and the passes that make it:
- * forward, backward, fuse and plan, in that order. */
+ * forward, backward, fuse, overwrite and plan, in that order. */
 #ifndef TRAINER_GRAPH_PROGRAM_H
 #define TRAINER_GRAPH_PROGRAM_H
 
@@ -121,6 +121,8 @@ tensor program_reshape(program *code, const tensor *x, shape to);
 void program_trace(program *code);
 const usage *program_usage(const program *code, const tensor *memory);
 void program_replace(program *code, size_t position, const kernel *job);
+/* Makes every operand in the buffer of `from` lie in buffer `number` instead. */
+void program_move_to_buffer(program *code, const tensor *from, int number);
 /* Leaves a kernel without operands, so that the others keep their positions until a trace. */
 void program_drop(program *code, size_t position);
 /* The first kernel from `from` on that reads or writes `memory`, or the number of kernels. */
@@ -153,6 +155,9 @@ void program_fuse(program *code, const backend *target, const device *on);
 /* Two parts of that: for image kernels, and for those that only change state. */
 void program_fuse_images(program *code, const backend *target, const device *on);
 void program_hoist_updates(program *code);
+/* Puts results in the place of inputs that are no longer needed, where the device allows it. No
+ * kernel may be moved or merged afterwards. */
+void program_overwrite_inputs(program *code, const backend *target);
 /* Places buffers from offset `start` on, reusing those that are dead, and gives the `end`. */
 ckpt_status program_plan(size_t *end, program *code, size_t start, ckpt_error *err);
 

@@ -47,6 +47,18 @@ void program_replace(program *code, size_t position, const kernel *job)
     note_uses(code, position);
 }
 
+void program_move_to_buffer(program *code, const tensor *from, int number)
+{
+    const usage used = *program_usage(code, from);
+    for (size_t k = used.first; k < used.end; k++) {
+        kernel job = code->kernels[k];
+        for (int i = 0; i < KERNEL_OPERANDS; i++)
+            if (kernel_operand(&job, i)->buffer == from->buffer)
+                kernel_operand(&job, i)->buffer = number;
+        program_replace(code, k, &job);
+    }
+}
+
 void program_trace(program *code)
 {
     code->state_used = (usage){0};

@@ -133,6 +133,7 @@ ckpt_status machine_add_program(program **out, machine *on, const graph *model, 
 static ckpt_status lay_out(size_t *end, machine *on, program *code, ckpt_error *err)
 {
     program_fuse(code, on->backend, on->device);
+    program_overwrite_inputs(code, on->backend);
     for (size_t i = 0; i < code->kernel_count; i++) {
         kernel *job = &code->kernels[i];
         size_t size;

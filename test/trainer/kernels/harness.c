@@ -127,11 +127,14 @@ static void compare(const operand *each, double tolerance)
                   "operand %d is off by %g of %g", (int)(each - operands), worst, largest);
 }
 
-void run_and_compare(double tolerance)
+/* If `moved` is given, that input is sent to `place` as well. */
+static void run_once(double tolerance, const tensor *moved, const tensor *place)
 {
-    ASSERT_OK(machine_start(&on, &err));
     for (size_t i = 0; i < operand_count; i++)
         send(&operands[i].on_device, operands[i].is_output ? NULL : operands[i].values);
+    for (size_t i = 0; moved && i < operand_count; i++)
+        if (operands[i].on_device.buffer == moved->buffer)
+            send(place, operands[i].values);
     for (size_t i = 0; i < code->kernel_count; i++) {
         tensor workspace = code->kernels[i].workspace;
         workspace.buffer = 0; /* its offset is already the planned one */
@@ -144,6 +147,29 @@ void run_and_compare(double tolerance)
     for (size_t i = 0; i < operand_count; i++)
         if (operands[i].is_output)
             compare(&operands[i], tolerance);
+}
+
+/* Runs a kernel with each input that its result may overwrite lying in that result's place. */
+static void run_in_place(kernel *job, double tolerance)
+{
+    tensor place = job->outputs[0];
+    place.buffer = 0; /* its offset is already the planned one */
+    for (int i = 0; i < MAX_KERNEL_INPUTS; i++) {
+        const tensor apart = job->inputs[i];
+        if (!(on.backend->may_overwrite(job, 0) >> i & 1) || !tensors_same_form(&apart, &place))
+            continue;
+        job->inputs[i].offset = place.offset;
+        run_once(tolerance, &apart, &place);
+        job->inputs[i] = apart;
+    }
+}
+
+void run_and_compare(double tolerance)
+{
+    ASSERT_OK(machine_start(&on, &err));
+    run_once(tolerance, NULL, NULL);
+    if (code->kernel_count == 1)
+        run_in_place(code->kernels, tolerance);
 }
 
 TCase *kernel_tests(void)

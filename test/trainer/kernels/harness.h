@@ -30,7 +30,8 @@ int draw_size(int most);
 double *add_operand(tensor *out, element type, shape of, layout order, bool is_output);
 double *input(tensor *out, element type, shape of);
 double *output(tensor *out, element type, shape of);
-/* Outputs, workspaces and scratch start as NaN, so nothing may count on what they held. */
+/* Outputs, workspaces and scratch start as NaN, so nothing may count on what they held. A kernel
+ * that may work in place is run that way too. */
 void run_and_compare(double tolerance);
 
 typedef struct {
