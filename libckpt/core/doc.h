@@ -14,6 +14,13 @@ typedef struct ckpt_trailer {
     ckpt_extent *bytes;
 } ckpt_trailer;
 
+/* A tensor's shape, followed by its strides. Most tensors of a model have those of an earlier one.
+ */
+typedef struct {
+    const int64_t *sizes;
+    size_t rank;
+} ckpt_recent_sizes;
+
 struct ckpt_doc {
     ckpt_arena arena;
     ckpt_doc_info info;
@@ -22,6 +29,7 @@ struct ckpt_doc {
     ckpt_source *files;        /* all that it has open */
     ckpt_reader reader;        /* for the thread that owns the document */
     ckpt_watcher watcher;
+    const ckpt_onlooker *onlooker; /* of the records that are copied to a ZIP; or NULL */
 
     ckpt_storage **storages;
     uint32_t storage_count, value_count;
@@ -58,6 +66,8 @@ struct ckpt_doc {
     ckpt_value *embedded_code; /* a list of the strings in their graphs that PyTorch would run */
     const char *compiled_code; /* the name of a record that AOTInductor made, or NULL */
 
+    const ckpt_source *nowhere; /* stands in for the source of bytes that are provided */
+    ckpt_recent_sizes recent_sizes[61];
     ckpt_value *none, *bools[2], *small_ints[1025];
 };
 

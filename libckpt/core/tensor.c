@@ -33,10 +33,12 @@ ckpt_storage *ckpt_storage_in_memory(ckpt_doc *doc, const void *data, uint64_t s
 
 ckpt_storage *ckpt_storage_provided(ckpt_doc *doc, const ckpt_provider *provider, uint64_t size)
 {
-    ckpt_storage *storage = ckpt_storage_in_memory(doc, NULL, size);
-    if (storage)
-        storage->extent->provider = provider;
-    return storage;
+    if (!doc->nowhere)
+        doc->nowhere = ckpt_source_in_memory(&doc->arena, doc->info.path, NULL, 0);
+    ckpt_extent *extent = doc->nowhere ? ckpt_extent_new(&doc->arena, doc->nowhere, 0, size) : NULL;
+    if (extent)
+        extent->provider = provider;
+    return ckpt_storage_new(doc, extent, size, "cpu");
 }
 
 ckpt_storage *ckpt_storage_provided_as(ckpt_doc *doc, const ckpt_provider *provider,
@@ -130,23 +132,39 @@ static bool lies_inside_storage(const ckpt_tensor *tensor)
            (uint64_t)last < tensor->storage->size / ckpt_dtype_size(tensor->dtype);
 }
 
+/* A lasting copy of a shape and the strides that follow it, or NULL. */
+static const int64_t *keep_sizes(ckpt_doc *doc, const int64_t *sizes, size_t rank)
+{
+    const size_t size = 2 * rank * sizeof *sizes;
+    uint64_t hash = rank;
+    for (size_t i = 0; i < rank; i++)
+        hash = 31 * hash + (uint64_t)sizes[i];
+    ckpt_recent_sizes *recent = &doc->recent_sizes[hash % CKPT_COUNT_OF(doc->recent_sizes)];
+    if (!recent->sizes || recent->rank != rank || memcmp(recent->sizes, sizes, size) != 0) {
+        int64_t *copy = ckpt_arena_alloc(&doc->arena, size, 1);
+        *recent = (ckpt_recent_sizes){copy ? memcpy(copy, sizes, size) : NULL, rank};
+    }
+    return recent->sizes;
+}
+
 ckpt_status ckpt_tensor_init(ckpt_doc *doc, ckpt_value *value, const ckpt_tensor *view,
                              ckpt_error *err)
 {
     size_t rank = view->rank;
     ckpt_tensor *tensor = ckpt_arena_alloc(&doc->arena, 1, sizeof *tensor);
-    int64_t *sizes = ckpt_arena_alloc(&doc->arena, 2 * rank, sizeof *sizes);
-    if (!value || !tensor || !sizes)
+    int64_t sizes[2 * UINT8_MAX];
+    if (!value || !tensor)
         return ckpt_doc_exhausted(doc, err);
     *tensor = *view;
     for (size_t i = 0; i < rank; i++)
         sizes[i] = view->shape[i];
-    tensor->shape = sizes;
-    tensor->strides = sizes + rank;
     if (!measure(tensor, sizes + rank))
         return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path, "a tensor has an impossible shape");
     for (size_t i = 0; i < rank && view->strides; i++)
         sizes[rank + i] = view->strides[i];
+    if (!(tensor->shape = keep_sizes(doc, sizes, rank)))
+        return ckpt_doc_exhausted(doc, err);
+    tensor->strides = tensor->shape + rank;
     if (tensor->storage && !lies_inside_storage(tensor))
         return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path,
                          "a tensor of %" PRIu64 " elements reaches outside its storage of %" PRIu64
@@ -219,7 +237,7 @@ bool ckpt_tensor_same_view(const ckpt_tensor *a, const ckpt_tensor *b)
                       memcmp(a->strides, b->strides, a->rank * sizeof *a->strides) == 0);
 }
 
-void **ckpt_view_slot(ckpt_table *table, const ckpt_tensor *tensor)
+static void **hashed_slot(ckpt_table *table, const ckpt_tensor *tensor)
 {
     size_t count = 4 + 2 * (size_t)tensor->rank;
     int64_t *key = tensor->storage ? ckpt_arena_alloc(table->arena, count, sizeof *key) : NULL;
@@ -236,10 +254,35 @@ void **ckpt_view_slot(ckpt_table *table, const ckpt_tensor *tensor)
     return ckpt_table_at(table, key, count * sizeof *key);
 }
 
+struct ckpt_first_view {
+    const ckpt_tensor *tensor;
+    void *value;
+};
+
+void **ckpt_view_slot(ckpt_views *views, const ckpt_tensor *tensor)
+{
+    const ckpt_storage *storage = tensor->storage;
+    if (storage && !views->firsts) {
+        views->first_count = storage->doc->storage_count;
+        views->firsts =
+            ckpt_arena_alloc(views->others.arena, views->first_count, sizeof *views->firsts);
+    }
+    if (!storage || !views->firsts)
+        return NULL;
+    if (storage->index < views->first_count) {
+        struct ckpt_first_view *first = &views->firsts[storage->index];
+        if (!first->tensor)
+            first->tensor = tensor;
+        if (first->tensor->extras == tensor->extras && ckpt_tensor_same_view(first->tensor, tensor))
+            return &first->value;
+    }
+    return hashed_slot(&views->others, tensor);
+}
+
 const void *ckpt_view_first_user(ckpt_table *table, const ckpt_tensor *tensor, const void *user)
 {
     enum { LEAST_BYTES = 64 << 10 };
-    void **slot = ckpt_tensor_bytes(tensor) >= LEAST_BYTES ? ckpt_view_slot(table, tensor) : NULL;
+    void **slot = ckpt_tensor_bytes(tensor) >= LEAST_BYTES ? hashed_slot(table, tensor) : NULL;
     const void *first = slot ? *slot : NULL;
     if (slot && !first)
         *slot = (void *)user;

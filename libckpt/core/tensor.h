@@ -99,9 +99,20 @@ uint64_t ckpt_tensor_end(const ckpt_tensor *tensor);
 bool ckpt_tensor_has_shape(const ckpt_tensor *tensor, int rank, const int64_t *shape);
 /* Whether the two show the same elements of the same memory, as tied weights do. */
 bool ckpt_tensor_same_view(const ckpt_tensor *a, const ckpt_tensor *b);
-/* The table's slot for every tensor that shows the same elements of the same memory. NULL for a
- * tensor without a storage, and when out of memory. */
-void **ckpt_view_slot(ckpt_table *table, const ckpt_tensor *tensor);
+
+/* A pointer for each distinct view. Valid and empty with only `others.arena` set. Most storages
+ * have one view, so the first on each is kept by the storage's index, and only the others are
+ * hashed. */
+typedef struct {
+    ckpt_table others;
+    struct ckpt_first_view *firsts;
+    uint32_t first_count;
+} ckpt_views;
+
+/* The slot for every tensor that shows the same elements of the same memory, valid until the next
+ * call. The tensor must not change while `views` is in use. NULL for a tensor without a storage,
+ * and when out of memory. */
+void **ckpt_view_slot(ckpt_views *views, const ckpt_tensor *tensor);
 /* For passes that would read tied weights twice: the `user` that this view was first entered with,
  * or NULL if it is entered now. Also NULL when out of memory, and for tensors too small to matter.
  */

@@ -134,6 +134,7 @@ ckpt_status ckpt_plan_apply(ckpt_outcome *out, ckpt_plan *plan, const ckpt_apply
     }
     if (fitness != CKPT_OK)
         ckpt_plan_remark(plan, true, "%s", why.message);
+    plan->has_outcome = true;
     *out = (ckpt_outcome){
         plan->changes, plan->change_count, plan->remarks, plan->remark_count, NULL, NULL};
     if (!writes || fitness != CKPT_OK)

@@ -101,7 +101,7 @@ static ckpt_status list_blends(averaging *a)
     for (ckpt_node *node = a->sides[0].root; node; node = node->next) {
         if (!takes_part(a, node))
             continue;
-        blend *longer = ckpt_arena_grow(&a->scratch, a->blends, a->blend_count, sizeof *longer);
+        blend *longer = ckpt_arena_regrow(&a->scratch, a->blends, a->blend_count, sizeof *longer);
         ckpt_term *terms = ckpt_arena_alloc(&doc->arena, a->input_count, sizeof *terms);
         if (!longer || !terms)
             return ckpt_doc_exhausted(doc, a->err);
@@ -325,7 +325,7 @@ static void install(const averaging *a, const blend *b)
 static ckpt_status blend_all(averaging *a)
 {
     ckpt_doc *doc = a->plan->doc;
-    ckpt_table views = {.arena = &a->scratch}; /* the latest blend of each of the first input's */
+    ckpt_views views = {.others.arena = &a->scratch}; /* the latest blend of the first input's */
     ckpt_table claimed = {.arena = &a->scratch};
     const ckpt_format_type *format = ckpt_format_asked_by(a->convert.output);
     bool keeps_strides = format && format->keeps_sharing;

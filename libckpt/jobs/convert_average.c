@@ -101,7 +101,8 @@ static ckpt_value *without_wrappers(ckpt_doc *doc, ckpt_value *tensors)
  * a weight's name and shape. */
 static ckpt_value *lay_over(ckpt_doc *doc, const ckpt_value *averages, const ckpt_value *weights)
 {
-    ckpt_table by_name = {.arena = &doc->arena}, by_view = {.arena = &doc->arena};
+    ckpt_table by_name = {.arena = &doc->arena};
+    ckpt_views by_view = {.others.arena = &doc->arena};
     ckpt_value *result = averages ? ckpt_map_new(doc) : NULL;
     if (!result || !ckpt_value_extend(doc, result, weights->items.slots, weights->items.used))
         return NULL;

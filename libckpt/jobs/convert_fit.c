@@ -24,7 +24,8 @@ typedef struct {
     uint8_t spare_mark; /* for the state dicts of modules, which are newer */
     int depth;
     ckpt_value *flat; /* NULL when building a tree */
-    ckpt_table names, views;
+    ckpt_table names;
+    ckpt_views views;
     bool has_devices, has_nesting;
     size_t refused;
     ckpt_line refusals;
@@ -275,7 +276,7 @@ ckpt_status ckpt_convert_fit(ckpt_converter *c)
                 .marks = ckpt_arena_alloc(arena, doc->value_count, 1),
                 .mark_count = doc->value_count,
                 .names = {.arena = arena},
-                .views = {.arena = arena}};
+                .views.others.arena = arena};
     f.refusals = ckpt_line_start(f.refusal_text, sizeof f.refusal_text);
     /* A format that holds everything is fitted only for its shards, which are flat. */
     f.flat = f.format->root == CKPT_ROOT_TREE && f.format->holds ? NULL : ckpt_map_new(doc);
@@ -283,6 +284,7 @@ ckpt_status ckpt_convert_fit(ckpt_converter *c)
     arena->limit = EXPANSION_ALLOWANCE + EXPANSION_GROWTH * arena->reserved;
     ckpt_status status = fit(&root, &f, doc->root, NULL, 0);
     arena->limit = 0;
+    ckpt_table_clear(&f.names);
     CKPT_TRY(status);
     CKPT_TRY(ckpt_doc_check_whole(doc, c->err));
     CKPT_TRY(check_result(&f, root));

@@ -13,7 +13,7 @@ typedef struct {
     ckpt_converter *c;
     uint8_t *purposes; /* by value id; NULL if everything is the model */
     purpose marking;
-    ckpt_table remade; /* by view, so that ties hold */
+    ckpt_views remade; /* so that ties hold */
     ckpt_workload load;
     size_t spared, uncastable;
 } caster;
@@ -115,28 +115,42 @@ static bool recipe_can_follow(const ckpt_tensor *tensor, ckpt_dtype dtype)
            ckpt_dtype_spell(dtype, CKPT_SPELLING_STORAGE);
 }
 
-static void remake(caster *k, ckpt_value *value, ckpt_dtype dtype, const ckpt_path *path)
+/* Whether a tensor without a recipe would be written as the same call, on its new storage. */
+static bool recipe_adds_nothing(const ckpt_converter *c, const ckpt_value *value)
+{
+    enum { REQUIRES_GRAD = 4, HOOKS, ARGUMENTS };
+    const ckpt_value *arguments = value->tensor->view_arguments;
+    bool requires_grad = true;
+    ckpt_value_bool(&requires_grad, ckpt_value_item(arguments, REQUIRES_GRAD));
+    const ckpt_value *hooks = ckpt_value_item(arguments, HOOKS);
+    return c->target.format != CKPT_FORMAT_TORCHSCRIPT && value->recipe &&
+           value->recipe->args == arguments && !value->recipe->state &&
+           ckpt_value_count(arguments) == ARGUMENTS && !requires_grad &&
+           ckpt_value_is(hooks, CKPT_MAP) && ckpt_value_count(hooks) == 0;
+}
+
+/* `name` is its path. */
+static void remake(caster *k, ckpt_value *value, ckpt_dtype dtype, const char *name)
 {
     ckpt_converter *c = k->c;
     const ckpt_tensor *tensor = value->tensor;
     if (tensor->form == CKPT_TENSOR_SPARSE) {
         const ckpt_value *parts = tensor->extras->parts;
         CKPT_PLAN_ASSIGN(c->plan, value->tensor->dtype, (uint8_t)dtype);
-        remake(k, ckpt_value_item(parts, ckpt_value_count(parts) - 1), dtype, path);
+        remake(k, ckpt_value_item(parts, ckpt_value_count(parts) - 1), dtype, name);
         return;
     }
     void **known = ckpt_view_slot(&k->remade, tensor);
     ckpt_value *made = known ? *known : NULL;
-    const char *name = path ? ckpt_path_copy(c->doc, path) : "its tensor";
     if (!made || made->tensor->dtype != dtype) {
-        made = ckpt_tensor_cast(c->doc, tensor, dtype, name);
+        made = ckpt_tensor_cast(c->doc, tensor, dtype, *name ? name : "its tensor");
         ckpt_workload_add(&k->load, tensor, ckpt_tensor_bytes(tensor));
     }
     if (!made || !known)
         return;
     *known = made;
     bool unwraps = needs_unwrapping(c, tensor);
-    if (!unwraps && recipe_can_follow(tensor, dtype)) {
+    if (!unwraps && recipe_can_follow(tensor, dtype) && !recipe_adds_nothing(c, value)) {
         ckpt_tensor moved = *tensor;
         moved.storage = made->tensor->storage;
         moved.strides = made->tensor->strides;
@@ -146,8 +160,8 @@ static void remake(caster *k, ckpt_value *value, ckpt_dtype dtype, const ckpt_pa
         return;
     }
     if (!unwraps && (tensor->attributes || (tensor->parameter && !c->holds)))
-        ckpt_convert_tell(c, path, "a Parameter, or a tensor with attributes", "a plain tensor",
-                          true);
+        ckpt_plan_tell_path(c->plan, name, "a Parameter, or a tensor with attributes",
+                            "a plain tensor", true);
     ckpt_plan_become(c->plan, value, made);
 }
 
@@ -158,16 +172,21 @@ static ckpt_walk_step visit(void *context, ckpt_value *value, const ckpt_path *p
     if (value->kind != CKPT_TENSOR)
         return value == c->doc->info.constants ? CKPT_WALK_PAST : CKPT_WALK_INTO;
     ckpt_dtype from = value->tensor->dtype, to = choose_dtype(k, value);
+    if (to == from && !wastes_storage(c, value) && !needs_unwrapping(c, value->tensor))
+        return CKPT_WALK_PAST;
+    const char *name = ckpt_path_copy(c->doc, path);
+    if (!name)
+        return CKPT_WALK_PAST;
     if (to != from)
-        ckpt_convert_tell(c, path, ckpt_dtype_name(from), ckpt_dtype_name(to), !is_exact(from, to));
-    if (to != from || wastes_storage(c, value) || needs_unwrapping(c, value->tensor))
-        remake(k, value, to, path);
+        ckpt_plan_tell_path(c->plan, name, ckpt_dtype_name(from), ckpt_dtype_name(to),
+                            !is_exact(from, to));
+    remake(k, value, to, name);
     return CKPT_WALK_PAST;
 }
 
 ckpt_status ckpt_convert_tensors(ckpt_converter *c)
 {
-    caster k = {.c = c, .remade = {.arena = &c->doc->arena}};
+    caster k = {.c = c, .remade.others.arena = &c->doc->arena};
     if (c->casts && !c->selects)
         CKPT_TRY(find_purposes(&k));
     CKPT_TRY(ckpt_walk(c->doc, c->doc->root, CKPT_WALK_ONCE, visit, &k, c->err));

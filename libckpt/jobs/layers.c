@@ -30,6 +30,7 @@ typedef struct {
     tally *tallies, **tally_of;        /* by layer; by weight */
     const ckpt_tensor **first_tensors; /* by storage */
     ckpt_table by_name;
+    ckpt_arena scratch; /* for what the result does not point to */
     ckpt_error *err;
 } survey;
 
@@ -113,10 +114,11 @@ static ckpt_status list_weights(survey *s)
     s->weights = ckpt_arena_alloc(arena, most, sizeof *s->weights);
     s->scans = ckpt_arena_alloc(arena, most, sizeof *s->scans);
     s->layers = ckpt_arena_alloc(arena, most, sizeof *s->layers);
-    s->tallies = ckpt_arena_alloc(arena, most, sizeof *s->tallies);
-    s->tally_of = (tally **)ckpt_arena_alloc(arena, most, sizeof *s->tally_of);
-    s->first_tensors = (const ckpt_tensor **)ckpt_arena_alloc(arena, s->doc->storage_count,
+    s->tallies = ckpt_arena_alloc(&s->scratch, most, sizeof *s->tallies);
+    s->tally_of = (tally **)ckpt_arena_alloc(&s->scratch, most, sizeof *s->tally_of);
+    s->first_tensors = (const ckpt_tensor **)ckpt_arena_alloc(&s->scratch, s->doc->storage_count,
                                                               sizeof *s->first_tensors);
+    arena->failed |= !ckpt_table_reserve(&s->by_name, most) || s->scratch.failed;
     CKPT_TRY(ckpt_doc_check_whole(s->doc, s->err));
     for (const ckpt_role *role = roles->roles; role < roles->roles + roles->count; role++)
         for (size_t i = 0; role->kind == s->kind && i < ckpt_value_count(role->tensors); i++)
@@ -200,11 +202,14 @@ static ckpt_status compare_weights(const survey *s, ckpt_doc *earlier)
 ckpt_status ckpt_doc_layers(const ckpt_layer_state **out, size_t *count, ckpt_doc *doc,
                             ckpt_doc *earlier, ckpt_error *err)
 {
-    survey s = {.doc = doc, .by_name = {.arena = &doc->arena}, .err = err};
-    CKPT_TRY(list_weights(&s));
-    CKPT_TRY(scan_weights(&s));
-    if (earlier && s.weight_count > 0)
-        CKPT_TRY(compare_weights(&s, earlier));
+    survey s = {.doc = doc, .by_name = {.arena = &s.scratch}, .err = err};
+    ckpt_status status = list_weights(&s);
+    if (status == CKPT_OK)
+        status = scan_weights(&s);
+    if (status == CKPT_OK && earlier && s.weight_count > 0)
+        status = compare_weights(&s, earlier);
+    ckpt_arena_free(&s.scratch);
+    CKPT_TRY(status);
     *out = s.layers;
     *count = s.layer_count;
     return CKPT_OK;

@@ -16,13 +16,19 @@ struct ckpt_edit {
     uint32_t size; /* of the bytes; or an entry's index */
     void *target;
     const void *operand; /* bytes, or a key */
-    ckpt_value *value;
+    ckpt_value *value;   /* or the bytes themselves, if they fit */
 };
+
+/* An outcome points to the changes and remarks as they were when the plan was tried. */
+static void *grow(ckpt_plan *plan, void *list, size_t count, size_t size)
+{
+    return (plan->has_outcome ? ckpt_arena_grow : ckpt_arena_regrow)(&plan->doc->arena, list, count,
+                                                                     size);
+}
 
 #define APPEND(plan, list, count, item)                                                            \
     do {                                                                                           \
-        void *grown =                                                                              \
-            ckpt_arena_grow(&(plan)->doc->arena, (plan)->list, (plan)->count, sizeof(item));       \
+        void *grown = grow(plan, (plan)->list, (plan)->count, sizeof(item));                       \
         if (grown) {                                                                               \
             (plan)->list = grown;                                                                  \
             (plan)->list[(plan)->count++] = item;                                                  \
@@ -52,8 +58,12 @@ static void propose(ckpt_plan *plan, struct ckpt_edit edit)
 
 void ckpt_plan_overwrite(ckpt_plan *plan, void *part, const void *bytes, size_t size)
 {
-    propose(plan, (struct ckpt_edit){OVERWRITE, (uint32_t)size, part,
-                                     ckpt_arena_copy(&plan->doc->arena, bytes, size), NULL});
+    struct ckpt_edit edit = {OVERWRITE, (uint32_t)size, part};
+    if (size <= sizeof(ckpt_value *))
+        memcpy((void *)&edit.value, bytes, size);
+    else
+        edit.operand = ckpt_arena_copy(&plan->doc->arena, bytes, size);
+    propose(plan, edit);
 }
 
 void ckpt_plan_set(ckpt_plan *plan, ckpt_value **slot, ckpt_value *value)
@@ -173,7 +183,7 @@ static void perform(ckpt_doc *doc, struct ckpt_edit *edit)
     ckpt_value *target = edit->target;
     switch (edit->kind) {
     case OVERWRITE:
-        memcpy(edit->target, edit->operand, edit->size);
+        memcpy(edit->target, edit->operand ? edit->operand : (void *)&edit->value, edit->size);
         break;
     case REMOVE:
         target->items.slots[2 * edit->size] = NULL;
@@ -204,6 +214,7 @@ ckpt_status ckpt_plan_commit(ckpt_plan *plan, ckpt_error *err)
                 perform(plan->doc, &plan->edits[i]);
     if (plan->edit_count > 0)
         plan->roles = NULL;
+    ckpt_arena_abandon(plan->edits, plan->edit_count * sizeof *plan->edits);
     plan->edit_count = 0;
     return ckpt_doc_check_whole(plan->doc, err);
 }

@@ -23,7 +23,7 @@ struct ckpt_plan {
     size_t edit_count, change_count, place_count, remark_count;
     const ckpt_conversion *conversion; /* or NULL */
     ckpt_table positions; /* a shortened sequence's path -> where its items were in the input */
-    bool applied;
+    bool applied, has_outcome;
 };
 
 ckpt_status ckpt_plan_roles(const ckpt_roles **out, ckpt_plan *plan, ckpt_error *err);

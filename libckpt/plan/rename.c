@@ -61,7 +61,7 @@ static ckpt_status rename_slot(const renaming *r, ckpt_table *taken, ckpt_value 
     renamed = renamed ? renamed : name;
     bool changes = strcmp(name, renamed) != 0;
     if (r->proposing && changes) {
-        ckpt_plan_set(r->plan, slot, ckpt_string_new(doc, renamed));
+        ckpt_plan_set(r->plan, slot, ckpt_text_new(doc, CKPT_STRING, renamed, strlen(renamed)));
         if (role)
             ckpt_plan_tell_path(r->plan, role->path, name, renamed, false);
     }
@@ -181,6 +181,7 @@ static ckpt_status rename_entries(const renaming *r, ckpt_value *map, const ckpt
         if (name)
             CKPT_TRY(rename_slot(r, &taken, entry, rename_entry(r, name, entry + 1), role));
     }
+    ckpt_table_clear(&taken);
     if (r->proposing)
         rename_metadata(r, ckpt_value_get(ckpt_value_attributes(map), "_metadata"));
     return CKPT_OK;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "util/bytes.h"
 
@@ -148,6 +149,23 @@ void *ckpt_arena_grow(ckpt_arena *arena, void *array, size_t count, size_t size)
         return array;
     void *larger = ckpt_arena_alloc(arena, count ? 2 * count : FIRST_ELEMENTS, size);
     return larger && count ? memcpy(larger, array, count * size) : larger;
+}
+
+void ckpt_arena_abandon(void *piece, size_t size)
+{
+    ASAN_POISON_MEMORY_REGION(piece, size);
+    if (size < HUGE_PAGE)
+        return;
+    const size_t page = (size_t)getpagesize(), before = -(uintptr_t)piece % page;
+    madvise((uint8_t *)piece + before, (size - before) / page * page, MADV_DONTNEED);
+}
+
+void *ckpt_arena_regrow(ckpt_arena *arena, void *array, size_t count, size_t size)
+{
+    void *larger = ckpt_arena_grow(arena, array, count, size);
+    if (larger && larger != array)
+        ckpt_arena_abandon(array, count * size);
+    return larger;
 }
 
 bool ckpt_arena_owns(const ckpt_arena *arena, const void *piece)

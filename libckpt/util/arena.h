@@ -34,6 +34,10 @@ char *ckpt_arena_print(ckpt_arena *arena, const char *format, ...)
 /* Returns `array`, or a larger copy, with room for one element after the first `count`. The array
  * must have been grown by this call alone, one element at a time. */
 void *ckpt_arena_grow(ckpt_arena *arena, void *array, size_t count, size_t size);
+/* Says that a piece will never be touched again, so that a large one's pages can go. */
+void ckpt_arena_abandon(void *piece, size_t size);
+/* ckpt_arena_grow for an array that nothing else points into: it abandons the one it outgrows. */
+void *ckpt_arena_regrow(ckpt_arena *arena, void *array, size_t count, size_t size);
 bool ckpt_arena_owns(const ckpt_arena *arena, const void *piece);
 void ckpt_arena_free(ckpt_arena *arena);
 

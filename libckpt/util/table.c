@@ -95,8 +95,18 @@ bool ckpt_table_reserve(ckpt_table *table, size_t count)
             at++;
         add(&larger, &larger.slots[at & larger.mask], table->entries[i]);
     }
+    ckpt_table_clear(table);
     *table = larger;
     return true;
+}
+
+void ckpt_table_clear(ckpt_table *table)
+{
+    if (table->slots) {
+        ckpt_arena_abandon(table->slots, (table->mask + (size_t)1) * sizeof *table->slots);
+        ckpt_arena_abandon(table->entries, table->capacity * sizeof *table->entries);
+    }
+    *table = (ckpt_table){.arena = table->arena};
 }
 
 void **ckpt_table_at(ckpt_table *table, const void *key, size_t size)

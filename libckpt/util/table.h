@@ -16,6 +16,8 @@ typedef struct {
 
 /* Makes room for `count` keys at once. */
 bool ckpt_table_reserve(ckpt_table *table, size_t count);
+/* Empties it, and lets the memory of a large one go. */
+void ckpt_table_clear(ckpt_table *table);
 /* Where the key's pointer is kept, NULL at first; valid until the next addition. NULL when out of
  * memory. */
 void **ckpt_table_at(ckpt_table *table, const void *key, size_t size);

@@ -130,10 +130,16 @@ def test_a_million_tensors(ckpt, tmp_path):
 
 @pytest.mark.skipif(INSTRUMENTED, reason="instruments take memory of their own")
 def test_memory_is_within_64_mb_and_a_kilobyte_for_each_tensor_read(ckpt, tmp_path):
-    count = 50_000
+    count = 120_000
     save(tmp_path / "in", {f"layers.{i}.weight": Tensor([i, 1]) for i in range(count)})
     os.link(tmp_path / "in", tmp_path / "twin")
-    for command in COMMANDS[:1] + COMMANDS[2:6] + COMMANDS[8:]:
+    for command in [
+        COMMANDS[0],
+        *COMMANDS[2:6],
+        *COMMANDS[7:],
+        "edit in --rename =net -o net.pt",
+        "report in -o report.html",
+    ]:
         words = "time", "--format=%M", ckpt.path, *command.split()
         result = subprocess.run(
             words, cwd=tmp_path, capture_output=True, text=True, check=True, preexec_fn=capped()

@@ -36,7 +36,7 @@ typedef struct {
     size_t move_count;
     struct past_move {
         double moved, steps;
-    } moves[REMEMBERED];
+    } * moves; /* REMEMBERED of them, from its first move on */
 } known_layer;
 
 struct movement {
@@ -102,6 +102,8 @@ static cell judge_cell(const ckpt_layer_state *layer)
 static double remember_move(known_layer *layer, double moved, double steps)
 {
     double usual = 0;
+    if (!layer->moves)
+        layer->moves = allocate(REMEMBERED, sizeof *layer->moves);
     for (size_t i = 0; i < layer->move_count && i < REMEMBERED; i++)
         usual = fmax(usual, layer->moves[i].moved * fmax(1, steps / layer->moves[i].steps));
     layer->moves[layer->move_count++ % REMEMBERED] = (struct past_move){moved, steps};

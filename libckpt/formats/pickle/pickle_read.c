@@ -330,7 +330,11 @@ static ckpt_status fill_container(machine *m, ckpt_kind kind, int count)
     /* Python would call `extend` and the like, which state can replace. Picklers put that last. */
     if (container->kind != kind || (container->recipe && container->recipe->state))
         return malformed(m, "items for a value that cannot take them");
-    return add_items(m, container, items);
+    const ckpt_value before = *container;
+    CKPT_TRY(add_items(m, container, items));
+    if (container->items.slots != before.items.slots)
+        ckpt_arena_abandon((void *)before.items.slots, before.items.used * sizeof(ckpt_value *));
+    return CKPT_OK;
 }
 
 /* ---- Calls ---- */

@@ -78,7 +78,11 @@ def compare_forms(ckpt):
     narrow = cast(ckpt, {"sparse": sparse}, "bfloat16")["sparse"]
     subprocess.run([ckpt, "convert", "out.pt", "dense.safetensors"], capture_output=True)
     dense = sparse.bfloat16().to_dense()
+    leaves = cast(
+        ckpt, {str(flag): torch.ones(2, requires_grad=flag) for flag in (False, True)}, "float16"
+    )
     return {
+        "requires_grad": all(str(leaf.requires_grad) == name for name, leaf in leaves.items()),
         "parameter": isinstance(half[0].bias, torch.nn.Parameter) and half[0].bias.requires_grad,
         "tie": half[1].weight is half[0].weight,
         "module": torch.equal(half[0].weight, module[0].weight.half()),
