@@ -76,7 +76,7 @@ static int check_result(const char *path, const ckpt_notes *notes, const writing
 
 /* Closes the document, so that it and the result are never in memory together. */
 static int conclude(ckpt_doc *doc, const char *path, const ckpt_outcome *outcome,
-                    ckpt_notes **notes, const writing *w)
+                    const ckpt_notes *notes, const writing *w)
 {
     if (w->json) {
         json_open(NULL, '{');
@@ -90,11 +90,9 @@ static int conclude(ckpt_doc *doc, const char *path, const ckpt_outcome *outcome
     bool has_result = !w->apply.dry_run || (!outcome->output && outcome->change_count == 0);
     const char *result = duplicate(outcome->output ? outcome->output : path);
     bool copied = outcome->output && has_result;
-    if (w->check && copied && !*notes)
-        *notes = ckpt_notes_take(doc);
     ckpt_doc_close(doc);
     int status =
-        w->check && has_result ? check_result(result, copied ? *notes : NULL, w) : EXIT_FINE;
+        w->check && has_result ? check_result(result, copied ? notes : NULL, w) : EXIT_FINE;
     if (w->json)
         json_close('}');
     return status == EXIT_FINE && unresolved ? EXIT_FINDINGS : status;
@@ -133,6 +131,8 @@ int edit_file(const char *path, const writing *w, proposer propose, void *contex
     ckpt_plan *plan = ckpt_plan_new(doc);
     /* Salvaging verifies every byte first, and the notes cost little more in the same pass. */
     ckpt_notes *notes = w->salvage ? ckpt_notes_take(doc) : NULL;
+    if (w->check && !notes)
+        notes = ckpt_notes_await(doc);
     int status;
     progress_watch(doc);
     if (!plan) {
@@ -141,7 +141,7 @@ int edit_file(const char *path, const writing *w, proposer propose, void *contex
                apply(&outcome, plan, w, &err) != CKPT_OK) {
         status = report(&err);
     } else {
-        status = conclude(doc, path, &outcome, &notes, w);
+        status = conclude(doc, path, &outcome, notes, w);
         doc = NULL;
     }
     ckpt_doc_close(doc);

@@ -65,6 +65,8 @@ static void fill(uint8_t *place, uint32_t *crc, const ckpt_copy *copy, ckpt_read
         size = ckpt_min(piece ? STAGED_SIZE : CKPT_PIECE, copy->size - done);
         uint8_t *bytes = piece ? piece : place + done;
         err->status = ckpt_reader_read(bytes, reader, copy->extent, copy->offset + done, size, err);
+        if (copy->onlooker && err->status == CKPT_OK)
+            copy->onlooker->see(copy->onlooker, copy->extent, bytes, size);
         if (copy->swap_unit > 1)
             ckpt_swap_bytes(bytes, size, copy->swap_unit);
         if (copy->crc)
@@ -305,8 +307,8 @@ static void place_copy(ckpt_output *output, ckpt_copy rest, bool later)
 
 void ckpt_output_copy(ckpt_output *output, ckpt_copy copy)
 {
-    ckpt_extent **copied = ckpt_arena_grow(&output->arena, output->copied, output->copied_count,
-                                           sizeof(ckpt_extent *));
+    ckpt_extent **copied = ckpt_arena_regrow(&output->arena, output->copied, output->copied_count,
+                                             sizeof(ckpt_extent *));
     if (!copied) {
         fail(output, &output->own.err, ENOMEM);
         return;

@@ -13,12 +13,20 @@ typedef struct {
     void *context;
 } ckpt_watcher;
 
-/* A range of an extent. For a provider or a swap, it must go where its elements are aligned. */
+/* Is shown bytes of an extent as they are copied: each once, in any order, from any threads. */
+typedef struct ckpt_onlooker {
+    void (*see)(const struct ckpt_onlooker *self, const ckpt_extent *extent, const void *bytes,
+                size_t size);
+} ckpt_onlooker;
+
+/* A range of an extent. For a provider, a swap or an onlooker, it must go where its elements are
+ * aligned. */
 typedef struct {
     ckpt_extent *extent;
     uint64_t offset, size;
-    uint32_t *crc;    /* is continued over the bytes as written; or NULL */
-    size_t swap_unit; /* above 1, the size of the numbers whose bytes are reversed */
+    uint32_t *crc;                 /* is continued over the bytes as written; or NULL */
+    size_t swap_unit;              /* above 1, the size of the numbers whose bytes are reversed */
+    const ckpt_onlooker *onlooker; /* or NULL; it sees them before any swap */
 } ckpt_copy;
 
 /* Borrows `fd`, an empty file; -1 discards the bytes. Errors say that `path` could not undergo

@@ -9,6 +9,7 @@
 
 #include "plan/plan.h"
 #include "rules/runtime.h"
+#include "scan/extremes.h"
 #include "scan/workload.h"
 #include "state/roles.h"
 #include "util/error.h"
@@ -141,5 +142,6 @@ enum {
     CKPT_HAS_POSITIVE_INFINITY = 8
 };
 ckpt_status ckpt_scan_numbers(ckpt_checker *c);
+uint8_t ckpt_number_flags(ckpt_extremes found);
 
 #endif

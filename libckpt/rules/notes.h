@@ -5,8 +5,8 @@
 #include "ckpt/private/command.h"
 #include "core/doc.h"
 
-/* The flags of ckpt_scan_numbers for a tensor that is a noted one over again: a whole record of the
- * same name, size, checksum and type. Otherwise NULL, as also without `notes`. */
-const uint8_t *ckpt_notes_find(const ckpt_notes *notes, const ckpt_tensor *tensor);
+/* Gives the flags of ckpt_scan_numbers for a tensor that is a noted one over again: a whole record
+ * of the same name, size, checksum and type. Otherwise false, as also without `notes`. */
+bool ckpt_notes_find(uint8_t *flags, const ckpt_notes *notes, const ckpt_tensor *tensor);
 
 #endif

@@ -57,16 +57,25 @@ static ckpt_walk_step collect(void *context, ckpt_value *value, const ckpt_path 
     if (original)
         return add_tie(p, value, original);
     ckpt_appetite_add(&p->appetite, ckpt_extremes_memory(tensor));
-    const uint8_t *noted = ckpt_notes_find(p->c->notes, tensor);
+    uint8_t flags = 0;
+    const bool noted = ckpt_notes_find(&flags, p->c->notes, tensor);
     for (size_t i = 0, count = noted ? 1 : ckpt_extremes_parts(tensor); i < count; i++) {
-        part *parts = ckpt_arena_grow(&p->scratch, p->parts, p->count, sizeof *parts);
+        part *parts = ckpt_arena_regrow(&p->scratch, p->parts, p->count, sizeof *parts);
         if (!parts)
             return CKPT_WALK_STOP;
         p->parts = parts;
-        parts[p->count++] = (part){value, (uint32_t)i, noted != NULL, noted ? *noted : 0};
+        parts[p->count++] = (part){value, (uint32_t)i, noted, flags};
     }
     p->c->number_flags[value->id] = CKPT_ALL_ZERO; /* until a part shows otherwise */
     return CKPT_WALK_INTO;
+}
+
+uint8_t ckpt_number_flags(ckpt_extremes found)
+{
+    return (uint8_t)((found.nonzero ? 0 : CKPT_ALL_ZERO) |
+                     (found.nonfinite ? CKPT_HAS_NONFINITE : 0) |
+                     (found.negative ? CKPT_HAS_NEGATIVE : 0) |
+                     (found.upward ? CKPT_HAS_POSITIVE_INFINITY : 0));
 }
 
 static ckpt_status read_part(part *own, ckpt_worker *worker)
@@ -74,10 +83,7 @@ static ckpt_status read_part(part *own, ckpt_worker *worker)
     ckpt_extremes found;
     CKPT_TRY(
         ckpt_extremes_find(&found, own->tensor->tensor, own->index, &worker->reader, &worker->err));
-    own->flags =
-        (uint8_t)((found.nonzero ? 0 : CKPT_ALL_ZERO) | (found.nonfinite ? CKPT_HAS_NONFINITE : 0) |
-                  (found.negative ? CKPT_HAS_NEGATIVE : 0) |
-                  (found.upward ? CKPT_HAS_POSITIVE_INFINITY : 0));
+    own->flags = ckpt_number_flags(found);
     return CKPT_OK;
 }
 

@@ -60,20 +60,25 @@ static void scan_rare(ckpt_extremes *out, ckpt_dtype dtype, const uint8_t *bits,
     }
 }
 
+void ckpt_extremes_add(ckpt_extremes *out, ckpt_dtype dtype, const void *elements, size_t size)
+{
+    if (dtype == CKPT_FLOAT32)
+        scan_32(out, elements, size / 4, 0x7F800000);
+    else if (dtype == CKPT_FLOAT64)
+        scan_64(out, elements, size / 8, 0x7FF0000000000000);
+    else if (dtype == CKPT_FLOAT16 || dtype == CKPT_BFLOAT16)
+        scan_16(out, elements, size / 2, dtype == CKPT_FLOAT16 ? 0x7C00 : 0x7F80);
+    else if (dtype == CKPT_FLOAT8_E4M3FN || dtype == CKPT_FLOAT8_E5M2)
+        scan_8(out, elements, size, dtype == CKPT_FLOAT8_E5M2 ? 0x7C : 0x7F);
+    else
+        scan_rare(out, dtype, elements, size);
+}
+
 static ckpt_status take(void *context, const void *elements, size_t size, ckpt_error *err)
 {
     (void)err;
     const scanner *s = context;
-    if (s->dtype == CKPT_FLOAT32)
-        scan_32(s->out, elements, size / 4, 0x7F800000);
-    else if (s->dtype == CKPT_FLOAT64)
-        scan_64(s->out, elements, size / 8, 0x7FF0000000000000);
-    else if (s->dtype == CKPT_FLOAT16 || s->dtype == CKPT_BFLOAT16)
-        scan_16(s->out, elements, size / 2, s->dtype == CKPT_FLOAT16 ? 0x7C00 : 0x7F80);
-    else if (s->dtype == CKPT_FLOAT8_E4M3FN || s->dtype == CKPT_FLOAT8_E5M2)
-        scan_8(s->out, elements, size, s->dtype == CKPT_FLOAT8_E5M2 ? 0x7C : 0x7F);
-    else
-        scan_rare(s->out, s->dtype, elements, size);
+    ckpt_extremes_add(s->out, s->dtype, elements, size);
     return CKPT_OK;
 }
 

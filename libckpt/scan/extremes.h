@@ -9,6 +9,8 @@ typedef struct {
     bool nonfinite, negative, nonzero; /* NaN may count as negative; -0 does not */
 } ckpt_extremes;
 
+/* Takes in `size` bytes of little-endian floats. */
+void ckpt_extremes_add(ckpt_extremes *out, ckpt_dtype dtype, const void *elements, size_t size);
 /* Into how many parts the search divides, for threads to take. */
 size_t ckpt_extremes_parts(const ckpt_tensor *tensor);
 /* About how many bytes the search of a part takes, beyond a piece. */

@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import math
 import random
 import shutil
 
 import pytest
 
+from checking import check, rules
 from fixtures.spelling import Record, archive, saved, storage, tensor, text
+from handmade import Tensor, save, scalar
 
 SIZES = [5 << 20, *[1 << 16] * 40]  # of storages, in float32 elements
 
@@ -72,3 +75,29 @@ def test_writing(ckpt, large, command):
     output = next(word for word in command.split()[2:] if word not in ("twin.pt", "-o"))
     report = json.loads(ckpt("diff", "in.pt", output, "--values-only", "--json", cwd=large).stdout)
     assert report["equal"]
+
+
+@pytest.mark.parametrize("command", ["migrate --to cpu", "repair"])
+@pytest.mark.parametrize("spot", [0, 600_000, -1])
+def test_the_check_of_a_result_sees_every_part_of_a_large_tensor(ckpt, tmp_path, command, spot):
+    """It spans several of the writer's buffers, and is not read back."""
+    count = 1_200_000
+
+    def filled(usual, odd):
+        values = [usual] * count
+        values[spot] = odd
+        return Tensor(values)
+
+    state = {
+        "step": scalar(3, device="cuda:0"),
+        "exp_avg": filled(0.0, 0.5),
+        "exp_avg_sq": filled(0.5, -1.0),
+    }
+    group = {"params": [0], "lr": 0.1, "betas": (0.9, 0.999), "eps": 1e-8}
+    optimizer = {"state": {0: state}, "param_groups": [group]}
+    save(tmp_path / "in.pt", {"model": {"w": filled(1.0, math.nan)}, "optimizer": optimizer})
+    result = ckpt(*command.split(), "in.pt", "-o", "out.pt", "--json", cwd=tmp_path)
+    target = ["--for", "cpu"] if "cpu" in command else []
+    found = json.loads(result.stdout)["check"]
+    assert found["findings"] == check(ckpt, "out.pt", *target, cwd=tmp_path)["findings"]
+    assert rules(found) - {"device-tag"} == {"non-finite", "negative-variance"}

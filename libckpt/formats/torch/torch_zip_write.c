@@ -106,8 +106,8 @@ static ckpt_status copy(writer *w, const char *name, ckpt_extent *extent, size_t
     CKPT_TRY(begin(&crc, w, name, extent->size));
     bool sum_again = swap_unit > 1 || extent->crc_state == CKPT_CRC_ABSENT;
     *crc = sum_again ? 0 : extent->crc;
-    ckpt_output_copy(w->zip.output,
-                     (ckpt_copy){extent, 0, extent->size, sum_again ? crc : NULL, swap_unit});
+    ckpt_output_copy(w->zip.output, (ckpt_copy){extent, 0, extent->size, sum_again ? crc : NULL,
+                                                swap_unit, w->doc->onlooker});
     ckpt_zip_end(&w->zip);
     return CKPT_OK;
 }

@@ -20,6 +20,9 @@ typedef struct ckpt_notes ckpt_notes;
 /* Scans and verifies a document, and notes what its large tensors hold. The notes outlast it. NULL
  * if there is nothing to note, or if that fails. */
 ckpt_notes *ckpt_notes_take(ckpt_doc *doc);
+/* The same without a pass of its own: the notes are taken as the document is next written, and hold
+ * if that succeeds. It must not be written again. */
+ckpt_notes *ckpt_notes_await(ckpt_doc *doc);
 void ckpt_notes_free(ckpt_notes *notes);
 /* ckpt_check for a file just written from the document that `notes` were taken of. The noted
  * tensors are not read back. `notes` may be NULL. */
