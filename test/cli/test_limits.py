@@ -142,7 +142,12 @@ def test_memory_is_within_64_mb_and_a_kilobyte_for_each_tensor_read(ckpt, tmp_pa
     ]:
         words = "time", "--format=%M", ckpt.path, *command.split()
         result = subprocess.run(
-            words, cwd=tmp_path, capture_output=True, text=True, check=True, preexec_fn=capped()
+            words,
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            check=True,
+            preexec_fn=capped(10, 1 << 30),
         )
         inputs = 2 if "twin" in command else 1
         assert int(result.stderr.split()[-1]) << 10 <= 64e6 + 1e3 * count * inputs, command
