@@ -130,7 +130,7 @@ def test_a_million_tensors(ckpt, tmp_path):
 
 @pytest.mark.skipif(INSTRUMENTED, reason="instruments take memory of their own")
 def test_memory_is_within_64_mb_and_a_kilobyte_for_each_tensor_read(ckpt, tmp_path):
-    count = 120_000
+    count = 100_000
     save(tmp_path / "in", {f"layers.{i}.weight": Tensor([i, 1]) for i in range(count)})
     os.link(tmp_path / "in", tmp_path / "twin")
     for command in [

@@ -115,7 +115,9 @@ static int64_t hold_all_filters(winograd_plan *p)
         p->correlates * outputs + (p->convolves ? larger(p->strip, outputs) : p->strip);
     const int64_t fit = (NEAR_NUMBERS - filters) / per_tile / BLOCK_GRAIN * BLOCK_GRAIN;
     p->is_far = fit <= 0;
-    const bool overflows = p->is_far || filters > near_numbers();
+    /* Sums are read and written for each block, which a shallow one does not pay for. */
+    const bool overflows =
+        p->is_far || filters > near_numbers() || (!p->convolves && fit < SMALL_BLOCK);
     const int64_t most = p->convolves && p->correlates ? SMALL_BLOCK : USUAL_BLOCK;
     const int64_t large = p->correlates ? LARGE_BLOCK : USUAL_BLOCK;
     p->block = even_block(p, overflows ? large : smaller(fit, most));
