@@ -39,7 +39,8 @@ def reads(trial):
 def test_the_result_is_not_read_back(ckpt, tmp_path, command):
     trial, _ = prepared(ckpt, tmp_path, command, 2)
     assert trial.clean.status == 0
-    assert 2 * PASS <= len(reads(trial)) < 3 * PASS
+    passes = 2 if command.startswith("repair") else 1  # which looks for damage before it copies
+    assert passes * PASS <= len(reads(trial)) < (passes + 1) * PASS
 
 
 @pytest.mark.parametrize("command", COPIES)
