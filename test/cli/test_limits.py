@@ -129,8 +129,8 @@ def test_a_million_tensors(ckpt, tmp_path):
 
 
 @pytest.mark.skipif(INSTRUMENTED, reason="instruments take memory of their own")
-def test_memory_is_within_64_mb_and_a_kilobyte_for_each_tensor_read(ckpt, tmp_path):
-    count = 100_000
+@pytest.mark.parametrize(("count", "caps"), [(50_000, ()), (100_000, (10, 1 << 30))])
+def test_memory_is_within_64_mb_and_a_kilobyte_for_each_tensor_read(ckpt, tmp_path, count, caps):
     save(tmp_path / "in", {f"layers.{i}.weight": Tensor([i, 1]) for i in range(count)})
     os.link(tmp_path / "in", tmp_path / "twin")
     for command in [
@@ -147,7 +147,7 @@ def test_memory_is_within_64_mb_and_a_kilobyte_for_each_tensor_read(ckpt, tmp_pa
             capture_output=True,
             text=True,
             check=True,
-            preexec_fn=capped(10, 1 << 30),
+            preexec_fn=capped(*caps),
         )
         inputs = 2 if "twin" in command else 1
         assert int(result.stderr.split()[-1]) << 10 <= 64e6 + 1e3 * count * inputs, command

@@ -237,7 +237,7 @@ START_TEST(a_wide_layer_of_many_tiles_is_its_sums)
 void add_convolution_tests(TCase *tests)
 {
     if (simd_best()->lanes >= 8)
-        tcase_add_loop_test(tests, a_wide_layer_of_many_tiles_is_its_sums, 0, USES);
+        tcase_add_loop_test(tests, a_wide_layer_of_many_tiles_is_its_sums, 0, CONVOLUTION_USES);
     tcase_add_loop_test(tests, a_drawn_depthwise_gradient_is_its_sums, 0, 40);
     tcase_add_loop_test(tests, a_drawn_batch_of_small_images_is_its_sums, 0, 80);
     tcase_add_loop_test(tests, a_drawn_convolution_is_its_sums, 0, 120);
