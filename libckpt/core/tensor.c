@@ -147,29 +147,42 @@ static const int64_t *keep_sizes(ckpt_doc *doc, const int64_t *sizes, size_t ran
     return recent->sizes;
 }
 
-ckpt_status ckpt_tensor_init(ckpt_doc *doc, ckpt_value *value, const ckpt_tensor *view,
-                             ckpt_error *err)
+ckpt_status ckpt_tensor_settle(ckpt_doc *doc, ckpt_tensor *view, ckpt_error *err)
 {
     size_t rank = view->rank;
-    ckpt_tensor *tensor = ckpt_arena_alloc(&doc->arena, 1, sizeof *tensor);
     int64_t sizes[2 * UINT8_MAX];
-    if (!value || !tensor)
-        return ckpt_doc_exhausted(doc, err);
-    *tensor = *view;
     for (size_t i = 0; i < rank; i++)
         sizes[i] = view->shape[i];
-    if (!measure(tensor, sizes + rank))
+    if (!measure(view, sizes + rank))
         return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path, "a tensor has an impossible shape");
     for (size_t i = 0; i < rank && view->strides; i++)
         sizes[rank + i] = view->strides[i];
-    if (!(tensor->shape = keep_sizes(doc, sizes, rank)))
+    if (!(view->shape = keep_sizes(doc, sizes, rank)))
         return ckpt_doc_exhausted(doc, err);
-    tensor->strides = tensor->shape + rank;
-    if (tensor->storage && !lies_inside_storage(tensor))
+    view->strides = view->shape + rank;
+    if (view->storage && !lies_inside_storage(view))
         return CKPT_FAIL(err, CKPT_DAMAGED, doc->info.path,
                          "a tensor of %" PRIu64 " elements reaches outside its storage of %" PRIu64
                          " bytes",
-                         tensor->count, tensor->storage->size);
+                         view->count, view->storage->size);
+    return CKPT_OK;
+}
+
+ckpt_tensor *ckpt_tensor_snapshot(ckpt_doc *doc, const ckpt_tensor *tensor)
+{
+    ckpt_tensor *copy = ckpt_arena_alloc(&doc->arena, 1, sizeof *copy);
+    if (copy)
+        *copy = *tensor;
+    return copy;
+}
+
+ckpt_status ckpt_tensor_init(ckpt_doc *doc, ckpt_value *value, const ckpt_tensor *view,
+                             ckpt_error *err)
+{
+    ckpt_tensor *tensor = ckpt_tensor_snapshot(doc, view);
+    if (!value || !tensor)
+        return ckpt_doc_exhausted(doc, err);
+    CKPT_TRY(ckpt_tensor_settle(doc, tensor, err));
     value->kind = CKPT_TENSOR;
     value->tensor = tensor;
     return CKPT_OK;
@@ -277,6 +290,14 @@ void **ckpt_view_slot(ckpt_views *views, const ckpt_tensor *tensor)
             return &first->value;
     }
     return hashed_slot(&views->others, tensor);
+}
+
+void ckpt_views_clear(ckpt_views *views)
+{
+    if (views->firsts)
+        ckpt_arena_abandon(views->firsts, views->first_count * sizeof *views->firsts);
+    views->firsts = NULL;
+    ckpt_table_clear(&views->others);
 }
 
 const void *ckpt_view_first_user(ckpt_table *table, const ckpt_tensor *tensor, const void *user)

@@ -66,10 +66,14 @@ void ckpt_storage_lose(ckpt_storage *storage);
 /* The storage as a value, such as a pickle's persistent id stands for. */
 ckpt_value *ckpt_storage_value(ckpt_storage *storage, ckpt_dtype dtype, bool untyped);
 
-/* Turns `value` into a tensor like `view`, copying the shape and strides; NULL strides mean
- * row-major. Fails if the view is too large or reaches outside its storage. */
+/* Gives `view` its count, and lasting copies of its shape and strides; NULL strides mean row-major.
+ * Fails if it is too large or reaches outside its storage. */
+ckpt_status ckpt_tensor_settle(ckpt_doc *doc, ckpt_tensor *view, ckpt_error *err);
+/* Turns `value` into a settled copy of `view`. */
 ckpt_status ckpt_tensor_init(ckpt_doc *doc, ckpt_value *value, const ckpt_tensor *view,
                              ckpt_error *err);
+/* A copy that later edits do not reach, or NULL. */
+ckpt_tensor *ckpt_tensor_snapshot(ckpt_doc *doc, const ckpt_tensor *tensor);
 /* Creates them on first use. */
 ckpt_tensor_extras *ckpt_tensor_need_extras(ckpt_doc *doc, ckpt_tensor *tensor);
 
@@ -113,6 +117,8 @@ typedef struct {
  * call. The tensor must not change while `views` is in use. NULL for a tensor without a storage,
  * and when out of memory. */
 void **ckpt_view_slot(ckpt_views *views, const ckpt_tensor *tensor);
+/* Empties it, and lets the memory of a large one go. */
+void ckpt_views_clear(ckpt_views *views);
 /* For passes that would read tied weights twice: the `user` that this view was first entered with,
  * or NULL if it is entered now. Also NULL when out of memory, and for tensors too small to matter.
  */

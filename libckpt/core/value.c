@@ -98,6 +98,17 @@ ckpt_value *ckpt_tuple_new(ckpt_doc *doc)
     return ckpt_value_new(doc, CKPT_TUPLE);
 }
 
+ckpt_value *ckpt_tuple_of_integers(ckpt_doc *doc, const int64_t *integers, size_t count)
+{
+    ckpt_value *tuple = ckpt_tuple_new(doc);
+    for (size_t i = 0; tuple && i < count; i++) {
+        ckpt_value *item = ckpt_int_new(doc, integers[i]);
+        if (!item || !ckpt_value_extend(doc, tuple, &item, 1))
+            return NULL;
+    }
+    return tuple;
+}
+
 ckpt_value *ckpt_map_new(ckpt_doc *doc)
 {
     return ckpt_value_new(doc, CKPT_MAP);

@@ -10,7 +10,10 @@
 #define CKPT_MAX_DEPTH 2000
 
 typedef enum {
-    CKPT_CALL,        /* callable(*args) */
+    CKPT_CALL, /* callable(*args) */
+    /* callable(storage, offset, size, stride, False, *args), from the tensor that the value is.
+     * Many tensors share such a recipe, so it never changes. */
+    CKPT_CALL_ON_VIEW,
     CKPT_CALL_NEW,    /* callable.__new__(callable, *args, **keywords) */
     CKPT_CALL_BARE,   /* TorchScript's enums: one argument, saved without its tuple */
     CKPT_CALL_CLASSIC /* Python 2's way with old-style classes */
@@ -62,6 +65,7 @@ ckpt_value *ckpt_value_new(ckpt_doc *doc, ckpt_kind kind);
 ckpt_value *ckpt_value_new_aside(ckpt_doc *doc, ckpt_kind kind);
 /* Borrows `data`, which lasts as long as the document and has a NUL after it. */
 ckpt_value *ckpt_text_new(ckpt_doc *doc, ckpt_kind kind, const char *data, size_t size);
+ckpt_value *ckpt_tuple_of_integers(ckpt_doc *doc, const int64_t *integers, size_t count);
 ckpt_value *ckpt_global_new(ckpt_doc *doc, const char *module, const char *attribute);
 ckpt_value *ckpt_object_new(ckpt_doc *doc, ckpt_call_style style, ckpt_value *callable,
                             ckpt_value *args);

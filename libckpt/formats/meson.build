@@ -33,6 +33,7 @@ libckpt_sources += files(
   'pickle/pickle_read.c',
   'pickle/pickle_skim.c',
   'pickle/pickle_write.c',
+  'pickle/plain_tensor.c',
   'pt2/pt2_code.c',
   'pt2/pt2_graph.c',
   'pt2/pt2_read.c',

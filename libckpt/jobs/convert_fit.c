@@ -87,14 +87,14 @@ static void refuse(fitter *f, const ckpt_value *array, const ckpt_path *path)
                     path ? name : "the only one", what);
 }
 
-/* Returns whether the tensor is to be written. */
-static bool settle_tie(fitter *f, const ckpt_tensor *tensor, const ckpt_path *path)
+/* `name` is its flat one, if it has one. Returns whether the tensor is to be written. */
+static bool settle_tie(fitter *f, const ckpt_tensor *tensor, const ckpt_path *path,
+                       const char *name)
 {
     ckpt_doc *doc = f->doc;
     void **first = tensor->count > 0 ? ckpt_view_slot(&f->views, tensor) : NULL;
     if (first && !*first) {
-        *first = f->flat ? ckpt_arena_copy(&doc->arena, f->name, strlen(f->name))
-                         : (void *)ckpt_path_copy(doc, path);
+        *first = (void *)(name ? name : ckpt_path_copy(doc, path));
         return true;
     }
     if (!first)
@@ -108,7 +108,8 @@ static bool settle_tie(fitter *f, const ckpt_tensor *tensor, const ckpt_path *pa
 }
 
 /* Tells what a tensor loses outside PyTorch's format. Returns whether it is to be written. */
-static bool settle_tensor(fitter *f, const ckpt_tensor *tensor, const ckpt_path *path)
+static bool settle_tensor(fitter *f, const ckpt_tensor *tensor, const ckpt_path *path,
+                          const char *name)
 {
     if (!f->format->bare_arrays)
         return true;
@@ -117,21 +118,31 @@ static bool settle_tensor(fitter *f, const ckpt_tensor *tensor, const ckpt_path 
         ckpt_convert_tell(f->c, path, "sparse", "dense", false);
     if (tensor->attributes)
         ckpt_convert_tell(f->c, path, "its Python attributes", "dropped", true);
-    return settle_tie(f, tensor, path);
+    return settle_tie(f, tensor, path, name);
+}
+
+/* The flat name as a key. An entry at the top level has that one already. */
+static ckpt_value *flat_key(fitter *f, const ckpt_path *path, size_t size)
+{
+    if (!path)
+        size = (size_t)(stpcpy(f->name, "tensor") - f->name);
+    f->name[size] = '\0';
+    if (path && ckpt_value_equals(path->key, f->name) && !path->key->variant && !path->key->recipe)
+        return (ckpt_value *)path->key;
+    return ckpt_string_new(f->doc, f->name);
 }
 
 static ckpt_status keep(ckpt_value **out, fitter *f, ckpt_value *value, const ckpt_path *path,
                         size_t size)
 {
-    if (!path && f->flat)
-        size = (size_t)(stpcpy(f->name, "tensor") - f->name);
-    if (value->kind == CKPT_TENSOR && !settle_tensor(f, value->tensor, path))
+    ckpt_value *key = f->flat ? flat_key(f, path, size) : NULL;
+    const char *name = ckpt_value_string(key);
+    if (value->kind == CKPT_TENSOR && !settle_tensor(f, value->tensor, path, name))
         return CKPT_OK;
     *out = value;
-    if (!f->flat)
+    if (!name)
         return CKPT_OK;
-    const char *name = ckpt_arena_copy(&f->doc->arena, f->name, size);
-    void **known = name ? ckpt_table_at(&f->names, name, size) : NULL;
+    void **known = ckpt_table_at(&f->names, name, key->text.size);
     if (known && *known)
         return CKPT_FAIL(f->c->err, CKPT_MISMATCH, f->doc->info.path,
                          "two of its tensors would both be named %s; rename one with `ckpt edit`, "
@@ -140,7 +151,7 @@ static ckpt_status keep(ckpt_value **out, fitter *f, ckpt_value *value, const ck
     if (known)
         *known = value;
     f->has_nesting |= path && path->parent;
-    ckpt_map_add(f->doc, f->flat, ckpt_text_new(f->doc, CKPT_STRING, name, size), value);
+    ckpt_map_add(f->doc, f->flat, key, value);
     return CKPT_OK;
 }
 
@@ -285,6 +296,7 @@ ckpt_status ckpt_convert_fit(ckpt_converter *c)
     ckpt_status status = fit(&root, &f, doc->root, NULL, 0);
     arena->limit = 0;
     ckpt_table_clear(&f.names);
+    ckpt_views_clear(&f.views);
     CKPT_TRY(status);
     CKPT_TRY(ckpt_doc_check_whole(doc, c->err));
     CKPT_TRY(check_result(&f, root));

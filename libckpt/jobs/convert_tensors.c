@@ -140,17 +140,19 @@ static void remake(caster *k, ckpt_value *value, ckpt_dtype dtype, const char *n
         remake(k, ckpt_value_item(parts, ckpt_value_count(parts) - 1), dtype, name);
         return;
     }
+    bool unwraps = needs_unwrapping(c, tensor),
+         moves = !unwraps && recipe_can_follow(tensor, dtype) && !recipe_adds_nothing(c, value);
     void **known = ckpt_view_slot(&k->remade, tensor);
     ckpt_value *made = known ? *known : NULL;
     if (!made || made->tensor->dtype != dtype) {
-        made = ckpt_tensor_cast(c->doc, tensor, dtype, *name ? name : "its tensor");
+        made = ckpt_tensor_cast(c->doc, moves ? ckpt_tensor_snapshot(c->doc, tensor) : tensor,
+                                dtype, *name ? name : "its tensor");
         ckpt_workload_add(&k->load, tensor, ckpt_tensor_bytes(tensor));
     }
     if (!made || !known)
         return;
     *known = made;
-    bool unwraps = needs_unwrapping(c, tensor);
-    if (!unwraps && recipe_can_follow(tensor, dtype) && !recipe_adds_nothing(c, value)) {
+    if (moves) {
         ckpt_tensor moved = *tensor;
         moved.storage = made->tensor->storage;
         moved.strides = made->tensor->strides;
@@ -190,6 +192,7 @@ ckpt_status ckpt_convert_tensors(ckpt_converter *c)
     if (c->casts && !c->selects)
         CKPT_TRY(find_purposes(&k));
     CKPT_TRY(ckpt_walk(c->doc, c->doc->root, CKPT_WALK_ONCE, visit, &k, c->err));
+    ckpt_views_clear(&k.remade);
     CKPT_TRY(ckpt_workload_check(&k.load, c->err));
     if (k.spared > 0)
         ckpt_plan_remark(c->plan, false,

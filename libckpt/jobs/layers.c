@@ -77,9 +77,12 @@ static bool is_tied(survey *s, const ckpt_tensor *tensor)
 static bool add_weight(survey *s, const ckpt_role *role, size_t index)
 {
     names text;
-    name_weight(&text, s, role, ckpt_value_key(role->tensors, index));
+    const ckpt_value *key = ckpt_value_key(role->tensors, index);
+    name_weight(&text, s, role, key);
     size_t layer_size = strlen(text.layer);
-    const char *name = ckpt_arena_copy(&s->doc->arena, text.weight, strlen(text.weight)),
+    const char *name = ckpt_value_equals(key, text.weight)
+                           ? key->text.data
+                           : ckpt_arena_copy(&s->doc->arena, text.weight, strlen(text.weight)),
                *layer = ckpt_arena_copy(&s->doc->arena, text.layer, layer_size);
     void **slot = name && layer ? ckpt_table_at(&s->by_name, layer, layer_size) : NULL;
     if (!slot)

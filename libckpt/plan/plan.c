@@ -99,14 +99,12 @@ void ckpt_plan_move_view(ckpt_plan *plan, ckpt_tensor *tensor, const ckpt_tensor
     ckpt_plan_overwrite(plan, tensor, moved, sizeof *moved);
     if (!tensor->view_arguments)
         return;
-    ckpt_value **slots = tensor->view_arguments->items.slots, *strides = ckpt_tuple_new(plan->doc);
+    ckpt_value **slots = tensor->view_arguments->items.slots;
     const ckpt_tensor *old = slots[0]->tensor;
-    for (int i = 0; i < moved->rank; i++)
-        ckpt_value_append(plan->doc, strides, ckpt_int_new(plan->doc, moved->strides[i]));
     ckpt_dtype dtype = moved->dtype == tensor->dtype ? old->dtype : moved->dtype;
     ckpt_plan_set(plan, &slots[0], ckpt_storage_value(moved->storage, dtype, old->untyped));
     ckpt_plan_set(plan, &slots[1], ckpt_int_new(plan->doc, moved->offset));
-    ckpt_plan_set(plan, &slots[3], strides);
+    ckpt_plan_set(plan, &slots[3], ckpt_tuple_of_integers(plan->doc, moved->strides, moved->rank));
 }
 
 /* A safe copy, or `previous` if that says the same. */

@@ -41,15 +41,14 @@ static ckpt_walk_step unpermute(void *context, ckpt_value *value, const ckpt_pat
         return CKPT_WALK_INTO;
     size_t size = array->count * ckpt_dtype_size(array->dtype);
     char *bytes = ckpt_arena_alloc(&c->doc->arena, size + 1, 1);
-    ckpt_value *args = ckpt_tuple_new(c->doc), *shape = ckpt_tuple_new(c->doc),
+    ckpt_value *args = ckpt_tuple_new(c->doc),
+               *shape = ckpt_tuple_of_integers(c->doc, array->shape, array->rank),
                *buffer = ckpt_text_new(c->doc, CKPT_BYTES, bytes, size);
     if (!buffer || ckpt_tensor_read(bytes, array->dtype, value, 0, array->count, c->err) != CKPT_OK)
         return CKPT_WALK_STOP;
     if (array->storage->big_endian)
         ckpt_swap_bytes(bytes, size, array->storage->number_size);
     buffer->variant = true;
-    for (int i = 0; i < array->rank; i++)
-        ckpt_value_append(c->doc, shape, ckpt_int_new(c->doc, array->shape[i]));
     ckpt_value *parts[] = {buffer, ckpt_value_item(value->recipe->args, 1), shape,
                            ckpt_string_new(c->doc, "C")};
     for (size_t i = 0; i < CKPT_COUNT_OF(parts); i++)

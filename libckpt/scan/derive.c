@@ -7,9 +7,10 @@
 
 typedef struct {
     ckpt_provider provider;
-    ckpt_tensor source;
-    ckpt_dtype dtype;
+    const ckpt_tensor *source;
     const char *path, *name;
+    ckpt_dtype dtype;
+    bool in_stored_order;
 } derivation;
 
 typedef struct {
@@ -21,8 +22,8 @@ static ckpt_status fill(void *context, const void *elements, size_t size, ckpt_e
 {
     filling *f = context;
     const derivation *d = f->derivation;
-    size_t count = size / ckpt_dtype_size(d->source.dtype);
-    double excess = ckpt_dtype_convert(f->next, d->dtype, elements, d->source.dtype, count);
+    size_t count = size / ckpt_dtype_size(d->source->dtype);
+    double excess = ckpt_dtype_convert(f->next, d->dtype, elements, d->source->dtype, count);
     f->next += count * ckpt_dtype_size(d->dtype);
     if (excess > 0)
         return CKPT_FAIL(err, CKPT_MISMATCH, d->path,
@@ -40,11 +41,14 @@ static ckpt_status read_derived(void *out, const ckpt_provider *self, ckpt_reade
     size_t unit = ckpt_dtype_size(d->dtype);
     if (!inner)
         return CKPT_FAIL_MEMORY(err, d->path);
-    ckpt_status status = ckpt_elements_stream(&d->source, offset / unit, size / unit, inner,
+    ckpt_tensor view = *d->source;
+    if (d->in_stored_order)
+        ckpt_tensor_flatten(&view, d->source);
+    ckpt_status status = ckpt_elements_stream(&view, offset / unit, size / unit, inner,
                                               &(ckpt_sink){fill, &(filling){d, out}}, err);
     /* One flipped bit makes a huge number, and then the damage is the better explanation. */
     if (status == CKPT_MISMATCH)
-        CKPT_TRY(ckpt_tensor_verify(&d->source, inner, err));
+        CKPT_TRY(ckpt_tensor_verify(d->source, inner, err));
     return status;
 }
 
@@ -52,24 +56,31 @@ static ckpt_status verify_derived(const ckpt_provider *self, ckpt_reader *reader
 {
     const derivation *d = (const derivation *)self;
     ckpt_reader *inner = ckpt_reader_inner(reader, 0);
-    return inner ? ckpt_tensor_verify(&d->source, inner, err) : CKPT_FAIL_MEMORY(err, d->path);
+    return inner ? ckpt_tensor_verify(d->source, inner, err) : CKPT_FAIL_MEMORY(err, d->path);
 }
 
-/* The storage of `view` gets the elements of `source`, in row-major order. */
-static ckpt_value *derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_tensor view,
-                          const char *name)
+/* `stored` is the source as a vector, if its strides are to be kept. */
+static ckpt_value *derive(ckpt_doc *doc, const ckpt_tensor *source, const ckpt_tensor *stored,
+                          ckpt_dtype dtype, const char *name)
 {
     derivation *d = ckpt_arena_alloc(&doc->arena, 1, sizeof *d);
-    if (!d)
+    if (!d || !source)
         return NULL;
-    *d = (derivation){{read_derived, verify_derived, ckpt_tensor_is_divisible(source)},
-                      *source,
-                      view.dtype,
-                      doc->info.path,
-                      name};
+    *d = (derivation){
+        {read_derived, verify_derived, ckpt_tensor_is_divisible(stored ? stored : source)},
+        source,
+        doc->info.path,
+        name,
+        dtype,
+        stored != NULL};
     ckpt_value *value = ckpt_value_new(doc, CKPT_NONE);
     ckpt_error ignored;
-    view.storage = ckpt_storage_provided_as(doc, &d->provider, view.dtype, source->count);
+    ckpt_tensor view = {.storage =
+                            ckpt_storage_provided_as(doc, &d->provider, dtype, source->count),
+                        .shape = source->shape,
+                        .strides = stored ? source->strides : NULL,
+                        .dtype = dtype,
+                        .rank = source->rank};
     if (!view.storage || ckpt_tensor_init(doc, value, &view, &ignored) != CKPT_OK)
         return NULL;
     view.storage->device = ckpt_tensor_device(source);
@@ -80,17 +91,13 @@ static ckpt_value *derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_tensor 
 
 ckpt_value *ckpt_tensor_derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dtype dtype)
 {
-    ckpt_tensor view = {.dtype = dtype, .rank = source->rank, .shape = source->shape};
-    return derive(doc, source, view, "a tensor");
+    return derive(doc, ckpt_tensor_snapshot(doc, source), NULL, dtype, "a tensor");
 }
 
 ckpt_value *ckpt_tensor_cast(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dtype dtype,
                              const char *name)
 {
-    ckpt_tensor view = {.dtype = dtype, .rank = source->rank, .shape = source->shape};
     ckpt_tensor stored;
-    if (!ckpt_tensor_flatten(&stored, source))
-        return derive(doc, source, view, name);
-    view.strides = source->strides;
-    return derive(doc, &stored, view, name);
+    bool has_no_gaps = source && ckpt_tensor_flatten(&stored, source);
+    return derive(doc, source, has_no_gaps ? &stored : NULL, dtype, name);
 }

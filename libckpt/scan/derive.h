@@ -12,7 +12,8 @@
  * `dtype` cannot reach. */
 ckpt_value *ckpt_tensor_derive(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dtype dtype);
 /* The same, but like Tensor.to it keeps the strides of a source that has no gaps, which is then
- * read in order. `name` is for errors, and lasts as long as the document. */
+ * read in order. `name` is for errors. It and `source` are borrowed, and stay as they are for as
+ * long as the document lasts. A NULL `source` stands for a lack of memory. */
 ckpt_value *ckpt_tensor_cast(ckpt_doc *doc, const ckpt_tensor *source, ckpt_dtype dtype,
                              const char *name);
 

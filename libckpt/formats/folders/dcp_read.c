@@ -149,6 +149,7 @@ static ckpt_status keep(const ckpt_tensor **out, reading *r, const ckpt_tensor *
     struct {
         ckpt_storage storage;
         ckpt_extent extent;
+        ckpt_tensor view;
     } *kept = ckpt_arena_alloc(&doc->arena, 1, sizeof *kept);
     if (!kept)
         return ckpt_doc_exhausted(doc, r->err);
@@ -165,7 +166,6 @@ static ckpt_status keep(const ckpt_tensor **out, reading *r, const ckpt_tensor *
                                    .number_size = chunk->storage->number_size,
                                    .big_endian = chunk->storage->big_endian};
     ckpt_doc_add_record(doc, &kept->extent);
-    ckpt_value holder;
     ckpt_tensor view = *chunk;
     view.storage = &kept->storage;
     view.attributes = view.view_arguments = NULL;
@@ -173,9 +173,9 @@ static ckpt_status keep(const ckpt_tensor **out, reading *r, const ckpt_tensor *
     if (chunk->extras && ckpt_tensor_need_extras(doc, &view))
         *view.extras = (ckpt_tensor_extras){.conjugate = chunk->extras->conjugate,
                                             .negate = chunk->extras->negate};
-    CKPT_TRY(ckpt_tensor_init(doc, &holder, &view, r->err));
-    *out = holder.tensor;
-    return CKPT_OK;
+    kept->view = view;
+    *out = &kept->view;
+    return ckpt_tensor_settle(doc, &kept->view, r->err);
 }
 
 /* Leaves `out->tensor` NULL for an empty chunk, as uneven sharding makes. */

@@ -47,21 +47,21 @@ ckpt_status ckpt_zero_split(ckpt_value **out, const ckpt_zero *zero, size_t grou
         const char *name = ckpt_value_string(ckpt_value_key(shapes, i));
         int64_t shape[CKPT_MAX_RANK], padding = 0;
         ckpt_tensor view = {.shape = shape, .dtype = parts[0]->dtype};
-        ckpt_value sized, *tensor;
+        ckpt_value *tensor;
         ckpt_value_int(&padding, ckpt_value_item(ckpt_value_item(zero->paddings, group), i));
         if (!name || padding < 0 || padding > INT32_MAX ||
             !ckpt_read_sizes(shape, &view.rank, ckpt_value_item(shapes, i)))
             return CKPT_FAIL(zero->err, CKPT_DAMAGED, doc->info.path,
                              "its param_shapes are garbled");
-        CKPT_TRY(ckpt_tensor_init(doc, &sized, &view, zero->err));
+        CKPT_TRY(ckpt_tensor_settle(doc, &view, zero->err));
         if (zero->splits_each_parameter)
-            windows.length = (sized.tensor->count + zero->world - 1) / zero->world;
+            windows.length = (view.count + zero->world - 1) / zero->world;
         CKPT_TRY(ckpt_tensor_join(&tensor, doc, &view, &windows, name, zero->err));
         ckpt_value_append(doc, *out, tensor);
         if (zero->splits_each_parameter)
             windows.start += windows.length;
         else
-            windows.skipped += sized.tensor->count + (uint64_t)padding;
+            windows.skipped += view.count + (uint64_t)padding;
     }
     CKPT_TRY(check_used_up(zero, group, parts, windows.start * zero->world + windows.skipped));
     return ckpt_doc_check_whole(doc, zero->err);

@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "formats/pickle/meanings.h"
+#include "formats/pickle/plain_tensor.h"
 #include "formats/torch/torch.h"
 #include "util/text.h"
 
@@ -168,16 +169,17 @@ static ckpt_status quantized(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
     return CKPT_OK;
 }
 
-/* Makes `object` another name for the tensor `inner`, if that is one. */
-static ckpt_status wrap(ckpt_doc *doc, ckpt_value *object, const ckpt_value *inner,
+/* Makes `object` another name for the tensor `inner`, if that is one. Edits reach the inner call
+ * through its arguments, so it needs its own. */
+static ckpt_status wrap(ckpt_doc *doc, ckpt_value *object, ckpt_value *inner,
                         ckpt_value *attributes, ckpt_error *err)
 {
     if (!ckpt_value_is(inner, CKPT_TENSOR))
         return CKPT_OK;
-    ckpt_tensor *tensor = ckpt_arena_alloc(&doc->arena, 1, sizeof *tensor);
+    CKPT_TRY(ckpt_plain_tensor_spell_out(doc, inner, err));
+    ckpt_tensor *tensor = ckpt_tensor_snapshot(doc, inner->tensor);
     if (!tensor)
         return ckpt_doc_exhausted(doc, err);
-    *tensor = *inner->tensor;
     tensor->parameter |= strcasestr(ckpt_value_class(object), "parameter") != NULL;
     if (ckpt_value_kind(attributes) != CKPT_NONE)
         tensor->attributes = attributes;
@@ -259,6 +261,7 @@ static ckpt_status copied_to_device(ckpt_doc *doc, ckpt_value *object, ckpt_erro
     const ckpt_tensor *data = ckpt_value_tensor(ckpt_argument(object, 0));
     if (!data || !data->storage)
         return CKPT_OK;
+    CKPT_TRY(ckpt_plain_tensor_spell_out(doc, ckpt_argument(object, 0), err));
     sketch s = {.view = *data};
     s.view.form = CKPT_TENSOR_DENSE;
     s.view.attributes = NULL;
@@ -324,6 +327,7 @@ static ckpt_status nested(ckpt_doc *doc, ckpt_value *object, ckpt_error *err)
 {
     if (!are_dense_tensors(object->recipe->args, 4))
         return CKPT_OK;
+    CKPT_TRY(ckpt_plain_tensor_spell_out(doc, ckpt_argument(object, 0), err));
     ckpt_tensor view = *ckpt_argument(object, 0)->tensor;
     view.form = CKPT_TENSOR_NESTED;
     view.extras = NULL;

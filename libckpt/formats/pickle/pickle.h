@@ -78,7 +78,8 @@ enum {
     OP_READONLY_BUFFER,
 };
 
-/* Gives the value that a persistent id stands for. It may keep the id's items, but not the id. */
+/* Gives the value that a persistent id stands for. It may keep the id's items, but not the id. A
+ * new storage may turn into the first tensor on it. */
 typedef struct {
     ckpt_status (*resolve)(ckpt_value **out, void *context, ckpt_value *id, ckpt_error *err);
     void *context;

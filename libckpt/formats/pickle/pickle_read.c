@@ -5,6 +5,7 @@
 
 #include "formats/pickle/meanings.h"
 #include "formats/pickle/pickle.h"
+#include "formats/pickle/plain_tensor.h"
 #include "util/text.h"
 
 enum { HIGHEST_PROTOCOL = 5, MEMO_SLACK = 1 << 20, LATER_MEMO_SLACK = 4096 };
@@ -25,6 +26,7 @@ typedef struct {
     uint64_t start, frame_end;
     bool has_gateway; /* among its globals so far */
     ckpt_value *recent_tuples[61];
+    ckpt_plain_tensors plain;
     ckpt_arena temporary; /* tuples that are persistent ids, and so of no use after reading */
 } machine;
 
@@ -187,6 +189,28 @@ static ckpt_status push_float(machine *m)
 
 /* ---- The memo ---- */
 
+/* The parts of a plain tensor's call are not made unless the pickle asks for them again. Until then
+ * their slots hold the tensor's address plus one of these. */
+typedef enum { WHOLE, ITS_ARGUMENTS, ITS_HOOKS } part;
+
+static ckpt_status make_part(ckpt_value **slot, machine *m, part which)
+{
+    ckpt_value *tensor = (ckpt_value *)((char *)*slot - which);
+    CKPT_TRY(ckpt_plain_tensor_spell_out(m->doc, tensor, m->err));
+    ckpt_value *args = tensor->recipe->args;
+    *slot = which == ITS_HOOKS ? ckpt_value_item(args, ckpt_value_count(args) - 1) : args;
+    return CKPT_OK;
+}
+
+/* For a value that is about to have a second reference. */
+static inline ckpt_status peek_to_share(ckpt_value **out, machine *m)
+{
+    CKPT_TRY(peek(out, m));
+    if (*out == m->plain.spare)
+        m->plain.spare = NULL;
+    return CKPT_OK;
+}
+
 /* `size` 0 means a line of text. */
 static inline ckpt_status read_index(uint64_t *out, machine *m, size_t size)
 {
@@ -198,10 +222,10 @@ static inline ckpt_status read_index(uint64_t *out, machine *m, size_t size)
     return CKPT_OK;
 }
 
-static inline ckpt_status remember(machine *m, uint64_t index)
+static inline ckpt_status remember(machine *m, uint64_t index, part which)
 {
     ckpt_value *value;
-    CKPT_TRY(peek(&value, m));
+    CKPT_TRY(peek_to_share(&value, m));
     if (index > m->memo_slack && index - m->memo_slack > ckpt_cursor_position(m->cursor) - m->start)
         return malformed(m, "an impossible memo index");
     if (index >= m->memo.capacity)
@@ -209,15 +233,15 @@ static inline ckpt_status remember(machine *m, uint64_t index)
     while (m->memo.size <= index)
         m->memo.slots[m->memo.size++] = NULL;
     m->memo_count += !m->memo.slots[index];
-    m->memo.slots[index] = value;
+    m->memo.slots[index] = (ckpt_value *)((char *)value + which);
     return CKPT_OK;
 }
 
-static inline ckpt_status put(machine *m, size_t index_size)
+static inline ckpt_status put(machine *m, size_t index_size, part which)
 {
     uint64_t index;
     CKPT_TRY(read_index(&index, m, index_size));
-    return remember(m, index);
+    return remember(m, index, which);
 }
 
 static inline ckpt_status get(machine *m, size_t index_size)
@@ -226,6 +250,9 @@ static inline ckpt_status get(machine *m, size_t index_size)
     CKPT_TRY(read_index(&index, m, index_size));
     if (index >= m->memo.size || !m->memo.slots[index])
         return malformed(m, "a reference to nothing");
+    part which = (uintptr_t)m->memo.slots[index] % _Alignof(ckpt_value);
+    if (which != WHOLE)
+        CKPT_TRY(make_part(&m->memo.slots[index], m, which));
     return push_permanent(m, &m->memo.slots[index]);
 }
 
@@ -259,14 +286,19 @@ static ckpt_status push_container(machine *m, ckpt_kind kind, int count, bool va
     return push(m, container);
 }
 
+enum { LONGEST_PUT = 5 };
+
+/* The bytes that an opcode of protocol 2 takes to memoise a value; 0 for any other. */
+static size_t put_length(uint8_t opcode)
+{
+    return opcode == OP_BINPUT ? 2 : opcode == OP_LONG_BINPUT ? LONGEST_PUT : 0;
+}
+
 /* Whether the next opcodes, as far as they are buffered, memoise a value and resolve it. */
 static bool precedes_resolving(const ckpt_cursor *cursor)
 {
-    enum { AFTER_PUT = 2, AFTER_LONG_PUT = 5 };
     const uint8_t *at = cursor->at;
-    return cursor->end - at > AFTER_LONG_PUT &&
-           ((at[0] == OP_BINPUT && at[AFTER_PUT] == OP_BINPERSID) ||
-            (at[0] == OP_LONG_BINPUT && at[AFTER_LONG_PUT] == OP_BINPERSID));
+    return cursor->end - at > LONGEST_PUT && at[put_length(*at)] == OP_BINPERSID;
 }
 
 static ckpt_status push_temporary_tuple(machine *m)
@@ -403,6 +435,52 @@ static ckpt_status call(machine *m, ckpt_call_style style, size_t count)
     return push_object(m, style, parts.at[0], parts.at[1], count > 2 ? parts.at[2] : NULL);
 }
 
+enum { LONGEST_TENSOR_END = 2 * (LONGEST_PUT + 1) };
+
+/* Whether a call may be that of a plain tensor's hooks: the next opcodes make it the last argument
+ * of another. A tensor that follows a global is likely a Parameter's, and would be spelled out. */
+static bool may_end_plain_tensor(const machine *m)
+{
+    const uint8_t *at = m->cursor->at;
+    if (m->stack.size < CKPT_PLAIN_SLOTS || m->cursor->end - at < LONGEST_TENSOR_END ||
+        m->frame_end > 0 || m->doc->scanning || m->doc->info.format == CKPT_FORMAT_TORCHSCRIPT)
+        return false;
+    size_t below = m->stack.size - CKPT_PLAIN_SLOTS;
+    at += put_length(*at);
+    return *at == OP_TUPLE && at[1 + put_length(at[1])] == OP_REDUCE &&
+           (below == 0 || !ckpt_value_is(m->stack.slots[below - 1], CKPT_GLOBAL));
+}
+
+/* Passes the opcode that memoises a part of the tensor, if there is one, and the next. */
+static ckpt_status pass_part(machine *m, part which)
+{
+    size_t length = put_length(*m->cursor->at);
+    if (length > 0) {
+        m->cursor->at++;
+        CKPT_TRY(put(m, length - 1, which));
+    }
+    m->cursor->at++;
+    return CKPT_OK;
+}
+
+static ckpt_status reduce(machine *m)
+{
+    ckpt_cursor *cursor = m->cursor;
+    ckpt_value *tensor = NULL;
+    if (cursor->end - cursor->at < LONGEST_TENSOR_END &&
+        ckpt_cursor_left(cursor) >= LONGEST_TENSOR_END)
+        CKPT_TRY(ckpt_cursor_fill(cursor, LONGEST_TENSOR_END));
+    if (may_end_plain_tensor(m))
+        CKPT_TRY(ckpt_plain_tensor_read(&tensor, &m->plain, m->doc,
+                                        m->stack.slots + m->stack.size - CKPT_PLAIN_SLOTS, m->err));
+    if (!tensor)
+        return call(m, CKPT_CALL, 2);
+    m->stack.size -= CKPT_PLAIN_SLOTS;
+    CKPT_TRY(push(m, tensor));
+    CKPT_TRY(pass_part(m, ITS_HOOKS));
+    return pass_part(m, ITS_ARGUMENTS);
+}
+
 static ckpt_status instantiate(machine *m, bool class_on_stack)
 {
     operands items;
@@ -425,6 +503,7 @@ static ckpt_status build(machine *m)
     ckpt_value *object;
     CKPT_TRY(pop(&state, m, 1));
     CKPT_TRY(peek(&object, m));
+    CKPT_TRY(ckpt_plain_tensor_spell_out(m->doc, object, m->err));
     if (!object->recipe || object->recipe->state)
         return malformed(m, "state for a value that cannot take it");
     note_gateways(m, state);
@@ -443,7 +522,9 @@ static ckpt_status resolve(machine *m)
                          "name the archive itself");
     if (!m->resolver)
         return unsupported(m, "persistent ids");
+    uint32_t first_new = m->doc->value_count;
     CKPT_TRY(m->resolver->resolve(&value, m->resolver->context, id.at[0], m->err));
+    m->plain.spare = ckpt_value_is(value, CKPT_TENSOR) && value->id >= first_new ? value : NULL;
     return push_permanent(m, &value);
 }
 
@@ -471,7 +552,7 @@ static ckpt_status discard(machine *m, int count)
 static ckpt_status duplicate(machine *m)
 {
     ckpt_value *value;
-    CKPT_TRY(peek(&value, m));
+    CKPT_TRY(peek_to_share(&value, m));
     return push(m, value);
 }
 
@@ -531,10 +612,10 @@ static inline ckpt_status execute(machine *m, int opcode)
     case OP_STRING:
     case OP_UNICODE:          return push_line(m, opcode);
 
-    case OP_MEMOIZE:          return remember(m, m->memo_count);
-    case OP_PUT:              return put(m, 0);
-    case OP_BINPUT:           return put(m, 1);
-    case OP_LONG_BINPUT:      return put(m, 4);
+    case OP_MEMOIZE:          return remember(m, m->memo_count, WHOLE);
+    case OP_PUT:              return put(m, 0, WHOLE);
+    case OP_BINPUT:           return put(m, 1, WHOLE);
+    case OP_LONG_BINPUT:      return put(m, 4, WHOLE);
     case OP_GET:              return get(m, 0);
     case OP_BINGET:           return get(m, 1);
     case OP_LONG_BINGET:      return get(m, 4);
@@ -558,7 +639,7 @@ static inline ckpt_status execute(machine *m, int opcode)
 
     case OP_GLOBAL:           return push_global(m, false);
     case OP_STACK_GLOBAL:     return push_global(m, true);
-    case OP_REDUCE:           return call(m, CKPT_CALL, 2);
+    case OP_REDUCE:           return reduce(m);
     case OP_NEWOBJ:           return call(m, CKPT_CALL_NEW, 2);
     case OP_NEWOBJ_EX:        return call(m, CKPT_CALL_NEW, 3);
     case OP_INST:             return instantiate(m, false);

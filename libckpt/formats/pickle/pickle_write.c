@@ -272,7 +272,7 @@ static void put_sizes(pickler *p, const int64_t *sizes, int rank)
     put(p, OP_TUPLE);
 }
 
-/* A tensor that no pickle has spelled for us. */
+/* A tensor that no pickle has spelled for us, or has spelled in this way. */
 static void put_plain_tensor(pickler *p, const ckpt_tensor *tensor)
 {
     bool untyped = !ckpt_dtype_spell(tensor->dtype, CKPT_SPELLING_STORAGE);
@@ -320,7 +320,7 @@ static void put_call(pickler *p, const ckpt_value *value)
 /* Puts the value on the stack, without what is added to it afterwards: items and state. */
 static void put_creation(pickler *p, const ckpt_value *value)
 {
-    if (value->recipe) {
+    if (value->recipe && value->call_style != CKPT_CALL_ON_VIEW) {
         put_call(p, value);
         return;
     }

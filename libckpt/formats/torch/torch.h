@@ -19,8 +19,8 @@ ckpt_status ckpt_storage_id_read(ckpt_storage_id *out, ckpt_doc *doc, const ckpt
 bool ckpt_is_storage_key(const ckpt_value *key);
 /* The bytes in `count` elements of a storage class; false if either is impossible. */
 bool ckpt_storage_size(uint64_t *out, const ckpt_value *class, int64_t count);
-/* The value for an id. `known` is the value already made for its key, or NULL to make one on
- * `extent`. */
+/* The value for an id. `known` is the value already made for its key, which may have turned into a
+ * tensor on the storage; or NULL to make one on `extent`. */
 ckpt_status ckpt_storage_id_resolve(ckpt_value **out, ckpt_doc *doc, const ckpt_storage_id *id,
                                     ckpt_value **known, ckpt_extent *extent, ckpt_error *err);
 /* A storage cut out of another, by offset and count in elements. Its extent is a copy of the
@@ -35,8 +35,8 @@ ckpt_status ckpt_legacy_read_source(ckpt_value **out, ckpt_doc *doc, const ckpt_
 
 typedef struct ckpt_torch_archive {
     ckpt_zip zip;
-    const char *prefix;    /* the folder that holds data.pkl, with its slash; may be empty */
-    ckpt_value **storages; /* for each record, the storage that a pickle made of it, or NULL */
+    const char *prefix;      /* the folder that holds data.pkl, with its slash; may be empty */
+    ckpt_storage **storages; /* for each record, the storage that a pickle made of it, or NULL */
     bool big_endian;
     bool walked;      /* its directory was unusable */
     size_t alignment; /* 0 if the archive does not say */

@@ -96,11 +96,12 @@ static ckpt_status place_storages(legacy *l, ckpt_cursor *cursor, const ckpt_val
             key ? ckpt_value_tensor(ckpt_table_find(&l->storages, key, key_size)) : NULL;
         if (!storage)
             return damaged(l, "it lists a storage that its pickle does not have", cursor->err);
-        uint64_t size = storage->storage->size, count = storage->count;
+        uint64_t size = storage->storage->size, expected = size / ckpt_dtype_size(storage->dtype),
+                 count = expected;
         if (ckpt_cursor_left(cursor) >= sizeof count)
             CKPT_TRY(
                 ckpt_reader_read(&count, cursor->reader, whole, offset, sizeof count, cursor->err));
-        if (count != storage->count) {
+        if (count != expected) {
             /* The damage, such as a tail of zeros, may begin inside the storage before. */
             if (previous)
                 previous->offset = 0;

@@ -53,7 +53,8 @@ ckpt_status ckpt_storage_id_resolve(ckpt_value **out, ckpt_doc *doc, const ckpt_
         ckpt_doc_note_flaw(doc,
                            "its pickle gives storage %s two types, and PyTorch keeps the first",
                            id->key->text.data);
-    if (earlier && earlier->dtype == id->class->dtype && earlier->untyped == id->class->untyped) {
+    if (earlier && earlier->form == CKPT_TENSOR_STORAGE && earlier->dtype == id->class->dtype &&
+        earlier->untyped == id->class->untyped) {
         *out = *known;
         return CKPT_OK;
     }

@@ -15,6 +15,7 @@ enum { MAX_ALIGNMENT = 32768, MAX_PREFIX = 480, SETTING_SIZE = 16 };
 typedef struct {
     ckpt_doc *doc;
     const char *folder; /* of the pickle's storages */
+    ckpt_value **known; /* for each record, what its id was last resolved to */
 } pickle_place;
 
 static bool torch_zip_matches(const ckpt_head *head)
@@ -160,11 +161,11 @@ static ckpt_status resolve(ckpt_value **out, void *context, ckpt_value *id, ckpt
     if (record->size - storage.size >= ckpt_dtype_size(storage.class->dtype))
         ckpt_doc_note_flaw(doc, "record %s is longer than its storage, which torch 2.13 refuses",
                            record->record);
-    CKPT_TRY(ckpt_storage_id_resolve(out, doc, &storage,
-                                     &doc->archive->storages[record - doc->archive->zip.records],
-                                     record, err));
-    (*out)->tensor->storage->record = record;
-    (*out)->tensor->storage->big_endian = doc->archive->big_endian;
+    size_t index = (size_t)(record - doc->archive->zip.records);
+    CKPT_TRY(ckpt_storage_id_resolve(out, doc, &storage, &place->known[index], record, err));
+    ckpt_storage *made = doc->archive->storages[index] = (*out)->tensor->storage;
+    made->record = record;
+    made->big_endian = doc->archive->big_endian;
     doc->info.deflated |= record->deflated;
     return CKPT_OK;
 }
@@ -173,11 +174,13 @@ static ckpt_status read_pickle(ckpt_value **out, ckpt_doc *doc, ckpt_extent *rec
                                const char *folder, ckpt_error *err)
 {
     ckpt_cursor cursor;
-    pickle_place place = {doc, folder};
+    size_t known_size = doc->archive->zip.count * sizeof(ckpt_value *);
+    pickle_place place = {doc, folder, (ckpt_value **)ckpt_arena_alloc(&doc->arena, known_size, 1)};
     ckpt_doc_charge(doc, record->size); /* opcodes take time, even those that build nothing */
     CKPT_TRY(ckpt_doc_check_whole(doc, err));
     ckpt_cursor_start(&cursor, &doc->reader, record, record->record, err);
     ckpt_status status = ckpt_unpickle(out, doc, &cursor, &(ckpt_resolver){resolve, &place});
+    ckpt_arena_abandon((void *)place.known, known_size);
     /* A wrong checksum explains a failure better than the parser can. */
     CKPT_TRY(ckpt_reader_verify(&doc->reader, record, err));
     return status;
@@ -251,8 +254,8 @@ ckpt_status ckpt_archive_read(ckpt_doc *doc, ckpt_error *err)
 {
     ckpt_torch_archive *archive = doc->archive;
     doc->info.has_checksums = archive->zip.has_checksums;
-    if (!(archive->storages =
-              ckpt_arena_alloc(&doc->arena, archive->zip.count, sizeof(ckpt_value *))))
+    if (!(archive->storages = (ckpt_storage **)ckpt_arena_alloc(&doc->arena, archive->zip.count,
+                                                                sizeof(ckpt_storage *))))
         return ckpt_doc_exhausted(doc, err);
     CKPT_TRY(find_prefix(doc, err));
     if (strlen(archive->prefix) > MAX_PREFIX)

@@ -124,9 +124,9 @@ static ckpt_status copy_source_records(writer *w)
 {
     for (size_t i = 0; w->source && i < w->source->zip.count; i++) {
         ckpt_extent *record = &w->source->zip.records[i];
-        const ckpt_value *storage = w->source->storages[i];
+        const ckpt_storage *storage = w->source->storages[i];
         if (storage)
-            CKPT_TRY(copy_storage(w, storage->tensor->storage));
+            CKPT_TRY(copy_storage(w, storage));
         else if (!record->dropped && ckpt_name_starts(record->record, w->source->prefix) &&
                  !ckpt_name_among(without_prefix(w, record), replaced))
             CKPT_TRY(copy(w, without_prefix(w, record), record, 0));
