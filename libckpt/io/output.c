@@ -16,7 +16,6 @@
 
 enum {
     BUFFER_SIZE = 2 << 20,
-    STAGED_SIZE = 128 << 10,
     SMALL_COPY = 16 << 10, /* is made at once */
     /* Each copy may be followed by its checksum, and those at both ends are cut. */
     MOST_GAPS = 2 * (BUFFER_SIZE / SMALL_COPY + 2),
@@ -55,15 +54,16 @@ struct ckpt_output {
 
 /* ---- The work on a buffer ---- */
 
-/* `crc` is continued if the copy wants a checksum. A buffer is out of the cache, where only a bulk
- * copy stores quickly, so what is computed gets there by way of a piece. */
+/* `crc` is continued if the copy wants a checksum. A buffer is out of the cache, where only bulk
+ * stores are quick. So the place for what is computed is first cleared, which brings it in. */
 static void fill(uint8_t *place, uint32_t *crc, const ckpt_copy *copy, ckpt_reader *reader,
                  ckpt_error *err)
 {
-    uint8_t *piece = copy->extent->provider ? ckpt_piece_take(reader, STAGED_SIZE) : NULL;
     for (size_t done = 0, size; done < copy->size && err->status == CKPT_OK; done += size) {
-        size = ckpt_min(piece ? STAGED_SIZE : CKPT_PIECE, copy->size - done);
-        uint8_t *bytes = piece ? piece : place + done;
+        size = ckpt_min(CKPT_PIECE, copy->size - done);
+        uint8_t *bytes = place + done;
+        if (copy->extent->provider)
+            memset(bytes, 0, size);
         err->status = ckpt_reader_read(bytes, reader, copy->extent, copy->offset + done, size, err);
         if (copy->onlooker && err->status == CKPT_OK)
             copy->onlooker->see(copy->onlooker, copy->extent, bytes, size);
@@ -71,10 +71,7 @@ static void fill(uint8_t *place, uint32_t *crc, const ckpt_copy *copy, ckpt_read
             ckpt_swap_bytes(bytes, size, copy->swap_unit);
         if (copy->crc)
             *crc = ckpt_crc32(*crc, bytes, size);
-        if (piece)
-            memcpy(place + done, piece, size);
     }
-    ckpt_piece_give_back(reader, piece);
 }
 
 static void fill_gaps(buffer *b, ckpt_reader *reader)

@@ -111,13 +111,24 @@ static bool is_float_pair(const mean *m, const group *g)
            g->terms[0]->tensor->dtype == CKPT_FLOAT32 && g->terms[1]->tensor->dtype == CKPT_FLOAT32;
 }
 
+/* A float32 sum is rounded just as the exact mean would be, unless it overflows. Then both numbers
+ * are large, and halving them is exact. */
+static inline float midpoint(float x, float y)
+{
+    float sum = x + y, of_halves = 0.5F * x + 0.5F * y;
+    return fabsf(sum) < INFINITY ? 0.5F * sum : of_halves;
+}
+
 /* The commonest mean in one pass, with the same roundings. */
 CKPT_VECTORIZED static void mean_of_float_pair(uint8_t *restrict out, const mean *m, const group *g,
                                                size_t count)
 {
     const float *x = (const float *)g->pieces, *y = (const float *)(g->pieces + g->piece_size);
     const double x_share = g->terms[0]->share, y_share = g->terms[1]->share, inverse = m->inverse;
-    STORE(float, out, (x_share * x[i] + y_share * y[i]) * inverse);
+    if (x_share == y_share)
+        STORE(float, out, midpoint(x[i], y[i]));
+    else
+        STORE(float, out, (x_share * x[i] + y_share * y[i]) * inverse);
 }
 
 static void add_group(double *sums, bool first, const group *g, size_t start, size_t count)

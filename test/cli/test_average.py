@@ -1,5 +1,6 @@
 """ckpt average writes the mean of weights, and refuses inputs that have none."""
 
+import itertools
 import math
 import random
 
@@ -82,6 +83,15 @@ def test_two_inputs_are_rounded_once(average, shares):
     exact = [(shares[0] * a + shares[1] * b) / sum(shares) for a, b in zip(x, y, strict=True)]
     found = average([model(*x), model(*y)], "--weights", ",".join(map(str, shares)))
     assert found == model(*unpacked(Tensor(exact).data(), "float32"))
+
+
+def test_the_mean_of_two_is_exact_at_both_ends_of_float32(average):
+    least, largest = 2.0**-149, -LOWEST_FLOAT32
+    sizes = [0.0, least, 3 * least, 2.0**-126 + least, 2.0**-125, 1.0, 2.0**103, 2.0**127, largest]
+    numbers = [sign * size for size in sizes for sign in (1, -1)]
+    x, y = zip(*itertools.product(numbers, repeat=2), strict=True)
+    exact = Tensor([(a + b) / 2 for a, b in zip(x, y, strict=True)])
+    assert average([model(*x), model(*y)])["fc.weight"].data() == exact.data()
 
 
 def test_lines_up_by_name_whatever_the_layout_order_or_strides(average):
