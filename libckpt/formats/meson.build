@@ -30,6 +30,7 @@ libckpt_sources += files(
   'pickle/meanings_python.c',
   'pickle/meanings_torch.c',
   'pickle/pickle_literals.c',
+  'pickle/pickle_look_ahead.c',
   'pickle/pickle_read.c',
   'pickle/pickle_skim.c',
   'pickle/pickle_write.c',

@@ -1,40 +1,10 @@
-/* The pickle stack machine. It builds values and recipes; meanings.h says what known calls build.
- */
-#include <inttypes.h>
+/* What each opcode does. They build values and recipes; meanings.h says what known calls build. */
 #include <stdlib.h>
 
-#include "formats/pickle/meanings.h"
-#include "formats/pickle/pickle.h"
-#include "formats/pickle/plain_tensor.h"
+#include "formats/pickle/machine.h"
 #include "util/text.h"
 
 enum { HIGHEST_PROTOCOL = 5, MEMO_SLACK = 1 << 20, LATER_MEMO_SLACK = 4096 };
-
-typedef struct {
-    ckpt_value **slots;
-    size_t size, capacity;
-} vector;
-
-typedef struct {
-    ckpt_doc *doc;
-    ckpt_cursor *cursor;
-    ckpt_error *err;
-    const ckpt_resolver *resolver;
-    vector stack; /* NULL stands for a mark */
-    vector memo;
-    size_t memo_count, memo_slack; /* how far an index may run ahead of the bytes read */
-    uint64_t start, frame_end;
-    bool has_gateway; /* among its globals so far */
-    ckpt_value *recent_tuples[61];
-    ckpt_plain_tensors plain;
-    ckpt_arena temporary; /* tuples that are persistent ids, and so of no use after reading */
-} machine;
-
-static ckpt_status malformed(const machine *m, const char *problem)
-{
-    return CKPT_FAIL(m->err, CKPT_DAMAGED, m->doc->info.path, "%s has %s near byte %" PRIu64,
-                     m->cursor->what, problem, ckpt_cursor_position(m->cursor));
-}
 
 static ckpt_status unsupported(const machine *m, const char *feature)
 {
@@ -42,88 +12,6 @@ static ckpt_status unsupported(const machine *m, const char *feature)
                      "its pickle uses %s, which only the program that wrote it can read; save it "
                      "again with torch.save",
                      feature);
-}
-
-static ckpt_status grow(machine *m, vector *v, size_t size)
-{
-    size_t capacity = size < 64 ? 128 : 2 * size;
-    ckpt_doc_charge(m->doc, (capacity - v->capacity) * sizeof(ckpt_value *));
-    ckpt_value **slots =
-        m->doc->arena.over_limit ? NULL : realloc(v->slots, capacity * sizeof(ckpt_value *));
-    if (!slots)
-        return ckpt_doc_exhausted(m->doc, m->err);
-    v->slots = slots;
-    v->capacity = capacity;
-    return CKPT_OK;
-}
-
-static inline ckpt_status push_slot(machine *m, ckpt_value *value)
-{
-    if (m->stack.size == m->stack.capacity)
-        CKPT_TRY(grow(m, &m->stack, m->stack.size));
-    m->stack.slots[m->stack.size++] = value;
-    return CKPT_OK;
-}
-
-/* Takes the result of a constructor. */
-static inline ckpt_status push(machine *m, ckpt_value *value)
-{
-    return value ? push_slot(m, value) : ckpt_doc_exhausted(m->doc, m->err);
-}
-
-#define TEMPORARY_ID UINT32_MAX /* which no value of a document has */
-
-/* Pushes a value that may be a temporary tuple, which is first replaced with a copy that lasts. */
-static inline ckpt_status push_permanent(machine *m, ckpt_value **value)
-{
-    const ckpt_value *old = *value;
-    if (old && old->id == TEMPORARY_ID && (*value = ckpt_tuple_new(m->doc)) &&
-        !ckpt_value_extend(m->doc, *value, old->items.slots, old->items.used))
-        return ckpt_doc_exhausted(m->doc, m->err);
-    return push(m, *value);
-}
-
-/* Values just taken off the stack, valid until the next push. */
-typedef struct {
-    ckpt_value **at;
-    size_t count;
-} operands;
-
-static inline ckpt_status pop(operands *out, machine *m, size_t count)
-{
-    for (size_t i = 1; i <= count; i++)
-        if (i > m->stack.size || !m->stack.slots[m->stack.size - i])
-            return malformed(m, "an opcode without its operands");
-    m->stack.size -= count;
-    *out = (operands){m->stack.slots + m->stack.size, count};
-    return CKPT_OK;
-}
-
-static inline ckpt_status peek(ckpt_value **out, machine *m)
-{
-    *out = m->stack.size > 0 ? m->stack.slots[m->stack.size - 1] : NULL;
-    if (!*out)
-        return malformed(m, "an opcode without its operands");
-    return CKPT_OK;
-}
-
-static ckpt_status pop_to_mark(operands *out, machine *m)
-{
-    size_t first = m->stack.size;
-    while (first > 0 && m->stack.slots[first - 1])
-        first--;
-    if (first == 0)
-        return malformed(m, "an opcode without its mark");
-    *out = (operands){m->stack.slots + first, m->stack.size - first};
-    m->stack.size = first - 1;
-    return CKPT_OK;
-}
-
-enum { TO_MARK = -1 };
-
-static ckpt_status pop_some(operands *out, machine *m, int count)
-{
-    return count == TO_MARK ? pop_to_mark(out, m) : pop(out, m, (size_t)count);
 }
 
 /* ---- Scalars and text ---- */
@@ -189,25 +77,12 @@ static ckpt_status push_float(machine *m)
 
 /* ---- The memo ---- */
 
-/* The parts of a plain tensor's call are not made unless the pickle asks for them again. Until then
- * their slots hold the tensor's address plus one of these. */
-typedef enum { WHOLE, ITS_ARGUMENTS, ITS_HOOKS } part;
-
 static ckpt_status make_part(ckpt_value **slot, machine *m, part which)
 {
     ckpt_value *tensor = (ckpt_value *)((char *)*slot - which);
     CKPT_TRY(ckpt_plain_tensor_spell_out(m->doc, tensor, m->err));
     ckpt_value *args = tensor->recipe->args;
     *slot = which == ITS_HOOKS ? ckpt_value_item(args, ckpt_value_count(args) - 1) : args;
-    return CKPT_OK;
-}
-
-/* For a value that is about to have a second reference. */
-static inline ckpt_status peek_to_share(ckpt_value **out, machine *m)
-{
-    CKPT_TRY(peek(out, m));
-    if (*out == m->plain.spare)
-        m->plain.spare = NULL;
     return CKPT_OK;
 }
 
@@ -222,26 +97,11 @@ static inline ckpt_status read_index(uint64_t *out, machine *m, size_t size)
     return CKPT_OK;
 }
 
-static inline ckpt_status remember(machine *m, uint64_t index, part which)
-{
-    ckpt_value *value;
-    CKPT_TRY(peek_to_share(&value, m));
-    if (index > m->memo_slack && index - m->memo_slack > ckpt_cursor_position(m->cursor) - m->start)
-        return malformed(m, "an impossible memo index");
-    if (index >= m->memo.capacity)
-        CKPT_TRY(grow(m, &m->memo, index));
-    while (m->memo.size <= index)
-        m->memo.slots[m->memo.size++] = NULL;
-    m->memo_count += !m->memo.slots[index];
-    m->memo.slots[index] = (ckpt_value *)((char *)value + which);
-    return CKPT_OK;
-}
-
-static inline ckpt_status put(machine *m, size_t index_size, part which)
+static inline ckpt_status put(machine *m, size_t index_size)
 {
     uint64_t index;
     CKPT_TRY(read_index(&index, m, index_size));
-    return remember(m, index, which);
+    return remember(m, index, WHOLE);
 }
 
 static inline ckpt_status get(machine *m, size_t index_size)
@@ -257,15 +117,6 @@ static inline ckpt_status get(machine *m, size_t index_size)
 }
 
 /* ---- Containers ---- */
-
-/* A value can be dropped, or swallowed by a call that we give a meaning, and still have been used.
- * So a gateway is noted as soon as it goes anywhere but to its own call. */
-static void note_gateways(const machine *m, operands items)
-{
-    for (size_t i = 0; m->has_gateway && i < items.count; i++)
-        if (ckpt_is_gateway(items.at[i]))
-            ckpt_doc_record(m->doc, &m->doc->indirections, items.at[i]);
-}
 
 static ckpt_status add_items(machine *m, ckpt_value *container, operands items)
 {
@@ -286,41 +137,9 @@ static ckpt_status push_container(machine *m, ckpt_kind kind, int count, bool va
     return push(m, container);
 }
 
-enum { LONGEST_PUT = 5 };
-
-/* The bytes that an opcode of protocol 2 takes to memoise a value; 0 for any other. */
-static size_t put_length(uint8_t opcode)
-{
-    return opcode == OP_BINPUT ? 2 : opcode == OP_LONG_BINPUT ? LONGEST_PUT : 0;
-}
-
-/* Whether the next opcodes, as far as they are buffered, memoise a value and resolve it. */
-static bool precedes_resolving(const ckpt_cursor *cursor)
-{
-    const uint8_t *at = cursor->at;
-    return cursor->end - at > LONGEST_PUT && at[put_length(*at)] == OP_BINPERSID;
-}
-
-static ckpt_status push_temporary_tuple(machine *m)
-{
-    operands items;
-    CKPT_TRY(pop_to_mark(&items, m));
-    note_gateways(m, items);
-    size_t slots_size = items.count * sizeof(ckpt_value *);
-    ckpt_value *tuple = ckpt_arena_alloc(&m->temporary, 1, sizeof *tuple + slots_size);
-    ckpt_doc_charge(m->doc, sizeof *tuple + slots_size);
-    if (!tuple || m->doc->arena.over_limit)
-        return push(m, NULL);
-    *tuple = (ckpt_value){.kind = CKPT_TUPLE,
-                          .id = TEMPORARY_ID,
-                          .items = {(ckpt_value **)(tuple + 1), (uint32_t)items.count}};
-    memcpy((void *)tuple->items.slots, (void *)items.at, slots_size);
-    return push(m, tuple);
-}
-
 static ckpt_status push_marked_tuple(machine *m)
 {
-    return precedes_resolving(m->cursor) ? push_temporary_tuple(m)
+    return ckpt_machine_resolves_next(m) ? ckpt_machine_push_temporary_tuple(m)
                                          : push_container(m, CKPT_TUPLE, TO_MARK, false);
 }
 
@@ -435,50 +254,11 @@ static ckpt_status call(machine *m, ckpt_call_style style, size_t count)
     return push_object(m, style, parts.at[0], parts.at[1], count > 2 ? parts.at[2] : NULL);
 }
 
-enum { LONGEST_TENSOR_END = 2 * (LONGEST_PUT + 1) };
-
-/* Whether a call may be that of a plain tensor's hooks: the next opcodes make it the last argument
- * of another. A tensor that follows a global is likely a Parameter's, and would be spelled out. */
-static bool may_end_plain_tensor(const machine *m)
-{
-    const uint8_t *at = m->cursor->at;
-    if (m->stack.size < CKPT_PLAIN_SLOTS || m->cursor->end - at < LONGEST_TENSOR_END ||
-        m->frame_end > 0 || m->doc->scanning || m->doc->info.format == CKPT_FORMAT_TORCHSCRIPT)
-        return false;
-    size_t below = m->stack.size - CKPT_PLAIN_SLOTS;
-    at += put_length(*at);
-    return *at == OP_TUPLE && at[1 + put_length(at[1])] == OP_REDUCE &&
-           (below == 0 || !ckpt_value_is(m->stack.slots[below - 1], CKPT_GLOBAL));
-}
-
-/* Passes the opcode that memoises a part of the tensor, if there is one, and the next. */
-static ckpt_status pass_part(machine *m, part which)
-{
-    size_t length = put_length(*m->cursor->at);
-    if (length > 0) {
-        m->cursor->at++;
-        CKPT_TRY(put(m, length - 1, which));
-    }
-    m->cursor->at++;
-    return CKPT_OK;
-}
-
 static ckpt_status reduce(machine *m)
 {
-    ckpt_cursor *cursor = m->cursor;
-    ckpt_value *tensor = NULL;
-    if (cursor->end - cursor->at < LONGEST_TENSOR_END &&
-        ckpt_cursor_left(cursor) >= LONGEST_TENSOR_END)
-        CKPT_TRY(ckpt_cursor_fill(cursor, LONGEST_TENSOR_END));
-    if (may_end_plain_tensor(m))
-        CKPT_TRY(ckpt_plain_tensor_read(&tensor, &m->plain, m->doc,
-                                        m->stack.slots + m->stack.size - CKPT_PLAIN_SLOTS, m->err));
-    if (!tensor)
-        return call(m, CKPT_CALL, 2);
-    m->stack.size -= CKPT_PLAIN_SLOTS;
-    CKPT_TRY(push(m, tensor));
-    CKPT_TRY(pass_part(m, ITS_HOOKS));
-    return pass_part(m, ITS_ARGUMENTS);
+    bool made;
+    CKPT_TRY(ckpt_machine_try_plain_tensor(&made, m));
+    return made ? CKPT_OK : call(m, CKPT_CALL, 2);
 }
 
 static ckpt_status instantiate(machine *m, bool class_on_stack)
@@ -613,9 +393,9 @@ static inline ckpt_status execute(machine *m, int opcode)
     case OP_UNICODE:          return push_line(m, opcode);
 
     case OP_MEMOIZE:          return remember(m, m->memo_count, WHOLE);
-    case OP_PUT:              return put(m, 0, WHOLE);
-    case OP_BINPUT:           return put(m, 1, WHOLE);
-    case OP_LONG_BINPUT:      return put(m, 4, WHOLE);
+    case OP_PUT:              return put(m, 0);
+    case OP_BINPUT:           return put(m, 1);
+    case OP_LONG_BINPUT:      return put(m, 4);
     case OP_GET:              return get(m, 0);
     case OP_BINGET:           return get(m, 1);
     case OP_LONG_BINGET:      return get(m, 4);
@@ -658,35 +438,13 @@ static inline ckpt_status execute(machine *m, int opcode)
     // clang-format on
 }
 
-/* All that torch.load's `weights_only` unpickler knows, from 2.1 to 2.13. */
-static const bool usual_opcodes[256] = {
-    [OP_PROTO] = true,           [OP_MARK] = true,
-    [OP_GLOBAL] = true,          [OP_REDUCE] = true,
-    [OP_NEWOBJ] = true,          [OP_BUILD] = true,
-    [OP_BINPERSID] = true,       [OP_NONE] = true,
-    [OP_NEWTRUE] = true,         [OP_NEWFALSE] = true,
-    [OP_BININT] = true,          [OP_BININT1] = true,
-    [OP_BININT2] = true,         [OP_LONG1] = true,
-    [OP_BINFLOAT] = true,        [OP_BINUNICODE] = true,
-    [OP_SHORT_BINSTRING] = true, [OP_EMPTY_TUPLE] = true,
-    [OP_TUPLE] = true,           [OP_TUPLE1] = true,
-    [OP_TUPLE2] = true,          [OP_TUPLE3] = true,
-    [OP_EMPTY_LIST] = true,      [OP_APPEND] = true,
-    [OP_APPENDS] = true,         [OP_EMPTY_DICT] = true,
-    [OP_SETITEM] = true,         [OP_SETITEMS] = true,
-    [OP_EMPTY_SET] = true,       [OP_BINPUT] = true,
-    [OP_LONG_BINPUT] = true,     [OP_BINGET] = true,
-    [OP_LONG_BINGET] = true,     [OP_STOP] = true,
-};
-
 static ckpt_status run(ckpt_value **out, machine *m)
 {
     for (uint64_t opcode = 0; opcode != OP_STOP;) {
         uint64_t frame_end = m->frame_end;
         bool framed = frame_end > 0 && ckpt_cursor_position(m->cursor) < frame_end;
         CKPT_TRY(ckpt_cursor_integer(&opcode, m->cursor, 1));
-        if (!usual_opcodes[opcode] && !m->doc->unusual_opcode)
-            m->doc->unusual_opcode = (uint8_t)opcode;
+        note_opcode(m, (uint8_t)opcode);
         CKPT_TRY(execute(m, (int)opcode));
         if (framed && ckpt_breaks_frame((int)opcode, ckpt_cursor_position(m->cursor), frame_end))
             return malformed(m, "a frame of the wrong length");
