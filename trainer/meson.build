@@ -93,6 +93,7 @@ trainer_lib = static_library(
   'cpu/row_norm.c',
   'cpu/rows.c',
   'cpu/softmax.c',
+  'cpu/thin.c',
   'cpu/update.c',
   'cpu/winograd.c',
   'data/arrays.c',

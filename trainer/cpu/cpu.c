@@ -14,7 +14,7 @@
 enum {
     SMALL_PAGE = 4 << 10,
     HUGE_PAGE = 2 << 20,
-    MOST_SHORTCUTS = 3,
+    MOST_SHORTCUTS = 4,
     UNITS_PER_LINE = 16, /* threads do not share the cache lines that they write */
 };
 
@@ -110,7 +110,7 @@ static const cpu_task *const shortcuts[KERNEL_KIND_COUNT][MOST_SHORTCUTS] = {
     [KERNEL_SUM_ROWS] = {&cpu_tall_sum},
     [KERNEL_CONVOLUTION] = {&cpu_winograd, &cpu_direct},
     [KERNEL_TRANSPOSED_CONVOLUTION] = {&cpu_winograd, &cpu_direct},
-    [KERNEL_FILTER_GRADIENT] = {&cpu_winograd, &cpu_depthwise, &cpu_direct},
+    [KERNEL_FILTER_GRADIENT] = {&cpu_winograd, &cpu_depthwise, &cpu_thin, &cpu_direct},
 };
 
 static method method_for(const kernel *job)

@@ -9,7 +9,7 @@
 /* Each also does its kernel's gradient or inverse. */
 extern const cpu_task cpu_convolution, cpu_image_norm, cpu_pixel_shuffle, cpu_resample;
 /* Each takes over the convolutions that it `supports`. */
-extern const cpu_task cpu_winograd, cpu_depthwise, cpu_direct;
+extern const cpu_task cpu_winograd, cpu_depthwise, cpu_thin, cpu_direct;
 
 /* Inlined with constant flags, such as `half`, so that its loops hold no branch. */
 #define IMAGE_INLINE __attribute__((always_inline)) static inline

@@ -225,6 +225,20 @@ START_TEST(a_drawn_depthwise_gradient_is_its_sums)
     check_convolution(&c, OF_WEIGHT, draw(0, 1), false, 0);
 }
 
+/* Few channels under long lines, with windows that overlap, touch or leave gaps. */
+START_TEST(a_drawn_first_layer_gradient_is_its_sums)
+{
+    if (!begin_drawn(_i))
+        return;
+    convolution c = {.batch = draw(1, 3), .groups = 1, .inputs = draw(1, 4)};
+    c.outputs = (int64_t)16 * draw(2, 5);
+    c.window = (window_axis){draw(1, 7), draw(1, 4), draw(0, 3), 1};
+    c.across = (window_axis){draw(3, 7), draw(1, 4), draw(0, 3), 1};
+    c.height = larger(reach_of(c.window), 1) + draw_size(12) - 1;
+    c.width = draw(60, 150) * c.across.stride + draw(0, 3);
+    check_convolution(&c, OF_WEIGHT, draw(0, 1), false, 0);
+}
+
 /* Too many filters to hold: two blocks of tiles, each with ragged strips and slices. */
 START_TEST(a_wide_layer_of_many_tiles_is_its_sums)
 {
@@ -239,6 +253,7 @@ void add_convolution_tests(TCase *tests)
     if (simd_best()->lanes >= 8)
         tcase_add_loop_test(tests, a_wide_layer_of_many_tiles_is_its_sums, 0, CONVOLUTION_USES);
     tcase_add_loop_test(tests, a_drawn_depthwise_gradient_is_its_sums, 0, 40);
+    tcase_add_loop_test(tests, a_drawn_first_layer_gradient_is_its_sums, 0, 40);
     tcase_add_loop_test(tests, a_drawn_batch_of_small_images_is_its_sums, 0, 80);
     tcase_add_loop_test(tests, a_drawn_convolution_is_its_sums, 0, 120);
     tcase_add_loop_test(tests, a_convolution_is_its_sums, 0,

@@ -3,8 +3,7 @@
 #include "cpu/simd/vector.h"
 
 enum {
-    SHORT_TILE = 4, /* rows; two of these finish what whole tiles do not divide */
-    TALL_TILE = 8,  /* for narrow results, where fewer sums would wait for each other */
+    TALL_TILE = 8, /* rows, for narrow results, where fewer sums would wait for each other */
     NARROW = WIDEST_TILE / 2,
     LOOKS_AHEAD = LANES >= 16, /* slower products lose more by it than their packing gains */
 };
@@ -133,8 +132,7 @@ INLINE void multiply_words(const tile_product *p, bool paired)
     for (; p->columns <= NARROW * LANES && row < p->rows; row += TALL_TILE)
         multiply_strip(p, row, TALL_TILE, paired);
     while (row < p->rows) {
-        const int64_t left = p->rows - row;
-        if (left > 2 * SHORT_TILE || (left > SHORT_TILE && left <= TILE_HEIGHT)) {
+        if (!wants_short_tile(p->rows - row)) {
             multiply_strip(p, row, TILE_HEIGHT, paired);
             row += TILE_HEIGHT;
         } else {

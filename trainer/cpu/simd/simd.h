@@ -11,6 +11,12 @@ typedef uint32_t word;
 enum { WORD_SIZE = sizeof(word) };
 
 enum { TILE_HEIGHT = 6 }; /* the rows of a result that are summed at once */
+enum { SHORT_TILE = 4 };  /* one or two of these finish what whole tiles do not divide */
+
+static inline bool wants_short_tile(int64_t rows_left)
+{
+    return rows_left <= SHORT_TILE || (rows_left > TILE_HEIGHT && rows_left <= 2 * SHORT_TILE);
+}
 
 /* Rows of floats or bf16 numbers. */
 typedef struct {

@@ -120,20 +120,32 @@ INLINE void convolve_tile(vector *out, const vector *a, int64_t pitch, const vec
 INLINE void convolve_points(piece work, int height, int wide)
 {
     const winograd_plan p = *work.plan;
+    const int64_t pitch = p.block * TILE_SIZE;
     forecast next =
         forecast_for(&work, true, POINTS * work.panels / wide * divide_up(work.tiles, height));
     for (int64_t point = 0; point < POINTS; point++) {
         const interval rows = rows_at(&work, point);
-        const int64_t first = rows.first / height * height;
+        /* Blocks hold whole tiles of either height, from any even row but the last. */
+        const int64_t first = height == TILE_HEIGHT
+                                  ? smaller(rows.first / 2 * 2, p.block - SHORT_TILE)
+                                  : rows.first / height * height;
         for (int64_t panel = 0; rows.end && panel < work.panels; panel += wide) {
             const vector *filters = filter_in(work.filters, &work, point, panel, 0).at;
             foresee_filters(&next, work.filters, &work, point, panel, wide,
                             divide_up(rows.end - first, height));
-            for (int64_t row = first; row < rows.end; row += height) {
+            for (int64_t row = first; row < rows.end;) {
+                vector *out = tile_in(work.outputs, &p, panel, row) + point * LINE;
+                const vector *in = tile_in(work.inputs, &p, 0, row) + point * LINE;
                 fetch_some(&next);
-                convolve_tile(tile_in(work.outputs, &p, panel, row) + point * LINE,
-                              tile_in(work.inputs, &p, 0, row) + point * LINE, p.block * TILE_SIZE,
-                              filters, work.depth, height, wide, work.has_outputs);
+                if (height == TILE_HEIGHT && wants_short_tile(rows.end - row)) {
+                    convolve_tile(out, in, pitch, filters, work.depth, SHORT_TILE, wide,
+                                  work.has_outputs);
+                    row += SHORT_TILE;
+                } else {
+                    convolve_tile(out, in, pitch, filters, work.depth, height, wide,
+                                  work.has_outputs);
+                    row += height;
+                }
             }
         }
     }
@@ -150,17 +162,18 @@ void winograd_convolve(const piece *work)
 }
 
 /* `height` inputs from `first` on, by `wide` panels, of out += aᵀ b. If it `fetches`, it asks on
- * the way for the next point: of `a` if these are the first inputs, and else of b. */
+ * the way for the next point of the tiles at `wanted`. */
 INLINE void correlate_tile(vector *out, const piece *work, const vector *a, const vector *b,
-                           int64_t tiles, int first, int height, int wide, bool fetches)
+                           int64_t tiles, int first, int height, int wide, bool fetches,
+                           const vector *wanted)
 {
     const int64_t step = panel_step(work->plan->block * TILE_SIZE);
-    vector sums[CPU_LINE_WORDS];
+    vector sums[MOST_SUMS];
     FOR_EACH (i, height * wide)
         sums[i] = broadcast(0);
     for (int64_t at = 0; at < tiles * TILE_SIZE; at += TILE_SIZE) {
         if (fetches)
-            prefetch((first ? b : a) + at, CACHE_LINE, 1);
+            prefetch(wanted + at, CACHE_LINE, 1);
         FOR_EACH (i, height * wide)
             sums[i] = add_times(sums[i], ((const float *)(a + at))[first + i / wide],
                                 b[at + i % wide * step]);
@@ -176,15 +189,17 @@ INLINE void correlate_tile(vector *out, const piece *work, const vector *a, cons
     }
 }
 
-/* Takes so many `inputs` of a line, in even cuts whose sums fit the registers. With narrow vectors
- * the first two cuts have the time to fetch. */
+/* Takes so many `inputs` of a line, in even cuts whose sums fit the registers. Unless it is short
+ * of loads, the first cut fetches for `a`, and the second for one panel of b. */
 INLINE void correlate_line(vector *out, const piece *work, const vector *a, const vector *b,
-                           int64_t tiles, int inputs, int wide)
+                           int64_t tiles, int inputs, int wide, const vector *panel)
 {
-    const int most = LINE > 1 ? MOST_SUMS : LANES, cuts = (inputs * wide + most - 1) / most;
+    const int cuts = (inputs * wide + MOST_SUMS - 1) / MOST_SUMS;
+    const bool fetches = LINE > 1 || wide == WIDEST_TILE;
     FOR_EACH (cut, cuts) {
         const int first = inputs * cut / cuts, height = inputs * (cut + 1) / cuts - first;
-        correlate_tile(out, work, a, b, tiles, first, height, wide, LINE > 1 && cut < 2);
+        correlate_tile(out, work, a, b, tiles, first, height, wide, fetches && cut < 2,
+                       cut ? panel : a);
     }
 }
 
@@ -203,13 +218,13 @@ INLINE void correlate_points(piece work, int wide)
             foresee_filters(&next, work.sums, &work, point, panel, wide, lines);
             for (int64_t first = 0; first < work.depth; first += CPU_LINE_WORDS) {
                 fetch_some(&next);
-                for (int64_t i = 0;
-                     LINE == 1 && (p.is_far || p.in_strips) && panel == 0 && i < tiles; i++)
-                    prefetch(left + i * TILE_SIZE, CACHE_LINE, 1);
+                const vector *turn =
+                    right + first / CPU_LINE_WORDS % wide * panel_step(p.block * TILE_SIZE);
                 if (LINE == 1 || first + CPU_LINE_WORDS <= work.depth)
-                    correlate_line(sums + first, &work, left, right, tiles, CPU_LINE_WORDS, wide);
+                    correlate_line(sums + first, &work, left, right, tiles, CPU_LINE_WORDS, wide,
+                                   turn);
                 else
-                    correlate_line(sums + first, &work, left, right, tiles, LANES, wide);
+                    correlate_line(sums + first, &work, left, right, tiles, LANES, wide, turn);
                 left += p.block * TILE_SIZE;
             }
         }
