@@ -136,11 +136,11 @@ static ckpt_status keep(ckpt_value **out, fitter *f, ckpt_value *value, const ck
                         size_t size)
 {
     ckpt_value *key = f->flat ? flat_key(f, path, size) : NULL;
-    const char *name = ckpt_value_string(key);
+    const char *name = key ? key->text.data : NULL;
     if (value->kind == CKPT_TENSOR && !settle_tensor(f, value->tensor, path, name))
         return CKPT_OK;
     *out = value;
-    if (!name)
+    if (!key)
         return CKPT_OK;
     void **known = ckpt_table_at(&f->names, name, key->text.size);
     if (known && *known)
