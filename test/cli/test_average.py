@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from handmade import Parameter, Tensor, load, save, scalar, training_state, unpacked
+from handmade import Parameter, Storage, Tensor, load, save, scalar, training_state, unpacked
 from support import assert_refused, flip_bit, snapshot
 
 LOWEST_FLOAT32 = -(2.0**128 - 2.0**104)
@@ -139,6 +139,18 @@ def test_averages_the_ema_too_and_drops_the_optimizer(ckpt, average, inputs, tmp
     assert average(states, suffix=".safetensors") == model(2)
     printed = ckpt.succeed("average", *inputs(states), "-o", tmp_path / "out.pt")
     assert "EMA" in printed and "no optimizer state" in printed
+
+
+def test_a_bare_storage_is_averaged_beside_the_tensors_on_it(ckpt, inputs, tmp_path):
+    def views(number):
+        tensor = Tensor([number, 2 * number])
+        return {"a.weight": tensor, "b.weight": [Storage(tensor)], "c.weight": Storage(tensor)}
+
+    out = tmp_path / "out.pt"
+    ckpt.succeed("average", *inputs([views(1), views(3)]), "-o", out)
+    ckpt.succeed("check", out)
+    mean = Tensor([2, 4])
+    assert load(out) == {"a.weight": mean, "b.weight": [mean], "c.weight": mean}
 
 
 def test_bare_tensors(average):

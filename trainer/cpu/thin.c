@@ -62,7 +62,7 @@ static int64_t sums_size(const thin_plan *p)
     return (p->patch + 1) * p->g.channels;
 }
 
-/* `count` elements of an image from a pixel on, as a row for each sample. */
+/* An image from a pixel on, as a row for each sample. */
 static matrix samples_from(const cpu_image *of, int64_t sample, int64_t y, int64_t x)
 {
     const matrix all = {of->elements, pixel_at(of, 1, 0, 0), of->half};

@@ -272,7 +272,7 @@ static void put_sizes(pickler *p, const int64_t *sizes, int rank)
     put(p, OP_TUPLE);
 }
 
-/* A tensor that no pickle has spelled for us, or has spelled in this way. */
+/* A tensor without a recipe, or with the shared one. */
 static void put_plain_tensor(pickler *p, const ckpt_tensor *tensor)
 {
     bool untyped = !ckpt_dtype_spell(tensor->dtype, CKPT_SPELLING_STORAGE);

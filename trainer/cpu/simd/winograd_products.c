@@ -125,7 +125,7 @@ INLINE void convolve_points(piece work, int height, int wide)
         forecast_for(&work, true, POINTS * work.panels / wide * divide_up(work.tiles, height));
     for (int64_t point = 0; point < POINTS; point++) {
         const interval rows = rows_at(&work, point);
-        /* Blocks hold whole tiles of either height, from any even row but the last. */
+        /* From an even row with room for a short tile, no tile passes the end of the block. */
         const int64_t first = height == TILE_HEIGHT
                                   ? smaller(rows.first / 2 * 2, p.block - SHORT_TILE)
                                   : rows.first / height * height;
@@ -189,8 +189,9 @@ INLINE void correlate_tile(vector *out, const piece *work, const vector *a, cons
     }
 }
 
-/* Takes so many `inputs` of a line, in even cuts whose sums fit the registers. Unless it is short
- * of loads, the first cut fetches for `a`, and the second for one panel of b. */
+/* Takes so many `inputs` of a line, in even cuts whose sums fit the registers. The first cut
+ * fetches for `a`, and the second for one `panel` of b. With wide vectors, only the widest tiles
+ * have loads to spare for that. */
 INLINE void correlate_line(vector *out, const piece *work, const vector *a, const vector *b,
                            int64_t tiles, int inputs, int wide, const vector *panel)
 {
