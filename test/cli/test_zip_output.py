@@ -7,7 +7,7 @@ import pytest
 
 from fixtures import catalog, spelling
 from handmade import load
-from support import data_offset, records
+from support import assert_refused, data_offset, records
 
 
 def rewrite(ckpt, name, out):
@@ -69,6 +69,16 @@ def test_torchscript_keeps_its_code_and_extra_files(ckpt, tmp_path, name):
     before, after = records(catalog.FILES / name), records(rewrite(ckpt, name, tmp_path / "out.pt"))
     kept = {key: data for key, data in before.items() if key.startswith(("code/", "extra/"))}
     assert len(kept) >= 3 and kept.items() <= after.items()
+
+
+@pytest.mark.parametrize("name", ["versIon", "Data/1", ".ckpt/Losses"])
+def test_no_record_is_added_beside_its_twin_in_capitals(ckpt, tmp_path, name):
+    """PyTorch finds records whatever their case, so it could take either."""
+    source, out = tmp_path / "in.pt", tmp_path / "out.pt"
+    twin = spelling.Record(f"a/{name}", b"3\n")
+    source.write_bytes(spelling.archive([*spelling.records()[:2], twin]))
+    assert_refused(ckpt("convert", source, out, "--dtype", "float16"), "differs only in case")
+    assert not out.exists()
 
 
 def test_output_is_reproducible_under_any_name(ckpt, tmp_path):

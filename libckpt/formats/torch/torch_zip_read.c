@@ -220,6 +220,16 @@ static bool has_capitals(const char *name)
     return *name != '\0';
 }
 
+/* Whether PyTorch looks for a record of this name, or a rewrite may add one. */
+static bool is_reserved(const char *name)
+{
+    const char *key = ckpt_name_starts(name, "data/") ? name + strlen("data/") : "";
+    return (*key && key[strspn(key, "0123456789")] == '\0') ||
+           ckpt_name_among(name,
+                           CKPT_NAMES("constants.pkl", "byteorder", "version", ".data/version",
+                                      ".storage_alignment", ".format_version", CKPT_LOSSES_RECORD));
+}
+
 /* PyTorch finds records whatever their case, so it could read another than we did. */
 static ckpt_status check_case(ckpt_doc *doc, ckpt_error *err)
 {
@@ -238,9 +248,7 @@ static ckpt_status check_case(ckpt_doc *doc, ckpt_error *err)
         void **seen = lower ? ckpt_table_at(&folded, lower, strlen(lower)) : NULL;
         if (!seen)
             return ckpt_doc_exhausted(doc, err);
-        if (*seen || find_any(archive, "", lower) ||
-            ckpt_name_among(lower, CKPT_NAMES("constants.pkl", "byteorder", ".data/version",
-                                              ".storage_alignment", ".format_version")))
+        if (*seen || find_any(archive, "", lower) || is_reserved(lower))
             return CKPT_FAIL(err, CKPT_UNSUPPORTED, doc->info.path,
                              "record %s differs only in case from another name, so PyTorch may "
                              "read something other than it seems to; do not load it",
