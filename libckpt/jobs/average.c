@@ -108,8 +108,7 @@ static ckpt_status list_blends(averaging *a)
         for (size_t i = 0; i < a->input_count; i++)
             terms[i].share = a->options->shares ? a->options->shares[i] : 1;
         /* A copy, since the tensor itself is about to become the mean. */
-        terms[0].tensor = (const ckpt_tensor *)ckpt_arena_copy(
-            &doc->arena, node->leaf.value->tensor, sizeof(ckpt_tensor));
+        terms[0].tensor = ckpt_tensor_snapshot(doc, node->leaf.value->tensor);
         a->blends = longer;
         a->blends[a->blend_count++] = (blend){.node = node, .terms = terms};
     }

@@ -115,20 +115,6 @@ static bool recipe_can_follow(const ckpt_tensor *tensor, ckpt_dtype dtype)
            ckpt_dtype_spell(dtype, CKPT_SPELLING_STORAGE);
 }
 
-/* Whether a tensor without a recipe would be written as the same call, on its new storage. */
-static bool recipe_adds_nothing(const ckpt_converter *c, const ckpt_value *value)
-{
-    enum { REQUIRES_GRAD = 4, HOOKS, ARGUMENTS };
-    const ckpt_value *arguments = value->tensor->view_arguments;
-    bool requires_grad = true;
-    ckpt_value_bool(&requires_grad, ckpt_value_item(arguments, REQUIRES_GRAD));
-    const ckpt_value *hooks = ckpt_value_item(arguments, HOOKS);
-    return c->target.format != CKPT_FORMAT_TORCHSCRIPT && value->recipe &&
-           value->recipe->args == arguments && !value->recipe->state &&
-           ckpt_value_count(arguments) == ARGUMENTS && !requires_grad &&
-           ckpt_value_is(hooks, CKPT_MAP) && ckpt_value_count(hooks) == 0;
-}
-
 /* `name` is its path. */
 static void remake(caster *k, ckpt_value *value, ckpt_dtype dtype, const char *name)
 {
@@ -141,7 +127,7 @@ static void remake(caster *k, ckpt_value *value, ckpt_dtype dtype, const char *n
         return;
     }
     bool unwraps = needs_unwrapping(c, tensor),
-         moves = !unwraps && recipe_can_follow(tensor, dtype) && !recipe_adds_nothing(c, value);
+         moves = !unwraps && recipe_can_follow(tensor, dtype);
     void **known = ckpt_view_slot(&k->remade, tensor);
     ckpt_value *made = known ? *known : NULL;
     if (!made || made->tensor->dtype != dtype) {
