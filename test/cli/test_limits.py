@@ -129,7 +129,9 @@ def test_a_million_tensors(ckpt, tmp_path):
 
 
 @pytest.mark.skipif(INSTRUMENTED, reason="instruments take memory of their own")
-@pytest.mark.parametrize(("count", "caps"), [(50_000, ()), (250_000, (30, 1 << 30))])
+@pytest.mark.parametrize(
+    ("count", "caps"), [(50_000, ()), (100_000, (10, 1 << 30)), (250_000, (30, 1 << 30))]
+)
 def test_memory_is_within_64_mb_and_a_kilobyte_for_each_tensor_read(ckpt, tmp_path, count, caps):
     save(tmp_path / "in", {f"layers.{i}.weight": Tensor([i, 1]) for i in range(count)})
     os.link(tmp_path / "in", tmp_path / "twin")
